@@ -1,0 +1,13 @@
+"""The errors that users are meant to read."""
+
+
+class DfmError(Exception):
+    """Something stopped the work. The message names the cause, in one line."""
+
+
+class InputError(DfmError, ValueError):
+    """A manifest, setting, image or store cannot be used as it was given."""
+
+
+class ImageError(InputError):
+    """One image is missing or unusable. In a sweep this costs its row or column."""

@@ -1,0 +1,73 @@
+"""The defaults of every Numba kernel, and a disk cache that is safe on clusters."""
+
+import hashlib
+import os
+import platform
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Kernels are handed their scratch memory, so they can do without reference counting.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+
+def step(function: Function) -> Function:
+    """Compile a function that only kernels call."""
+    dispatcher = numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
+    resolve = dispatcher.get_call_template
+    # Numba would compile the function again for each literal that it is called with.
+    dispatcher.get_call_template = lambda args, keywords: resolve(
+        tuple(map(numba.types.unliteral, args)), keywords
+    )
+    return cast(Function, dispatcher)
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls, once per machine."""
+    dispatcher = numba.njit(function, **_OPTIONS)
+    folder = _cache_folder()
+    if folder is None:
+        return cast(Function, dispatcher)
+
+    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    try:
+        dispatcher.enable_caching()
+    finally:
+        numba.config.CACHE_DIR = users_folder
+
+    compile_or_load = dispatcher.compile
+
+    def compile_under_lock(signature: Any) -> Any:
+        # Numba names cache files without a lock, so two processes could swap their code.
+        # The lock also lets a node's other workers load what the first one compiles.
+        with FileLock(folder / f"{function.__module__}.{function.__name__}.lock"):
+            return compile_or_load(signature)
+
+    dispatcher.compile = compile_under_lock
+    return cast(Function, dispatcher)
+
+
+@cache
+def _cache_folder() -> Path | None:
+    """A folder for this host and these sources, or None where none can be written.
+
+    Numba notices an edit to a kernel's own file only, not to the files of its callees.
+    """
+    package = Path(__file__).parent
+    sources = hashlib.sha256(numba.__version__.encode())
+    for path in sorted([package / "jit.py", *package.glob("solvers/*.py")]):
+        sources.update(path.read_bytes())
+    base = Path(numba.config.CACHE_DIR or user_cache_path("dfm"))
+    folder = base / f"{platform.node()}-{sources.hexdigest()[:16]}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return None
+    return folder if os.access(folder, os.W_OK) else None
