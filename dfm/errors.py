@@ -11,3 +11,7 @@ class InputError(DfmError, ValueError):
 
 class ImageError(InputError):
     """One image is missing or unusable. In a sweep this costs its row or column."""
+
+
+class DamagedStoreError(DfmError):
+    """Part of a store is missing or fails its checksum."""

@@ -166,7 +166,9 @@ def store(_: Any, table: Any, row: Any, vector: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         value = _resize(builder, args[2], _llvm_type(known, bits), known.bits, bits)
-        builder.store(value, _row(context, builder, table, *args[:2], known.width, 0), align=1)
+        builder.store(
+            value, _row(context, builder, table, args[0], args[1], known.width, 0), align=1
+        )
 
     return types.none(table, types.intp, vector), generate
 
@@ -289,6 +291,8 @@ def interleave_block(_: Any, lanes: Any, table: Any, row: Any, source: Any, star
                 for half in (zipped[:width], zipped[width:])
             ]
         for n, vector in enumerate(rows):
-            builder.store(vector, _row(context, builder, table, *args[1:3], width, n), align=1)
+            builder.store(
+                vector, _row(context, builder, table, args[1], args[2], width, n), align=1
+            )
 
     return types.none(lanes, table, types.intp, source, starts), generate

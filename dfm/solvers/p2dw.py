@@ -65,17 +65,8 @@ def solve(
     field : (pairs, rows, columns, 2), or None
         (dy, dx) from the template into the target, for the pixels inside the border.
     """
-    rows, columns = (
-        _axis(templates.shape[n + 1], targets.shape[n + 1], origin[n], warping) for n in (0, 1)
-    )
-    weights = Weights(
-        min(warping.threshold, MAX_DISTANCE),
-        warping.step_penalty,
-        warping.column_penalty,
-        warping.deviation_penalty,
-        min(warping.delta, columns.band - 1),
-    )
-    problem = _Problem(rows, columns, weights, warping.context, templates.shape[-1], fields)
+    problem = Problem.of(templates.shape[1:], targets.shape[1:], origin, warping, fields=fields)
+    rows, columns, weights = problem.rows, problem.columns, problem.weights
     lanes = lanes or problem.choose_lanes()
     scratch = problem.allocate(lanes)
     words, context = Constant(descriptor_words(problem.channels, lanes)), Constant(problem.context)
@@ -130,13 +121,35 @@ def _pack(
 
 
 @dataclass(frozen=True)
-class _Problem:
+class Problem:
+    """The sizes of a match, and the memory that follows from them."""
+
     rows: Axis
     columns: Axis
     weights: Weights
     context: int
     channels: int
     fields: bool
+
+    @classmethod
+    def of(
+        cls,
+        template: tuple[int, ...],
+        target: tuple[int, ...],
+        origin: tuple[int, int],
+        warping: Warping,
+        *,
+        fields: bool,
+    ) -> "Problem":
+        rows, columns = (_axis(template[n], target[n], origin[n], warping) for n in (0, 1))
+        weights = Weights(
+            min(warping.threshold, MAX_DISTANCE),
+            warping.step_penalty,
+            warping.column_penalty,
+            warping.deviation_penalty,
+            min(warping.delta, columns.band - 1),
+        )
+        return cls(rows, columns, weights, warping.context, template[2], fields)
 
     def tables(self, lanes: Lanes) -> dict[str, tuple[int, np.dtype[Any]]]:
         """The length and type of each table of the scratch."""

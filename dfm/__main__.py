@@ -1,0 +1,3 @@
+from dfm.cli.main import main
+
+main()

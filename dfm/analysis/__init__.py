@@ -1,0 +1,1 @@
+"""Reading results: the dataset, its accessor, metrics and figures."""

@@ -1,0 +1,105 @@
+"""`ds.dfm`: what a dataset from `dfm.open` can tell beyond its arrays."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from dfm.analysis import identification
+from dfm.errors import InputError
+from dfm.methods.base import as_displacements
+from dfm.methods.configs import continue_method
+from dfm.store.config import ConfigStore
+from dfm.store.root import Store
+from dfm.store.schema import Axis, Status
+from dfm.store.status import failed_images
+
+Label = str | int | None
+
+
+@xr.register_dataset_accessor("dfm")
+class Accessor:
+    """Images are named by label, or by position in this dataset. An axis of one needs no name."""
+
+    def __init__(self, ds: xr.Dataset) -> None:
+        self._ds = ds
+
+    def rank1(self, by: str | None = None) -> xr.DataArray:
+        """The share of probes whose best match is their own subject, for each config.
+
+        A tie is a miss, and so is a failed probe. An image is not compared with itself. Probes
+        count if their subject is in the gallery and their row is finished: the coordinates
+        `probes` and `pending_probes` say how many are and are not. `dev` probes count only
+        where there are no others, or with `by="probe_role"`.
+        """
+        return identification.rank1(self._ds, by)
+
+    def field(
+        self, config: Label = None, probe: Label = None, gallery: Label = None
+    ) -> xr.DataArray:
+        """A pair's (dy, dx) from the template into the target; NaN outside the matched side.
+
+        A field that was not kept is computed again, from the prepared images.
+        """
+        stored = self._config(config)
+        row, column = self._index("probe", probe), self._index("gallery", gallery)
+        status = Status(stored.pairs.read("status", (row, column)).item())
+        if status != Status.DONE:
+            raise InputError(f"this pair has no field: it is {status.name.lower()}")
+        field = stored.read_field(row, column)
+        if field is None:
+            first = np.zeros(1, np.intp)
+            matches = continue_method(stored.name, stored.spec).match(
+                stored.images["gallery"].load(first + column),
+                stored.images["probe"].load(first + row),
+                (first, first),
+                stored.load_model(),
+                fields=True,
+            )
+            assert matches.field is not None
+            field = matches.field[0]
+        dimensions, components = ("y", "x", "component"), {"component": ["dy", "dx"]}
+        return xr.DataArray(as_displacements(field), components, dimensions, name="field")
+
+    def prepared(
+        self, config: Label = None, *, probe: Label = None, gallery: Label = None
+    ) -> dict[str, Any]:
+        """One image's prepared arrays, among them its crop's `transform` and `picture`."""
+        if (probe is None) == (gallery is None):
+            raise InputError("name either a probe or a gallery image")
+        axis: Axis = "gallery" if probe is None else "probe"
+        stored = self._config(config)
+        index = self._index(axis, gallery if probe is None else probe)
+        status = Status(stored.image_notes(axis, "status")[index])
+        if status != Status.DONE:
+            raise InputError(f"this image is not prepared: it is {status.name.lower()}")
+        return {name: rows[0] for name, rows in stored.images[axis].load(np.array([index])).items()}
+
+    def failures(self, config: Label = None) -> pd.DataFrame:
+        """The images that failed, with their reasons."""
+        failed = failed_images(self._store, self._config(config))
+        return pd.DataFrame(failed, columns=["path", "role", "reason"])
+
+    @property
+    def _store(self) -> Store:
+        if "store" not in self._ds.attrs:
+            raise InputError("this dataset has lost its `store` attribute; use dfm.open")
+        return Store(self._ds.attrs["store"])
+
+    def _label(self, dimension: str, label: Any) -> str:
+        here = np.atleast_1d(self._ds[dimension].values)
+        if label is None and len(here) != 1:
+            raise InputError(f"name a {dimension}: this dataset has {len(here)}")
+        label = np.asarray(0 if label is None else label).item()
+        return str(here[label] if isinstance(label, int) else label)
+
+    def _config(self, name: Label) -> ConfigStore:
+        return self._store.config(self._label("config", name))
+
+    def _index(self, axis: Axis, label: Label) -> int:
+        manifest, name = self._store.manifest, self._label(axis, label)
+        found = np.flatnonzero(manifest.columns["path"][manifest.rows(axis)] == name)
+        if not len(found):
+            raise InputError(f"there is no {axis} image {name!r}")
+        return int(found[0])

@@ -1,0 +1,67 @@
+"""A store as one lazy xarray dataset."""
+
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+import dfm.analysis.accessor  # noqa: F401  (registers `ds.dfm`)
+from dfm.store.config import ConfigStore, coordinates
+from dfm.store.root import Store
+from dfm.store.schema import PAIR_DIMENSIONS
+
+CHUNK_PAIRS = 2**18
+
+
+@dataclass(frozen=True)
+class _PairArray:
+    """One of a config's (probe, gallery) arrays, for Dask to slice."""
+
+    config: ConfigStore
+    name: str
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+    ndim = 2
+
+    def __getitem__(self, selection: Any) -> NDArray[Any]:
+        if self.name in self.config.spec.values:
+            return self.config.read_finished(self.name, selection)
+        return self.config.pairs.read(self.name, selection)
+
+
+def open_dataset(store: Store) -> xr.Dataset:
+    configs, labels = store.configs(), coordinates(store.manifest)
+    shape = len(labels["probe"][1]), len(labels["gallery"][1])
+    tile_rows = max(config.spec.tile_shape[0] for config in configs.values())
+    chunks = (tile_rows * max(1, CHUNK_PAIRS // (tile_rows * shape[1])), shape[1])
+
+    def lazy(config: ConfigStore, name: str) -> da.Array:
+        if name not in (*config.spec.values, "status", "has_field"):
+            return da.full(shape, np.nan, dtype=np.float32, chunks=chunks)
+        array = _PairArray(config, name, shape, config.pairs[name].dtype)
+        # A fresh name, or a scheduler could answer from what it read while the sweep was running.
+        key, meta = f"{name}-{uuid.uuid4().hex}", np.empty((0, 0), array.dtype)
+        return da.from_array(array, chunks, name=key, meta=meta, fancy=False)
+
+    names = dict.fromkeys(name for config in configs.values() for name in config.spec.values)
+    variables = {
+        name: (("config", *PAIR_DIMENSIONS), da.stack([lazy(c, name) for c in configs.values()]))
+        for name in (*names, "status", "has_field")
+    }
+    return xr.Dataset(
+        variables,
+        coords={
+            "config": list(configs),
+            "solver": ("config", [config.spec.solver for config in configs.values()]),
+            # Objects, not NumPy's StringDType, which much of xarray and pandas cannot handle yet.
+            **{
+                name: (axis, values.astype(object) if values.dtype.kind == "T" else values)
+                for name, (axis, values) in labels.items()
+            },
+        },
+        attrs={"store": str(store.path), "score_direction": "lower is more alike"},
+    )

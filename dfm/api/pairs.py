@@ -1,0 +1,167 @@
+"""Matching one pair."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from dataclasses import field as dataclass_field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from dfm.data import images
+from dfm.data.faces import Affine, Box, Face
+from dfm.errors import ImageError, InputError
+from dfm.methods.base import Arrays, Method, Role, as_displacements
+from dfm.methods.configs import DEFAULT_SOLVER, continue_method, expand_configs
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from dfm.api.recall import Recall
+
+Image = str | os.PathLike[str] | ArrayLike
+MAX_WHOLE_PIXELS = 2048 * 2048
+
+
+@dataclass(frozen=True)
+class Crop:
+    picture: NDArray[np.int16]  # levels 0..255, with `margin` pixels around the template's frame
+    transform: Affine  # from (x, y, 1) in the template's frame to the source image
+    margin: int
+
+
+@dataclass(frozen=True)
+class Match:
+    score: float  # lower is more alike
+    energy: float
+    components: dict[str, float]
+    # field[y, x] = (dy, dx) in pixels, from the template into the target; NaN where not matched
+    field: NDArray[np.float32] = dataclass_field(repr=False)
+    template: Crop = dataclass_field(repr=False)
+    target: Crop = dataclass_field(repr=False)
+
+    def figure(self) -> "Figure":
+        from dfm.analysis.pair_figure import pair_figure
+
+        target = self.target
+        return pair_figure(self.template.picture, target.picture, self.field, target.margin)
+
+
+def match(
+    template: Image,
+    target: Image,
+    solver: str | None = None,
+    *,
+    preset: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    crop: bool = True,
+    template_box: Box | None = None,
+    target_box: Box | None = None,
+    model: str | os.PathLike[str] | None = None,
+    config: str | None = None,
+) -> Match:
+    """Warp one image onto another.
+
+    Parameters
+    ----------
+    template, target
+        Paths or arrays. They play the parts of the gallery image and of the probe.
+    solver, preset, settings
+        The method, by default `p2dw-fose`. Its model is fitted on the template.
+    crop
+        False takes both images as they are, with no face handling: general registration.
+    template_box, target_box
+        Face boxes (x, y, w, h). Without one, the image is the face.
+    model, config
+        A store, and one of its configs, whose settings and model are used. An image of its
+        manifest, known by its label, path or pixels, is framed as the manifest says. So a pair
+        of the store gives the store's bits.
+    """
+    if not crop and (template_box is not None or target_box is not None):
+        raise InputError("a face box has no use with crop=False")
+    recall = None
+    if model is not None:
+        from dfm.api.recall import Recall
+
+        if preset or settings:
+            raise InputError("a store's config fixes the settings: leave out preset and settings")
+        recall = Recall(model, config, solver)
+        method = continue_method(recall.config.name, recall.config.spec)
+    elif config is not None:
+        raise InputError("a config needs the store that holds it, as the model")
+    else:
+        values = {key: [value] for key, value in (settings or {}).items()}
+        method = expand_configs([solver or DEFAULT_SOLVER], preset, values)[0].method
+
+    if crop:
+        fitted = recall.model if recall else method.fit([_face(template, template_box)])
+        gallery = _prepare_face(method, fitted, "gallery", template, template_box, recall)
+        probe = _prepare_face(method, fitted, "probe", target, target_box, recall)
+    else:
+        first, second = _whole(template), _whole(target)
+        fitted = recall.model if recall else method.fit_whole(first)
+        gallery = method.prepare_whole(first, "gallery", fitted)
+        probe = method.prepare_whole(second, "probe", fitted)
+
+    only = np.zeros(1, np.intp)
+    matches = method.match(gallery, probe, (only, only), fitted, fields=True)
+    assert matches.field is not None
+    numbers = {name: float(values[0]) for name, values in matches.values.items()}
+    fixed, moving = (gallery, probe) if method.template_role == "gallery" else (probe, gallery)
+    margin = method.margin if crop else 0
+    return Match(
+        score=numbers.pop("score"),
+        energy=numbers.pop("energy"),
+        components=numbers,
+        field=as_displacements(matches.field[0]),
+        template=Crop(fixed["picture"][0], fixed["transform"][0], 0),
+        target=Crop(moving["picture"][0], moving["transform"][0], margin),
+    )
+
+
+def _pixels(image: Image) -> images.Grey:
+    if not isinstance(image, str | os.PathLike):
+        return images.as_grey(image)
+    try:
+        return images.decode(images.read_bytes(Path(image).expanduser()))
+    except ImageError as error:
+        raise ImageError(f"{image}: {error}") from error
+
+
+def _whole(image: Image) -> images.Grey:
+    pixels = _pixels(image)
+    if pixels.size > MAX_WHOLE_PIXELS:
+        raise ImageError(f"an image to match whole may have {MAX_WHOLE_PIXELS:,} pixels at most")
+    return pixels
+
+
+def _face(image: Image, box: Box | None) -> Face:
+    if box is not None and not (len(box) == 4 and np.isfinite(box).all() and min(box[2:]) >= 2):
+        raise InputError(f"a face box is (x, y, w, h) in pixels, not {box}")
+    return Face.locate(_pixels(image), None if box is None else tuple(box))  # type: ignore[arg-type]
+
+
+def _prepare_face(
+    method: Method[Any],
+    model: Arrays,
+    role: Role,
+    image: Image,
+    box: Box | None,
+    recall: "Recall | None",
+) -> Arrays:
+    if recall is None or box is not None:
+        return method.prepare([_face(image, box)], role, model)
+    row = recall.row_of_name(image, role) if isinstance(image, str | os.PathLike) else None
+    pixels = None
+    if row is None:
+        pixels = _pixels(image)
+        row = recall.row_of_pixels(pixels, role)
+    if row is None:
+        return method.prepare([_face(pixels, None)], role, model)  # type: ignore[arg-type]
+    if (prepared := recall.prepared(row, role)) is not None:
+        return prepared
+    entry = recall.manifest.entry(row)
+    pixels = _pixels(entry.path) if pixels is None else pixels
+    return method.prepare([Face.locate(pixels, entry.box, entry.eyes)], role, model)

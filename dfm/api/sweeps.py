@@ -1,0 +1,130 @@
+"""Running, resuming and opening sweeps."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+
+from dfm.data.manifest import data_folder, read_manifest
+from dfm.methods.configs import DEFAULT_SOLVER, expand_configs
+from dfm.store.root import Store, store_path
+from dfm.store.status import failure_lines, read_status
+from dfm.sweep.cluster import Venue
+from dfm.sweep.fields import DEFAULT_FIELDS, FieldPolicy
+from dfm.sweep.sweep import Sweep
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from distributed import Client
+
+PathLike = str | os.PathLike[str]
+
+
+def run(
+    source: PathLike,
+    out: PathLike,
+    *,
+    solver: str | Sequence[str] = DEFAULT_SOLVER,
+    preset: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    where: Mapping[str, Any] | None = None,
+    fields: str = DEFAULT_FIELDS,
+    data: PathLike | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    client: "Client | None" = None,
+    quiet: bool = False,
+) -> "xr.Dataset":
+    """Match every probe of a manifest with every gallery image. What `out` holds is kept.
+
+    Parameters
+    ----------
+    source, out
+        The manifest, and the store.
+    solver, preset, settings
+        Each solver and each combination of settings, such as `{"delta": [0, 3]}`, is a config.
+    where
+        The probes to compute now, such as `{"view": ["front", "profile"]}`.
+    fields
+        The fields to keep: "best:K", "all" or "none".
+    data
+        Where the manifest's relative paths start, if not beside it.
+    workers, cluster, client
+        At most one: the size of a local cluster, a scheduler's address, or a Dask client.
+
+    Returns
+    -------
+    The whole store, as `dfm.open` gives it. Failed images raise nothing: see `ds.dfm.failures`.
+    """
+    venue = Venue(workers, cluster, client)
+    sweep = plan(source, out, solver, preset, settings, where, fields, data)
+    execute(sweep, venue, quiet=quiet)
+    return open(sweep.path)
+
+
+def resume(
+    store: PathLike,
+    *,
+    data: PathLike | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    client: "Client | None" = None,
+    quiet: bool = False,
+) -> "xr.Dataset":
+    """Compute all that is pending in a store. `data` is where the images are, if they moved."""
+    venue = Venue(workers, cluster, client)
+    execute(plan_resume(store, data), venue, quiet=quiet)
+    return open(store)
+
+
+def open(store: PathLike) -> "xr.Dataset":
+    """A store as a lazy dataset of (config, probe, gallery) arrays. It may still be running."""
+    from dfm.analysis.dataset import open_dataset
+
+    return open_dataset(Store(store))
+
+
+def status(store: PathLike) -> dict[str, Any]:
+    """Counts of pairs, in all and for each config, and the failed images with their reasons."""
+    return read_status(Store(store))
+
+
+def plan(
+    source: PathLike,
+    out: PathLike,
+    solver: str | Sequence[str] = DEFAULT_SOLVER,
+    preset: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    where: Mapping[str, Any] | None = None,
+    fields: str = DEFAULT_FIELDS,
+    data: PathLike | None = None,
+) -> Sweep:
+    swept, chosen = (
+        {k: _listed(v) for k, v in (given or {}).items()} for given in (settings, where)
+    )
+    configs, policy = expand_configs(_listed(solver), preset, swept), FieldPolicy(fields)
+    manifest = read_manifest(Path(source).expanduser(), data_folder(data))
+    return Sweep.plan(store_path(out), manifest, configs, chosen, policy)
+
+
+def plan_resume(store: PathLike, data: PathLike | None) -> Sweep:
+    return Sweep.plan_resume(Store(store), data_folder(data))
+
+
+def execute(sweep: Sweep, venue: Venue, *, quiet: bool = False, by: str | None = None) -> bool:
+    """Run a sweep and print its rank-1. Returns whether no image or pair failed."""
+    store = sweep.execute(venue, Console(stderr=True, quiet=quiet))
+    names = [plan.name for plan in sweep.plans]
+    outcome = read_status(store, names)
+    if not quiet:
+        from dfm.analysis.summary import rank1_lines
+
+        lines = [*failure_lines(outcome), *rank1_lines(open(store.path).sel(config=names), by)]
+        print("\n".join(lines))
+    return not (outcome["failed_images"] or outcome["pairs_failed"])
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

@@ -1,0 +1,36 @@
+"""The entry point, and the exit status for each kind of error."""
+
+import sys
+
+import typer
+
+from dfm.cli import solvers, sweeps
+from dfm.errors import DfmError, InputError
+
+BAD_INPUT, OTHER_FAULT = 2, 1
+
+app = typer.Typer(
+    help="Dense deformable face matching on large galleries.",
+    epilog="Exit status: 0 done, 2 bad input, 3 some images failed, 130 interrupted, 1 otherwise.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    sweeps.demo,
+    sweeps.run,
+    sweeps.resume,
+    sweeps.status,
+    solvers.match,
+    solvers.solvers,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="dfm")
+    except (DfmError, OSError) as error:
+        print("error:", " ".join(str(error).splitlines()), file=sys.stderr)
+        sys.exit(BAD_INPUT if isinstance(error, InputError) else OTHER_FAULT)

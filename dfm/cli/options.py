@@ -1,0 +1,25 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dfm.errors import InputError
+
+StoreArgument = Annotated[str, Argument(metavar="STORE", help="A store made by `dfm run`.")]
+Preset = Annotated[str | None, Option(help="`paper` gives the published method.")]
+Data = Annotated[Path | None, Option(help="The folder where the manifest's paths start.")]
+Workers = Annotated[int | None, Option(help="Local workers; by default one for each core.")]
+Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to use instead.")]
+
+
+def assignments(option: str, texts: list[str] | None) -> dict[str, list[str]]:
+    """`KEY=V[,V...]` options. Repeating a key adds to its values."""
+    found: dict[str, list[str]] = {}
+    for text in texts or []:
+        key, equals, values = text.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"{option} {text!r} must look like KEY=VALUE[,VALUE...]")
+        found.setdefault(key.strip(), []).extend(value.strip() for value in values.split(","))
+    return found

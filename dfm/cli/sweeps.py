@@ -1,0 +1,134 @@
+"""The commands that run sweeps and report on them. Imports are late, to keep `--help` quick."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from dfm.cli.options import Cluster, Data, Preset, StoreArgument, Workers, assignments
+from dfm.errors import InputError
+
+if TYPE_CHECKING:
+    from dfm.sweep.cluster import Venue
+    from dfm.sweep.sweep import Sweep
+
+SOME_FAILED, INTERRUPTED = 3, 130
+DEMO_PEOPLE, DEMO_YAWS = 36, (-45, -20, 20, 45)
+
+
+def run(
+    source: Annotated[Path, Argument(help="A CSV with the columns path, subject and role.")],
+    out: Annotated[str, Option(metavar="STORE", help="The store to make or to continue.")],
+    data: Data = None,
+    solver: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Repeatable; by default p2dw-fose.")
+    ] = None,
+    preset: Preset = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=V[,V...]", help="Each value makes a config. Repeatable."),
+    ] = None,
+    where: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=V[,V...]", help="The probes to compute now. Repeatable."),
+    ] = None,
+    fields: Annotated[
+        str, Option(metavar="best:K|all|none", help="The displacement fields to keep.")
+    ] = "best:5",
+    workers: Workers = None,
+    cluster: Cluster = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check and plan; write nothing.")] = False,
+) -> None:
+    """Match every probe with every gallery image. Work that is already stored is kept."""
+    from rich.filesize import decimal
+
+    from dfm.api import sweeps
+    from dfm.methods.configs import DEFAULT_SOLVER
+    from dfm.sweep.cluster import Venue
+
+    venue = Venue(workers, cluster)
+    swept, chosen = assignments("--set", settings), assignments("--where", where)
+    sweep = sweeps.plan(source, out, solver or DEFAULT_SOLVER, preset, swept, chosen, fields, data)
+    if not dry_run:
+        _execute(sweep, venue)
+        return
+    for plan in sweep.plans:
+        print(
+            f"{plan.name}: {plan.pairs_left:,} of {plan.pairs_total:,} pairs to compute in "
+            f"{plan.tiles_left:,} tiles; {decimal(plan.field_bytes)} of fields before compression"
+        )
+    inputs = sweep.plans[0].inputs
+    labels = inputs.manifest.columns["path"]
+    if absent := [
+        label for label, digest in zip(labels, inputs.current, strict=True) if not digest
+    ]:
+        print(f"Files that cannot be read: {len(absent):,}, the first being {absent[0]}")
+
+
+def resume(
+    store: StoreArgument, data: Data = None, workers: Workers = None, cluster: Cluster = None
+) -> None:
+    """Compute all that is pending in a store."""
+    from dfm.api import sweeps
+    from dfm.sweep.cluster import Venue
+
+    venue = Venue(workers, cluster)
+    _execute(sweeps.plan_resume(store, data), venue)
+
+
+def status(
+    store: StoreArgument, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False
+) -> None:
+    """Count a store's done, failed and pending pairs. Safe while it runs."""
+    from dfm.store.root import Store
+    from dfm.store.status import failure_lines, read_status
+
+    found = read_status(Store(store))
+    if as_json:
+        print(json.dumps(found, indent=2))
+        return
+    line = "{pairs_done:,} of {pairs_total:,} pairs done, {pairs_failed:,} failed, "
+    for name, counts in found["configs"].items():
+        print(f"{name}: {line.format(**counts)}{counts['pairs_pending']:,} pending")
+    for text in failure_lines(found):
+        print(text)
+
+
+def demo(
+    out: Annotated[str, Option(metavar="STORE", help="The store to make.")] = "demo.zarr",
+    workers: Workers = None,
+) -> None:
+    """Sweep a few dozen rendered heads, with and without warping."""
+    from dfm.api import sweeps
+    from dfm.data.heads import Pose, write_heads
+    from dfm.files import staged_folder
+    from dfm.store.root import Store, is_vacant, store_path
+    from dfm.sweep.cluster import Venue
+
+    venue, path = Venue(workers), store_path(out)
+    heads = path.with_name(f"{path.stem}-heads")
+    if not is_vacant(path):
+        Store(path)  # refuses what is not ours, before anything is put beside it
+    print(f"These {DEMO_PEOPLE} heads are synthetic: the figures say nothing about real faces.")
+    if is_vacant(heads):
+        with staged_folder(heads) as staged:
+            write_heads(staged, DEMO_PEOPLE, [Pose(yaw) for yaw in DEMO_YAWS])
+    elif not (heads / "faces.csv").exists():
+        raise InputError(f"{heads} is in the way of the demo's images: choose another --out")
+    print(f"Manifest: {heads / 'faces.csv'}\nStore: {path}", flush=True)
+    _execute(sweeps.plan(heads / "faces.csv", path, ["none", "p2dw-fose"]), venue, by="probe_yaw")
+
+
+def _execute(sweep: "Sweep", venue: "Venue", by: str | None = None) -> None:
+    from dfm.api import sweeps
+
+    try:
+        clean = sweeps.execute(sweep, venue, by=by)
+    except KeyboardInterrupt:
+        typer.echo(f"Interrupted. To go on: dfm resume {shlex.quote(str(sweep.path))}", err=True)
+        raise typer.Exit(INTERRUPTED) from None
+    if not clean:
+        raise typer.Exit(SOME_FAILED)

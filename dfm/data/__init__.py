@@ -1,0 +1,1 @@
+"""Manifests, decoding, cropping and rendered heads."""

@@ -1,0 +1,89 @@
+"""Where a face lies in its image, and crops of it."""
+
+import math
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from dfm.data.images import Grey
+from dfm.errors import ImageError
+
+Box = tuple[float, float, float, float]  # x, y, w, h
+Eyes = tuple[float, float, float, float]  # x1, y1, x2, y2
+Affine = NDArray[np.floating]  # 3 x 3, on (x, y, 1), with pixel centres at whole numbers
+
+# A forehead-to-chin box around a frontal face, relative to its height.
+EYE_DISTANCE = 0.35
+EYES_ABOVE_CENTRE = 0.1
+
+KEPT_HEIGHT = 256  # pixels: a much larger face is reduced to about this
+
+
+def similarity(scale: float = 1.0, x: float = 0.0, y: float = 0.0, angle: float = 0.0) -> Affine:
+    """Scale and turn about the origin, then move by (x, y)."""
+    cos, sin = scale * math.cos(angle), scale * math.sin(angle)
+    return np.array([[cos, -sin, x], [sin, cos, y], [0.0, 0.0, 1.0]])
+
+
+@dataclass(frozen=True)
+class Face:
+    """A face in an image. In *face units* its box is 1 high, and centred on the origin."""
+
+    placement: Affine  # from face units to the image
+    kept: Grey
+    to_kept: Affine  # from the image to `kept`
+
+    @classmethod
+    def locate(cls, pixels: Grey, box: Box | None = None, eyes: Eyes | None = None) -> "Face":
+        """The face in a box, else at a pair of eyes, else filling the image."""
+        rows, columns = pixels.shape
+        if box is None and eyes is not None:
+            (x1, y1), (x2, y2) = sorted([eyes[:2], eyes[2:]])
+            height = math.hypot(x2 - x1, y2 - y1) / EYE_DISTANCE
+            between = similarity(height, (x1 + x2) / 2, (y1 + y2) / 2, math.atan2(y2 - y1, x2 - x1))
+            placement = between @ similarity(y=EYES_ABOVE_CENTRE)
+        else:
+            x, y, width, height = box or (0, 0, columns, rows)
+            placement = similarity(height, x + (width - 1) / 2, y + (height - 1) / 2)
+        x, y = placement[:2, 2]
+        if not (-0.5 <= x <= columns - 0.5 and -0.5 <= y <= rows - 0.5):
+            raise ImageError(
+                f"the face's centre ({x:.0f}, {y:.0f}) lies outside the {columns} x {rows} image"
+            )
+        if height > 3 * max(rows, columns):
+            raise ImageError(f"a face {height:.0f} high does not fit the {columns} x {rows} image")
+
+        # Only the surroundings are kept, at a bounded size, so that many faces fit in memory.
+        factor = min(max(1, round(height / KEPT_HEIGHT)), rows, columns)
+        top, left = (max(0, math.floor(centre - height - factor)) for centre in (y, x))
+        near = pixels[top : math.ceil(y + height) + 1, left : math.ceil(x + height) + 1]
+        size = [n // factor for n in near.shape]
+        whole_blocks = near[: size[0] * factor, : size[1] * factor]
+        kept = cv2.resize(whole_blocks, size[::-1], interpolation=cv2.INTER_AREA)
+        to_kept = np.linalg.inv(similarity(factor, left + (factor - 1) / 2, top + (factor - 1) / 2))
+        return cls(placement, np.asarray(kept, np.float32), to_kept)
+
+    def moved(self, correction: Affine) -> "Face":
+        """The face whose point p, in face units, is this one's `correction @ p`."""
+        return replace(self, placement=self.placement @ correction)
+
+    def crop(self, to_face: Affine, shape: tuple[int, int]) -> Grey:
+        """The crop whose pixel p shows the face at `to_face @ p`."""
+        return resample(self.kept, self.to_kept @ self.placement @ to_face, shape)
+
+
+def resample(pixels: Grey, transform: Affine, shape: tuple[int, int]) -> Grey:
+    """The crop whose pixel p shows the image at `transform @ p`. Edges extend outwards."""
+    # Sampling finely and then averaging keeps a reduced crop free of aliasing.
+    factor = min(32, max(1, round(math.hypot(*transform[:2, 0]))))
+    centring = (1 / factor - 1) / 2
+    fine = cv2.warpAffine(
+        pixels,
+        (transform @ similarity(1 / factor, centring, centring))[:2],
+        (shape[1] * factor, shape[0] * factor),
+        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+        borderMode=cv2.BORDER_REPLICATE,
+    )
+    return np.asarray(cv2.resize(fine, shape[::-1], interpolation=cv2.INTER_AREA), np.float32)

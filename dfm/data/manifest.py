@@ -1,0 +1,183 @@
+"""The list of a sweep's images: who is in each, what it is for, and where the face is."""
+
+import os
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dfm.data.faces import Box, Eyes
+from dfm.data.table import Table, column_name, read_table
+from dfm.errors import InputError
+
+REQUIRED = ("path", "subject", "role")
+ROLES = ("gallery", "probe", "train", "dev")
+BOX = ("x", "y", "w", "h")
+EYES = ("eye1_x", "eye1_y", "eye2_x", "eye2_y")
+TEXT = np.dtypes.StringDType()
+
+_PADDED_NUMBER = re.compile(r"[-+]?0[0-9]")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What a worker needs to load one face."""
+
+    label: str
+    path: Path
+    subject: str
+    box: Box | None
+    eyes: Eyes | None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    columns: dict[str, NDArray[Any]]
+    folder: Path  # where relative paths start
+
+    def __len__(self) -> int:
+        return len(self.columns["path"])
+
+    def rows(self, axis: str) -> NDArray[np.intp]:
+        """The rows of "gallery", of "probe" (with `dev`), or of "train", in order."""
+        role = self.columns["role"]
+        return np.flatnonzero((role == axis) | ((role == "dev") & (axis == "probe")))
+
+    def entry(self, row: int) -> Entry:
+        def corners(names: Sequence[str]) -> Any:
+            if names[0] not in self.columns or np.isnan(self.columns[names[0]][row]):
+                return None
+            return tuple(float(self.columns[name][row]) for name in names)
+
+        label, subject = (str(self.columns[name][row]) for name in ("path", "subject"))
+        return Entry(label, self.folder / label, subject, corners(BOX), corners(EYES))
+
+    def select_probes(self, where: Mapping[str, Sequence[Any]]) -> NDArray[np.bool_]:
+        """Which probes have, in every named column, one of its values."""
+        rows = self.rows("probe")
+        chosen = np.ones(len(rows), bool)
+        for key, values in where.items():
+            name = column_name(key)
+            name = name if name in self.columns else name.removeprefix("probe_")
+            if name not in self.columns:
+                raise InputError(f"where: no column {key!r}; there are {', '.join(self.columns)}")
+            column, found = self.columns[name][rows], np.zeros(len(rows), bool)
+            for value in values:
+                try:
+                    equal = column == (str(value) if column.dtype == TEXT else float(value))
+                except ValueError as error:
+                    raise InputError(f"where: '{name}' holds numbers, not {value!r}") from error
+                if not equal.any():
+                    some = ", ".join(map(str, np.unique(column)[:12].tolist()))
+                    raise InputError(f"where: no probe has {name}={value!r}; values include {some}")
+                found |= equal
+            chosen &= found
+        if not chosen.any():
+            raise InputError(f"where: no probe meets all the conditions on {', '.join(where)}")
+        return chosen
+
+    def difference(self, stored: "Manifest") -> str | None:
+        """The first way in which this differs from a stored manifest, in words."""
+        if odd := sorted(self.columns.keys() ^ stored.columns.keys()):
+            return f"column '{odd[0]}' was {'added' if odd[0] in self.columns else 'removed'}"
+        now, before = (manifest.columns["path"].tolist() for manifest in (self, stored))
+        if odd := sorted(set(now) ^ set(before)):
+            return f"{odd[0]} was {'added' if odd[0] in now else 'removed'}"
+        if now != before:
+            return "its rows were reordered or repeated"
+        for name, column in self.columns.items():
+            for label, new, old in zip(
+                now, column.tolist(), stored.columns[name].tolist(), strict=True
+            ):
+                if new != old and (new == new or old == old):  # NaN is an empty cell
+                    return f"'{name}' of {label} was {old!r} and is now {new!r}"
+        return None
+
+
+def data_folder(path: str | os.PathLike[str] | None) -> Path | None:
+    if path is None:
+        return None
+    folder = Path(path).expanduser().resolve()
+    if not folder.is_dir():
+        raise InputError(f"the data folder {path} does not exist")
+    return folder
+
+
+def read_manifest(path: Path, folder: Path | None = None) -> Manifest:
+    """Read and check a manifest. Its paths start from `folder`, by default its own."""
+    table = read_table(path, REQUIRED)
+    columns = _identities(table) | _geometry(table)
+    columns |= {name: _coordinate(table, name) for name in table.columns if name not in columns}
+    manifest = Manifest(columns, (folder or path.parent).resolve())
+    for axis in ("gallery", "probe"):
+        if not len(manifest.rows(axis)):
+            raise InputError(f"{path}: no row has {axis!r} in column 'role'")
+    return manifest
+
+
+def _identities(table: Table) -> dict[str, Any]:
+    paths = [cell.replace("\\", "/") for cell in table.columns["path"]]
+    roles = [cell.lower() for cell in table.columns["role"]]
+    seen: dict[tuple[str, str], int] = {}
+    for row, (path, role) in enumerate(zip(paths, roles, strict=True)):
+        for name in REQUIRED:
+            cell = table.columns[name][row]
+            if not cell:
+                raise table.error(row, f"column '{name}' is empty")
+            if "\0" in cell or "\n" in cell:
+                raise table.error(row, f"column '{name}' holds a line break or a NUL")
+        if role not in ROLES:
+            raise table.error(row, f"column 'role' holds {role!r}, not one of {', '.join(ROLES)}")
+        file, axis = posixpath.normpath(path), "probe" if role == "dev" else role
+        if (file, axis) in seen:
+            raise table.error(row, f"{path} is also in row {table.lines[seen[file, axis]]}")
+        seen[file, axis] = row
+        if (file, "probe") in seen and (file, "train") in seen:
+            raise table.error(row, f"{path} is both a probe and a train image")
+    cells = {"path": paths, "subject": table.columns["subject"], "role": roles}
+    return {name: np.array(values, TEXT) for name, values in cells.items()}
+
+
+def _geometry(table: Table) -> dict[str, Any]:
+    groups = [group for group in (BOX, EYES) if any(name in table.columns for name in group)]
+    for group in groups:
+        for name in group:
+            if name not in table.columns:
+                raise InputError(f"{table.path} has no column '{name}' of {', '.join(group)}")
+    values = table.numbers([name for group in groups for name in group])
+
+    def refuse(faulty: NDArray[np.bool_], problem: str) -> None:
+        if faulty.any():
+            raise table.error(int(faulty.argmax()), problem)
+
+    for group in groups:
+        given = ~np.isnan([values[name] for name in group]).all(axis=0)
+        for name in group:
+            refuse(given & np.isnan(values[name]), f"column '{name}' is empty, unlike its fellows")
+    if BOX in groups:
+        for name in ("w", "h"):
+            refuse(values[name] < 2, f"column '{name}' must be a size in pixels, at least 2")
+    if EYES in groups:
+        x1, y1, x2, y2 = (values[name] for name in EYES)
+        refuse(np.hypot(x2 - x1, y2 - y1) < 1, "eye1 and eye2 must be at least a pixel apart")
+    return values
+
+
+def _coordinate(table: Table, name: str) -> NDArray[Any]:
+    """Numbers where every cell is one and nothing is lost: `05` stays text, as does a long id."""
+    cells = table.columns[name]
+    text = np.array(cells, TEXT)
+    if not any(cells) or any(_PADDED_NUMBER.match(cell) for cell in cells):
+        return text
+    try:
+        numbers = table.numbers([name])[name]
+    except InputError:
+        return text
+    if (np.abs(numbers) >= 2**53).any():
+        return text
+    return numbers.astype(np.int64) if (numbers == np.rint(numbers)).all() else numbers

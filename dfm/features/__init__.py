@@ -1,0 +1,1 @@
+"""Per-pixel descriptions of an image."""

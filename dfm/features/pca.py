@@ -1,0 +1,53 @@
+"""Reducing SIFT descriptors to a few signed bytes.
+
+Descriptors and basis are whole numbers whose products sum to less than 2**24. So BLAS multiplies
+them exactly in float32, whatever its instruction set and number of threads.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dfm.features.sift import DIMENSIONS
+
+UNIT = 127  # the L1 length of a reduced descriptor: two are at most 254 apart, which fits a byte
+BASIS_LENGTH = 2**13
+
+
+class Projection(NamedTuple):
+    mean: NDArray[np.int16]  # (128,)
+    basis: NDArray[np.int16]  # (128, components)
+
+    def apply(self, descriptors: NDArray[np.float32]) -> NDArray[np.int8]:
+        basis = self.basis.astype(np.float32)
+        reduced = descriptors.reshape(-1, DIMENSIONS) @ basis - self.mean @ basis
+        return to_unit_length(reduced).reshape(*descriptors.shape[:-1], -1)
+
+
+def fit_projection(
+    samples: Iterable[NDArray[np.float32]], components: int, whitening: float
+) -> Projection:
+    """PCA of descriptors (..., 128), each component divided by its deviation ** `whitening`."""
+    count, total, products = 0, np.zeros(DIMENSIONS), np.zeros((DIMENSIONS, DIMENSIONS))
+    for sample in samples:
+        rows = sample.reshape(-1, DIMENSIONS).astype(np.float64)
+        count, total, products = count + len(rows), total + rows.sum(0), products + rows.T @ rows
+    mean = total / count
+    variances, vectors = np.linalg.eigh(products / count - np.outer(mean, mean))
+    variances, vectors = variances[::-1][:components], vectors[:, ::-1][:, :components]
+    # An eigenvector's sign is arbitrary, and a variance below 1 is the descriptors' rounding.
+    signs = np.sign(np.cos(np.arange(DIMENSIONS)) @ vectors)
+    gains = np.maximum(variances, 1) ** (-whitening / 2)
+    basis = vectors * signs * gains * (BASIS_LENGTH / gains.max())
+    return Projection(np.rint(mean).astype(np.int16), np.rint(basis).astype(np.int16))
+
+
+def to_unit_length(vectors: NDArray[Any]) -> NDArray[np.int8]:
+    """Whole numbers whose magnitudes sum to exactly UNIT along the last axis, or all 0."""
+    # Rounding the running sum, not each value, keeps the total.
+    running = np.cumsum(np.abs(vectors), axis=-1, dtype=np.float32)
+    running *= UNIT / np.maximum(running[..., -1:], 1)
+    steps = np.diff(np.rint(running).astype(np.int8), axis=-1, prepend=np.int8(0))
+    return steps * np.sign(vectors).astype(np.int8)

@@ -1,0 +1,20 @@
+"""Removing the effects of exposure and shading."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+# Of the mean level: keeps the logarithm from amplifying the noise in deep shadow.
+SHADOW_FLOOR = 0.05
+
+
+def unit_exposure(pixels: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Non-negative levels with a mean of 1, whatever the image's range."""
+    levels = pixels - min(pixels.min(), 0)
+    return levels / (levels.mean() or 1)
+
+
+def remove_shading(levels: NDArray[np.float32], sigma: float) -> NDArray[np.float32]:
+    """The log image less its blur. Shading turns with the head; what is left does not."""
+    log = np.log(levels + SHADOW_FLOOR)
+    return np.subtract(log, cv2.GaussianBlur(log, (0, 0), sigma), dtype=np.float32)

@@ -1,0 +1,1 @@
+"""Features, a solver and a score under one name, with typed settings."""

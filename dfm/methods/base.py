@@ -1,0 +1,111 @@
+"""What a sweep needs of a method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+
+from dfm.data.faces import Face
+from dfm.data.images import Grey
+
+Role = Literal["gallery", "probe"]
+Arrays = dict[str, NDArray[Any]]
+Pairs = tuple[NDArray[np.intp], NDArray[np.intp]]  # indices into the gallery, and into the probes
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+@dataclass(frozen=True)
+class Matches:
+    """The results of some pairs."""
+
+    values: Arrays  # (pairs,) for "score", "energy" and each of the method's components
+    field: NDArray[Any] | None  # (pairs, y, x, 2); the type's least value where nothing was matched
+
+
+def as_displacements(field: NDArray[Any]) -> NDArray[np.float32]:
+    """A field as users get it: floats, with NaN where nothing was matched."""
+    return np.where(field == np.iinfo(field.dtype).min, np.float32("nan"), field.astype(np.float32))
+
+
+OwnSettings = TypeVar("OwnSettings", bound=Settings)
+
+
+class Method(ABC, Generic[OwnSettings]):
+    """A way to compare faces.
+
+    A pair's result may depend on the pair, the settings and the model, and on nothing else.
+    Models and prepared images are arrays of signed integers or floats that never hold their
+    type's least value or NaN: the store keeps those for "not written". Prepared images include
+    `picture`, the crop in levels of 0..255, and `transform`, from the template's frame to the
+    source image.
+    """
+
+    name: ClassVar[str]
+    summary: ClassVar[str]
+    results_version: ClassVar[int]  # rises whenever the same inputs give other results
+    settings_type: ClassVar[type[Settings]]
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]]
+    components: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, settings: OwnSettings) -> None:
+        self.settings = settings
+
+    @property
+    def template_role(self) -> Role:
+        """The image on whose grid the field lies."""
+        return "gallery"
+
+    @property
+    @abstractmethod
+    def margin(self) -> int:
+        """How far a face's target crop extends beyond the template on each side."""
+
+    @property
+    @abstractmethod
+    def field_shape(self) -> tuple[int, int]:
+        """The rows and columns of a face's field."""
+
+    @property
+    @abstractmethod
+    def largest_displacement(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def pair_seconds(self) -> float:
+        """Roughly what a pair costs. It sizes the tiles, and never affects a result."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise an InputError if the settings, each valid alone, ask too much together."""
+
+    @abstractmethod
+    def fit(self, faces: Sequence[Face]) -> Arrays:
+        """Learn the model from train or gallery faces."""
+
+    @abstractmethod
+    def prepare(self, faces: Sequence[Face], role: Role, model: Arrays) -> Arrays:
+        """Do all the work that depends on one image. Each array has a row for each face."""
+
+    @abstractmethod
+    def fit_whole(self, image: Grey) -> Arrays:
+        """`fit` for general registration: from one image, with no face handling."""
+
+    @abstractmethod
+    def prepare_whole(self, image: Grey, role: Role, model: Arrays) -> Arrays:
+        """`prepare` for one image as it is."""
+
+    @abstractmethod
+    def match(
+        self, gallery: Arrays, probes: Arrays, pairs: Pairs, model: Arrays, *, fields: bool
+    ) -> Matches: ...
+
+
+def stack(rows: Sequence[Mapping[str, Any]]) -> Arrays:
+    return {name: np.stack([row[name] for row in rows]) for name in rows[0]}

@@ -1,0 +1,105 @@
+"""Configs: a solver with all its settings, under a name."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from typing import Any, Protocol
+
+from pydantic import ValidationError
+
+from dfm.errors import InputError
+from dfm.methods.base import Method
+from dfm.methods.pseudo2d import Fose, P2dw, Rigid
+
+METHODS: dict[str, type[Method[Any]]] = {method.name: method for method in (Rigid, P2dw, Fose)}
+DEFAULT_SOLVER = Fose.name
+MAX_CONFIGS = 1000
+
+
+@dataclass(frozen=True)
+class Config:
+    name: str
+    method: Method[Any]
+
+
+def find_method(solver: str) -> type[Method[Any]]:
+    if solver not in METHODS:
+        raise InputError(f"no solver {solver!r}; there are {', '.join(METHODS)}")
+    return METHODS[solver]
+
+
+def build_method(solver: str, settings: Mapping[str, Any]) -> Method[Any]:
+    kind = find_method(solver)
+    try:
+        method = kind(kind.settings_type(**settings))
+    except ValidationError as error:
+        faults = error.errors()
+        key = faults[0]["loc"][0]
+        reasons = " or ".join(fault["msg"] for fault in faults if fault["loc"][0] == key)
+        raise InputError(f"setting {key}={settings[str(key)]!r} of {solver}: {reasons}") from error
+    method.check()
+    return method
+
+
+class Recorded(Protocol):
+    """What a store remembers of a config."""
+
+    solver: str
+    settings: dict[str, Any]
+    results_version: int
+
+
+def continue_method(name: str, recorded: Recorded) -> Method[Any]:
+    """The method that adds to a stored config, if it still gives the same results."""
+    version = find_method(recorded.solver).results_version
+    if version != recorded.results_version:
+        raise InputError(
+            f"{name} has results version {recorded.results_version}, and this dfm gives version "
+            f"{version}: use the release that made it, or a new store"
+        )
+    return build_method(recorded.solver, recorded.settings)
+
+
+def expand_configs(
+    solvers: Sequence[str], preset: str | None, settings: Mapping[str, Sequence[Any]]
+) -> list[Config]:
+    """One config for each solver and each combination of the values that apply to it."""
+    if not solvers:
+        raise InputError("no solver was named")
+    applicable: dict[str, dict[str, Sequence[Any]]] = {solver: {} for solver in solvers}
+    # A key that names its solver comes last, and so wins over the same key for all.
+    for key in sorted(settings, key=lambda key: "." in key):
+        only, _, name = key.rpartition(".")
+        known = {s: find_method(s).settings_type.model_fields for s in solvers if only in ("", s)}
+        takers = [solver for solver, names in known.items() if name in names]
+        if not takers:
+            raise InputError(
+                f"no setting {key!r} in {', '.join(solvers)}; `dfm solvers NAME` lists them"
+            )
+        if not len(settings[key]):
+            raise InputError(f"setting {key!r} has no value")
+        for solver in takers:
+            applicable[solver][name] = settings[key]
+    if sum(prod(map(len, swept.values())) for swept in applicable.values()) > MAX_CONFIGS:
+        raise InputError(f"these settings make over {MAX_CONFIGS} configs")
+
+    configs = {}
+    for solver, swept in applicable.items():
+        presets = find_method(solver).presets
+        if preset is not None and preset not in presets:
+            raise InputError(f"no preset {preset!r} for {solver}; it has {', '.join(presets)}")
+        keys = sorted(swept)
+        for values in product(*(swept[key] for key in keys)):
+            chosen = dict(zip(keys, values, strict=True))
+            method = build_method(solver, {**(presets[preset] if preset else {}), **chosen})
+            parts = [preset] if preset else []
+            parts += [f"{key}={spell(getattr(method.settings, key))}" for key in keys]
+            name = f"{solver}@{','.join(parts)}" if parts else solver
+            configs[name] = Config(name, method)
+    return list(configs.values())
+
+
+def spell(value: Any) -> str:
+    """A setting's value, the same however it was typed."""
+    return str(value).lower().removesuffix(".0")

@@ -1,0 +1,66 @@
+"""The window on a face that is matched, and its halves."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from dfm.data.faces import Affine, Face, similarity
+from dfm.data.images import Grey
+
+MIRROR = np.diag([-1.0, 1.0, 1.0])
+PAST_THE_NOSE = 1 / 13  # of the frame's width: how far a half reaches over the middle
+
+
+class Side(IntEnum):
+    """A part of the frame. Left and right are the image's."""
+
+    FULL = 0
+    LEFT = 1
+    RIGHT = 2
+
+    def columns(self, width: int) -> range:
+        half = round(width * (0.5 + PAST_THE_NOSE))
+        return (range(width), range(half), range(width - half, width))[self]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A grid of pixels centred on the face box."""
+
+    rows: int
+    columns: int
+    face_height: float  # of the box, in this grid's pixels
+
+    @property
+    def to_face(self) -> Affine:
+        centre = similarity(x=(1 - self.columns) / 2, y=(1 - self.rows) / 2)
+        return similarity(1 / self.face_height) @ centre
+
+    def transform(self, face: Face) -> Affine:
+        """From the frame's (x, y) to the source image's."""
+        return face.placement @ self.to_face
+
+    def crop(self, face: Face, border: int) -> Grey:
+        shape = (self.rows + 2 * border, self.columns + 2 * border)
+        return face.crop(self.to_face @ similarity(1, -border, -border), shape)
+
+
+def with_mirror_images(faces: list[Face]) -> list[Face]:
+    """Learning from both keeps a model from favouring one side's light."""
+    return [*faces, *(face.moved(MIRROR) for face in faces)]
+
+
+def extend(image: Grey, border: int) -> Grey:
+    return np.pad(image, border, mode="edge")
+
+
+def trim(image: NDArray[np.float32], border: int) -> NDArray[np.float32]:
+    return image[border : len(image) - border, border : image.shape[1] - border]
+
+
+def picture(crop: Grey) -> NDArray[np.int16]:
+    """A crop's levels stretched to 0..255, for figures."""
+    return np.asarray(cv2.normalize(crop, crop.copy(), 0, 255, cv2.NORM_MINMAX), np.int16)

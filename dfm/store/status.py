@@ -1,0 +1,55 @@
+"""How far a store has got, and what failed."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from dfm.store.config import ConfigStore
+from dfm.store.root import Store
+from dfm.store.schema import AXES, Status
+
+MOST_FAILURES_SHOWN = 10
+
+
+def failed_images(store: Store, config: ConfigStore) -> list[dict[str, str]]:
+    manifest = store.manifest
+    found: list[tuple[str, str, str]] = []
+    for axis in AXES:
+        labels = manifest.columns["path"][manifest.rows(axis)]
+        failed = config.image_notes(axis, "status") == Status.FAILED
+        if failed.any():
+            reasons = config.image_notes(axis, "failure")
+            found += [
+                (label, axis, why)
+                for label, why in zip(labels[failed], reasons[failed], strict=True)
+            ]
+    if len(manifest.rows("train")):
+        seen = config.model_images().items()
+        found += [(label, "train", outcome.failure) for label, outcome in seen if outcome.failure]
+    return [dict(zip(("path", "role", "reason"), failure, strict=True)) for failure in found]
+
+
+def read_status(store: Store, names: Iterable[str] | None = None) -> dict[str, Any]:
+    """Counts of pairs, in all and for each config, and the failed images with their reasons."""
+    stored, configs = store.configs(), {}
+    failures: dict[tuple[str, str], dict[str, str]] = {}
+    for name in stored if names is None else names:
+        status = stored[name].pairs.read("status")
+        counts = {
+            f"pairs_{s.name.lower()}": int(np.count_nonzero(status == s.value)) for s in Status
+        }
+        configs[name] = {"pairs_total": status.size, **counts}
+        failures |= {(f["path"], f["role"]): f for f in failed_images(store, stored[name])}
+    totals = {key: sum(c[key] for c in configs.values()) for key in next(iter(configs.values()))}
+    return totals | {"configs": configs, "failed_images": list(failures.values())}
+
+
+def failure_lines(status: Mapping[str, Any]) -> Iterator[str]:
+    failures = status["failed_images"]
+    if failures:
+        yield f"Failed images: {len(failures):,}. Failed pairs: {status['pairs_failed']:,}."
+    for failure in failures[:MOST_FAILURES_SHOWN]:
+        yield "  {path} ({role}): {reason}".format(**failure)
+    if len(failures) > MOST_FAILURES_SHOWN:
+        yield "  `dfm status --json` lists them all"

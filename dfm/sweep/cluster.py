@@ -1,0 +1,86 @@
+"""The Dask client that a sweep runs on."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
+from typing import TYPE_CHECKING
+
+from dfm.errors import DfmError, InputError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+LOOPBACK = "127.0.0.1"
+WORKER_BYTES = 2 * 10**9
+
+
+@dataclass(frozen=True)
+class Venue:
+    """Where a sweep runs: on the user's client, at an address, or on a new local cluster."""
+
+    workers: int | None = None
+    cluster: str | None = None
+    client: "Client | None" = None
+
+    def __post_init__(self) -> None:
+        if sum(choice is not None for choice in (self.workers, self.cluster, self.client)) > 1:
+            raise InputError("give only one of workers, cluster and client")
+        if self.workers is not None and self.workers < 1:
+            raise InputError(f"workers must be at least 1, not {self.workers}")
+        if self.cluster is not None and not self.cluster.rpartition(":")[2].isdigit():
+            raise InputError(f"cluster {self.cluster!r} is not an address like tcp://host:8786")
+
+    @contextmanager
+    def connect(self, useful_workers: int) -> Iterator["Client"]:
+        from distributed import Client, LocalCluster
+        from distributed.system import MEMORY_LIMIT
+
+        if self.client is not None:
+            yield self.client
+        elif self.cluster is not None:
+            try:
+                client = Client(self.cluster, set_as_default=False)
+            except (OSError, ValueError) as error:
+                raise DfmError(f"cannot reach a scheduler at {self.cluster}: {error}") from error
+            with client:
+                yield client
+        else:
+            from dask.system import CPU_COUNT
+
+            fitting = max(1, min(CPU_COUNT, MEMORY_LIMIT // WORKER_BYTES, useful_workers))
+            with (
+                _main_module_not_rerun(),
+                LocalCluster(
+                    n_workers=self.workers or fitting,
+                    threads_per_worker=1,
+                    memory_limit=None,
+                    host=LOOPBACK,
+                    # Dashboards listen on every interface unless told otherwise.
+                    dashboard_address=f"{LOOPBACK}:0",
+                    worker_dashboard_address=f"{LOOPBACK}:0",
+                    # A Dask port runs any code sent to it, and other users can reach loopback.
+                    security=True,
+                    silence_logs=logging.CRITICAL,
+                ) as cluster,
+                Client(cluster, set_as_default=False) as client,
+            ):
+                yield client
+
+
+@contextmanager
+def _main_module_not_rerun() -> Iterator[None]:
+    """Let a script without `if __name__ == "__main__"` start workers.
+
+    A spawned process imports its parent's script, unless that is a module named `__main__`.
+    Our tasks need nothing from the script.
+    """
+    main = sys.modules["__main__"]
+    spec = getattr(main, "__spec__", None)
+    main.__spec__ = ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        main.__spec__ = spec

@@ -1,0 +1,40 @@
+"""Which displacement fields a run keeps."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dfm.errors import InputError
+
+DEFAULT_FIELDS = "best:5"
+
+
+@dataclass(frozen=True)
+class FieldPolicy:
+    text: str
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"all|none|best:[0-9]{1,9}", self.text):
+            raise InputError(f"fields must be best:K, all or none, not {self.text!r}")
+
+    @property
+    def keeps_all(self) -> bool:
+        return self.text == "all"
+
+    @property
+    def keeps_none(self) -> bool:
+        return self.text == "none"
+
+    @property
+    def best(self) -> int:
+        return int(self.text.partition(":")[2] or 0)
+
+    def wanted(self, scores: NDArray[np.float32], genuine: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """The fields to keep of some finished rows, where a failed pair's score is NaN."""
+        wanted = genuine | self.keeps_all
+        np.put_along_axis(
+            wanted, np.argsort(scores, axis=1, kind="stable")[:, : self.best], True, 1
+        )
+        return wanted & ~np.isnan(scores)

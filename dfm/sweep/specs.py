@@ -1,0 +1,57 @@
+"""Between a config and its record in a store: the tile grid, and the refusal to mix results."""
+
+import platform
+from importlib.metadata import version
+from math import ceil
+from typing import Any
+
+from dfm.errors import InputError
+from dfm.methods.base import Method
+from dfm.methods.configs import Config, continue_method
+from dfm.store.config import ConfigStore
+from dfm.store.schema import ConfigSpec
+
+TILE_SECONDS = 2.0
+# A tile holds its images in memory, and reads each once for all its pairs.
+MOST_PROBES, MOST_GALLERY = 64, 128
+MOST_FILES = 35_000  # for pairs, unless even the largest tiles make more
+MOST_FIELD_BYTES = 2**27  # of one tile
+RECORDED_PACKAGES = ("deformable-face-matching", "numpy", "numba", "opencv-python-headless", "zarr")
+
+
+def describe(method: Method[Any], probes: int, gallery: int, position: int) -> ConfigSpec:
+    field_dtype, field_bytes = ("int8", 2) if method.largest_displacement < 128 else ("int16", 4)
+    field_bytes *= method.field_shape[0] * method.field_shape[1]
+    files_per_tile = 5 + len(method.components)
+    pairs = max(TILE_SECONDS / method.pair_seconds, probes * gallery * files_per_tile / MOST_FILES)
+    pairs = min(pairs, MOST_FIELD_BYTES / field_bytes)
+    columns = _even_blocks(gallery, min(MOST_GALLERY, max(32, pairs // 8)))
+    return ConfigSpec(
+        solver=method.name,
+        settings=method.settings.model_dump(mode="json"),
+        results_version=method.results_version,
+        components=method.components,
+        field_shape=method.field_shape,
+        field_dtype=field_dtype,
+        tile_shape=(_even_blocks(probes, min(MOST_PROBES, ceil(pairs / columns))), columns),
+        position=position,
+        versions={"python": platform.python_version()} | {p: version(p) for p in RECORDED_PACKAGES},
+    )
+
+
+def _even_blocks(length: int, most: float) -> int:
+    return ceil(length / ceil(length / most))
+
+
+def stored_method(config: ConfigStore) -> Method[Any]:
+    return continue_method(config.name, config.spec)
+
+
+def check_same_settings(config: Config, stored: ConfigStore) -> None:
+    before = stored_method(stored).settings
+    for key, value in config.method.settings:
+        if getattr(before, key) != value:
+            raise InputError(
+                f"{config.name} is stored with {key}={getattr(before, key)}, not {value}: "
+                "resume it, or use a new store"
+            )

@@ -1,0 +1,127 @@
+"""What workers do. Each task reads what is left from the store, so it is safe to repeat."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from dfm.data import images
+from dfm.data.faces import Face
+from dfm.data.manifest import Entry
+from dfm.errors import DfmError, ImageError, InputError
+from dfm.methods.base import Matches
+from dfm.store.config import ConfigStore
+from dfm.store.images import Outcome
+from dfm.store.schema import AXES, Axis, Status, Tile
+from dfm.sweep.inputs import changed_images_error
+from dfm.sweep.specs import stored_method
+
+Source = tuple[Entry, str]  # and the digest that its file must have, or ""
+
+
+@dataclass(frozen=True)
+class Receipt:
+    pairs: int = 0
+    setback: str = ""  # a passing fault that left work pending
+
+
+def _load(source: Source) -> tuple[Face | None, Outcome]:
+    cv2.setNumThreads(1)  # it ignores the thread limits that Dask sets
+    entry, expected = source
+    digest = ""
+    try:
+        content = images.read_bytes(entry.path)
+        digest = images.digest(content)
+        if expected and digest != expected:
+            raise changed_images_error([entry.label])
+        pixels = images.decode(content)
+        face = Face.locate(pixels, entry.box, entry.eyes)
+    except ImageError as error:
+        return None, Outcome(digest, failure=str(error))
+    return face, Outcome(digest, images.pixel_digest(pixels))
+
+
+def fit_model(config: ConfigStore, sources: Sequence[Source], *_after: Receipt) -> Receipt:
+    if config.has_model:
+        return Receipt()
+    method = stored_method(config)
+    # A passing I/O error ends the task: a model must not be frozen without that image.
+    loaded = {source[0].label: _load(source) for source in sources}
+    faces = [face for face, _ in loaded.values() if face is not None]
+    if not faces:
+        entry = sources[0][0]
+        reason = loaded[entry.label][1].failure
+        raise InputError(f"no image to fit the model on can be used; {entry.path}: {reason}")
+    model = method.fit(faces)
+    samples = {axis: method.prepare(faces[:1], axis, model) for axis in AXES}
+    config.save_model(model, {label: outcome for label, (_, outcome) in loaded.items()}, samples)
+    return Receipt()
+
+
+def prepare_images(
+    config: ConfigStore, axis: Axis, block: slice, sources: Mapping[int, Source], *_after: Receipt
+) -> Receipt:
+    status = config.images[axis].read("status", block)
+    faces, outcomes, setback = [], {}, ""
+    for index, source in sorted(sources.items()):
+        if status[index - block.start] == Status.DONE:
+            continue
+        try:
+            face, outcomes[index] = _load(source)
+        except OSError as error:
+            setback = f"{source[0].label}: {error}"
+            continue
+        if face is not None:
+            faces.append(face)
+    prepared = stored_method(config).prepare(faces, axis, config.load_model()) if faces else {}
+    config.images[axis].save(block, outcomes, prepared)
+    return Receipt(setback=setback)
+
+
+def match_tile(
+    config: ConfigStore, tile: Tile, probes: NDArray[np.bool_], fields: bool, *_after: Receipt
+) -> Receipt:
+    """Finish the pairs of the chosen `probes` in a tile."""
+    config.check_owner()
+    status = config.pairs.read("status", tile)
+    rows = config.images["probe"].read("status", tile[0])[:, None]
+    columns = config.images["gallery"].read("status", tile[1])
+    usable = probes[:, None] & (rows == Status.DONE) & (columns == Status.DONE)
+    broken = probes[:, None] & ((rows == Status.FAILED) | (columns == Status.FAILED))
+    todo = usable & ((status == Status.PENDING) | (status == Status.FAILED))
+    failed = broken & (status == Status.PENDING)
+    values: dict[str, Any] = {}
+    if todo.any():
+        matches = match_cells(config, tile, todo, fields)
+        values = matches.values
+        if matches.field is not None:
+            config.save_fields(tile, todo, matches.field)
+    config.save_values(tile, todo, values, failed)
+    return Receipt(int(todo.sum() + failed.sum()))
+
+
+def add_fields(config: ConfigStore, tile: Tile, cells: NDArray[np.bool_]) -> Receipt:
+    """Match some finished pairs again, for their fields."""
+    matches = match_cells(config, tile, cells, fields=True)
+    if not np.array_equal(matches.values["score"], config.read_finished("score", tile)[cells]):
+        raise DfmError(f"this worker does not reproduce the stored scores of {config.name}")
+    assert matches.field is not None
+    config.save_fields(tile, cells, matches.field)
+    return Receipt()
+
+
+def match_cells(config: ConfigStore, tile: Tile, cells: NDArray[np.bool_], fields: bool) -> Matches:
+    (probes, probe_of), (gallery, gallery_of) = (
+        np.unique(indices + block.start, return_inverse=True)
+        for indices, block in zip(np.nonzero(cells), tile, strict=True)
+    )
+    return stored_method(config).match(
+        config.images["gallery"].load(gallery),
+        config.images["probe"].load(probes),
+        (gallery_of, probe_of),
+        config.load_model(),
+        fields=fields,
+    )
