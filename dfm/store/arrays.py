@@ -95,9 +95,6 @@ class Arrays:
         self.folder, self._check = folder, check
         self._open: dict[str, zarr.Array] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Arrays, (self.folder,)
-
     def __getitem__(self, name: str) -> zarr.Array:
         if name not in self._open:
             path = self.folder / name
@@ -111,7 +108,7 @@ class Arrays:
 
     def read(self, name: str, selection: Any = ...) -> NDArray[Any]:
         try:
-            return np.asarray(self[name].oindex[selection])
+            return np.asarray(self[name][selection])
         except (ValueError, RuntimeError) as error:
             raise DamagedStoreError(f"{self.folder / name} is damaged: {error}") from error
 

@@ -1,6 +1,6 @@
 """A config's prepared images: the result of all the work that depends on one image."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,12 +47,13 @@ def create_images(
 
 
 class PreparedImages(Arrays):
-    def load(self, indices: NDArray[np.intp], names: Sequence[str] = ()) -> dict[str, NDArray[Any]]:
-        """The arrays of some images that are done; by default all the arrays."""
-        names = names or [name for name in members(self.folder) if name not in (*NOTES, "status")]
-        consecutive = np.array_equal(indices, np.arange(indices[0], indices[-1] + 1))
-        selection = slice(int(indices[0]), int(indices[-1]) + 1) if consecutive else indices
-        loaded = {name: self.read(name, selection) for name in names}
+    def load(self, indices: NDArray[np.intp]) -> dict[str, NDArray[Any]]:
+        """The arrays of some prepared images of one block, by ascending index."""
+        # Zarr indexes a shard element by element unless it is given a slice.
+        span = slice(int(indices[0]), int(indices[-1]) + 1)
+        rows = slice(None) if span.stop - span.start == len(indices) else indices - span.start
+        names = [name for name in members(self.folder) if name not in (*NOTES, "status")]
+        loaded = {name: self.read(name, span)[rows] for name in names}
         for name, values in loaded.items():
             if is_unwritten(values.reshape(len(indices), -1)[:, 0]).any():
                 raise DamagedStoreError(f"{self.folder / name} has lost a chunk")

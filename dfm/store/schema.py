@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 FORMAT_VERSION = 1
 
@@ -26,8 +26,6 @@ class Status(IntEnum):
 
 class ConfigSpec(BaseModel):
     """The attributes of a config's group. They never change."""
-
-    model_config = ConfigDict(frozen=True)
 
     solver: str
     settings: dict[str, Any]

@@ -1,6 +1,7 @@
 """The Dask client that a sweep runs on."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 LOOPBACK = "127.0.0.1"
 WORKER_BYTES = 2 * 10**9
+# Dask makes glibc hand freed memory back at once, and then every temporary array faults in anew.
+ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**28, "MALLOC_MMAP_THRESHOLD_": 2**25}
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Venue:
 
     @contextmanager
     def connect(self, useful_workers: int) -> Iterator["Client"]:
+        import dask
         from distributed import Client, LocalCluster
         from distributed.system import MEMORY_LIMIT
 
@@ -50,9 +54,12 @@ class Venue:
         else:
             from dask.system import CPU_COUNT
 
+            key = "distributed.nanny.pre-spawn-environ"
             fitting = max(1, min(CPU_COUNT, MEMORY_LIMIT // WORKER_BYTES, useful_workers))
             with (
                 _main_module_not_rerun(),
+                _environment_restored(),
+                dask.config.set({key: dask.config.get(key) | ALLOCATOR}),
                 LocalCluster(
                     n_workers=self.workers or fitting,
                     threads_per_worker=1,
@@ -68,6 +75,17 @@ class Venue:
                 Client(cluster, set_as_default=False) as client,
             ):
                 yield client
+
+
+@contextmanager
+def _environment_restored() -> Iterator[None]:
+    """Dask sets its workers' variables, such as one BLAS thread, in the calling process."""
+    before = set(os.environ)
+    try:
+        yield
+    finally:
+        for name in set(os.environ) - before:
+            del os.environ[name]
 
 
 @contextmanager
