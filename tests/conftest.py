@@ -1,4 +1,87 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from distributed import Client, LocalCluster
 from hypothesis import settings
+
+import dfm
+from dfm.data.heads import Pose, write_heads
+from dfm.sweep import specs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+PEOPLE, YAWS = 7, (-40, 5, 35)
+
+
+@pytest.fixture(scope="session")
+def client():
+    """Workers in this process, so that tests can count and disturb their work."""
+    addresses = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(
+            n_workers=1,
+            threads_per_worker=2,
+            processes=False,
+            protocol="tcp://",
+            host="127.0.0.1",
+            **addresses,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(scope="session")
+def heads(tmp_path_factory):
+    return write_heads(tmp_path_factory.mktemp("heads"), PEOPLE, [Pose(yaw) for yaw in YAWS])
+
+
+@pytest.fixture
+def manifest(heads, tmp_path):
+    """A copy of the heads that a test may spoil."""
+    return shutil.copytree(heads.parent, tmp_path / "heads") / heads.name
+
+
+@pytest.fixture(scope="session")
+def clean(heads, client, tmp_path_factory):
+    """An undisturbed sweep of the heads, in one tile."""
+    out = tmp_path_factory.mktemp("clean") / "clean.zarr"
+    return dfm.run(heads, out, fields="all", client=client, quiet=True)
+
+
+@pytest.fixture
+def sweep(manifest, client, tmp_path, monkeypatch):
+    """Runs the copied heads into one store, in six tiles."""
+    monkeypatch.setattr(specs, "MOST_PROBES", 8)
+    monkeypatch.setattr(specs, "MOST_GALLERY", 4)
+
+    def run(**options):
+        return dfm.run(manifest, run.out, client=client, quiet=True, **options)
+
+    run.out = tmp_path / "run.zarr"
+    return run
+
+
+@pytest.fixture
+def matched(monkeypatch):
+    """The number of pairs in each call of the solver, on the in-process workers."""
+    from dfm.sweep import tasks
+
+    counts, original = [], tasks.match_cells
+
+    def counting(config, tile, cells, fields):
+        counts.append(int(cells.sum()))
+        return original(config, tile, cells, fields)
+
+    monkeypatch.setattr(tasks, "match_cells", counting)
+    return counts
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("DFM_DATA"):
+        pytest.skip("DFM_DATA does not name the folder of real images")
+    return Path(os.environ["DFM_DATA"])

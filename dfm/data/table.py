@@ -72,10 +72,13 @@ def read_table(path: Path, required: Sequence[str]) -> Table:
     lines = io.StringIO(text).readlines()
     start, delimiter = _find_header(path, lines, required)
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    rows, line = [], start + 1
     try:
-        rows = [(start + reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        for row in reader:
+            rows.append((line, [cell.strip() for cell in row]))
+            line = start + reader.line_num + 1
     except csv.Error as error:
-        raise InputError(f"{path}, row {start + reader.line_num}: {error}") from error
+        raise InputError(f"{path}, row {line}: {error}") from error
     header = [column_name(heading) for heading in rows[0][1]]
     for name, count in Counter(filter(None, header)).items():
         if count > 1:
@@ -87,7 +90,9 @@ def read_table(path: Path, required: Sequence[str]) -> Table:
         if any(row[used:]):
             raise InputError(f"{path}, row {line}: more cells than the {used} named columns")
         if any("\n" in cell and delimiter in cell.partition("\n")[2] for cell in row):
-            raise InputError(f"{path}, row {line}: a cell swallows rows above; close its quote")
+            raise InputError(
+                f"{path}, row {line}: a cell runs on into the next rows; close its quote"
+            )
         row += [""] * (used - len(row))
     columns = {name: [row[n] for _, row in rows] for n, name in enumerate(header) if name}
     return Table(path, columns, [line for line, _ in rows], delimiter)

@@ -1,5 +1,6 @@
 """Configs: a solver with all its settings, under a name."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -15,6 +16,7 @@ from dfm.methods.pseudo2d import Fose, P2dw, Rigid
 METHODS: dict[str, type[Method[Any]]] = {method.name: method for method in (Rigid, P2dw, Fose)}
 DEFAULT_SOLVER = Fose.name
 MAX_CONFIGS = 1000
+MAX_NAME = 200  # it is a folder's name
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,8 @@ def expand_configs(
             parts = [preset] if preset else []
             parts += [f"{key}={spell(getattr(method.settings, key))}" for key in keys]
             name = f"{solver}@{','.join(parts)}" if parts else solver
+            if len(name) > MAX_NAME:
+                name = f"{name[: MAX_NAME - 13]}~{hashlib.sha256(name.encode()).hexdigest()[:12]}"
             configs[name] = Config(name, method)
     return list(configs.values())
 

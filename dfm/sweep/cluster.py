@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -70,11 +71,17 @@ class Venue:
                     worker_dashboard_address=f"{LOOPBACK}:0",
                     # A Dask port runs any code sent to it, and other users can reach loopback.
                     security=True,
+                    preload=[__name__],
                     silence_logs=logging.CRITICAL,
                 ) as cluster,
                 Client(cluster, set_as_default=False) as client,
             ):
                 yield client
+
+
+def dask_setup(_worker: object) -> None:
+    """Dask calls this in each local worker. Ctrl-C reaches them too, but is the driver's affair."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 @contextmanager

@@ -78,7 +78,7 @@ class Sweep:
         return cls(store.path, plans)
 
     def execute(self, venue: Venue, console: Console) -> Store:
-        store, jobs = self._claim()
+        store, jobs = self.claim()
         first = next(jobs, None)
         if first is None:
             return store
@@ -97,7 +97,8 @@ class Sweep:
             raise DfmError(f"some work is left pending, for a resume to retry: {setbacks[0]}")
         return store
 
-    def _claim(self) -> tuple[Store, Iterator[Job]]:
+    def claim(self) -> tuple[Store, Iterator[Job]]:
+        """Make or open the store, and take over the configs. Gives the jobs to run."""
         run_id, inputs = uuid.uuid4().hex, self.plans[0].inputs
         runs = [
             Run(id=run_id, fields=plan.fields.text, folder=str(plan.inputs.manifest.folder))

@@ -1,0 +1,152 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from support import DFM, assert_same_bits, command, edit
+
+import dfm
+from dfm.cli.main import main
+from dfm.data.heads import Pose, write_heads
+
+
+@pytest.fixture
+def call(monkeypatch, capsys):
+    """The command, in this process: its exit status, output and errors."""
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["dfm", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+def test_killed_and_interrupted_runs_resume_to_the_same_bits(tmp_path, client):
+    manifest = write_heads(tmp_path / "heads", 24, [Pose(yaw) for yaw in range(-40, 41, 10)])
+    out = tmp_path / "run.zarr"
+    arguments = ["run", str(manifest), "--out", str(out), "--fields", "all"]
+
+    def start_and_finish_a_tile(workers):
+        done = dfm.status(out)["pairs_done"] if out.exists() else 0
+        process = subprocess.Popen(
+            [*DFM, *arguments, "--workers", workers],
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+        while not out.exists() or dfm.status(out)["pairs_done"] == done:
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.05)
+        return process
+
+    process = start_and_finish_a_tile("1")
+    family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+    listening = [c.laddr.ip for p in family for c in p.net_connections() if c.status == "LISTEN"]
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()
+    assert set(listening) == {"127.0.0.1"}
+
+    process = start_and_finish_a_tile("1")
+    os.killpg(process.pid, signal.SIGINT)
+    errors = process.communicate()[1]
+    assert process.returncode == 130
+    assert f"dfm resume {out}" in errors and "Traceback" not in errors
+
+    left = json.loads(command("status", out, "--json").stdout)["pairs_pending"]
+    finished = {path: path.stat().st_mtime_ns for path in out.glob("p2dw-fose/status/c.*")}
+    resumed = command("resume", out, "--workers", "2")
+    assert resumed.returncode == 0 and "rank-1 100.0% of 216 probes" in resumed.stdout
+    assert f"{left:,} of {left:,} pairs" in resumed.stderr
+    assert all(path.stat().st_mtime_ns == then for path, then in finished.items())
+    whole = dfm.run(manifest, tmp_path / "whole.zarr", fields="all", client=client, quiet=True)
+    assert_same_bits(dfm.open(out), whole, ("score", "energy", "status", "field"))
+
+
+def test_a_script_needs_no_main_guard(heads, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        f"import dfm, os\nprint('started')\nbefore = dict(os.environ)\n"
+        f"dfm.run({str(heads)!r}, 'run.zarr', solver='none', workers=1)\n"
+        "assert 'MALLOC_MMAP_THRESHOLD_' not in os.environ.keys() - before.keys()"
+    )
+    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("started") == 1 and "rank-1" in done.stdout
+
+
+def test_a_failed_image_gives_status_3_and_its_reason(call, manifest, client, tmp_path):
+    manifest.with_name("0001-1.png").write_text("not a picture")
+    run = ("run", manifest, "--out", tmp_path / "s", "--cluster", client.scheduler.address)
+    for _ in range(2):
+        code, printed, _ = call(*run, "--solver", "none")
+        assert code == 3 and "0001-1.png (probe): cannot decode" in printed
+    assert "140 of 147 pairs done, 7 failed" in call("status", tmp_path / "s")[1]
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ("--set delta=-1", "delta='-1'"),
+        ("--set delta=1.5", "delta='1.5'"),
+        ("--set threshold=nan", "threshold"),
+        ("--set context=4", "context"),
+        ("--set warp_range=far", "warp_range"),
+        ("--set delta", "--set 'delta'"),
+        ("--set detla=1", "detla"),
+        ("--set none.delta=1", "none.delta"),
+        ("--solver none --set delta=1", "delta"),
+        ("--set rows=256 --set columns=256 --set warp_range=inf", "lower warp_range"),
+        ("--solver fose", "fose"),
+        ("--preset thesis", "thesis"),
+        ("--where view=front", "view"),
+        ("--where yaw=6", "yaw='6'"),
+        ("--fields best", "fields"),
+        ("--workers 0", "workers"),
+        ("--workers 1 --cluster tcp://127.0.0.1:1", "only one"),
+        ("--data nowhere", "nowhere"),
+    ],
+)
+def test_bad_options_get_one_line_before_any_work(call, heads, tmp_path, options, named):
+    code, _, errors = call("run", heads, "--out", tmp_path / "s", *options.split())
+    assert code == 2 and named in errors and errors.count("\n") == 1
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_bad_manifest_gets_one_line_before_any_work(call, manifest, tmp_path):
+    edit(manifest, "0000-2.png,0000,probe", "0000-2.png,0000,prob")
+    code, _, errors = call("run", manifest, "--out", tmp_path / "s")
+    assert code == 2 and "row 4: column 'role'" in errors and errors.count("\n") == 1
+    assert not (tmp_path / "s").exists()
+
+
+def test_dry_run_counts_and_writes_nothing(call, heads, tmp_path):
+    options = ("--preset", "paper", "--set", "delta=1,2", "--where", "yaw=5", "--dry-run")
+    code, printed, _ = call("run", heads, "--out", tmp_path / "s", *options)
+    assert code == 0 and "p2dw-fose@paper,delta=2: 49 of 147 pairs" in printed
+    assert not any(tmp_path.iterdir())
+
+
+def test_match_prints_the_stored_energy_and_draws(call, heads, clean, tmp_path):
+    images = heads.with_name("0002-0.png"), heads.with_name("0003-1.png")
+    figure = tmp_path / "pair.png"
+    code, printed, _ = call("match", *images, "--model", clean.attrs["store"], "--out", figure)
+    energy = clean.energy.sel(gallery=images[0].name, probe=images[1].name).values.item()
+    assert code == 0 and f"energy {energy:.0f}\n" in printed
+    assert figure.read_bytes().startswith(b"\x89PNG")
+
+
+def test_solvers_lists_settings(call):
+    assert "p2dw-fose" in call("solvers")[1]
+    assert "warp_range" in call("solvers", "p2dw")[1]
+
+
+def test_demo_says_that_it_is_synthetic(call, tmp_path, monkeypatch):
+    monkeypatch.setattr("dfm.cli.sweeps.DEMO_PEOPLE", 4)
+    code, printed, _ = call("demo", "--out", tmp_path / "demo.zarr", "--workers", 1)
+    assert code == 0 and "synthetic" in printed and "p2dw-fose, yaw 45: rank-1" in printed

@@ -1,0 +1,77 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from dfm.data import images
+from dfm.data.faces import EYE_DISTANCE, EYES_ABOVE_CENTRE, Face
+from dfm.errors import ImageError
+from dfm.methods.framing import Frame
+
+GREY = np.random.default_rng(0).integers(0, 256, (30, 20), np.uint8)
+
+
+def encoded(image, kind, **options):
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind"),
+    [("L", "PPM"), ("RGB", "PNG"), ("RGBA", "PNG"), ("P", "TIFF"), ("L", "GIF"), ("RGB", "BMP")],
+)
+def test_formats_give_the_same_grey(mode, kind):
+    content = encoded(Image.fromarray(GREY).convert(mode), kind)
+    np.testing.assert_array_equal(images.decode(content), GREY)
+
+
+def test_sixteen_bits_are_kept():
+    deep = GREY.astype(np.uint16) * 16
+    np.testing.assert_array_equal(images.decode(encoded(Image.fromarray(deep), "PNG")), deep)
+
+
+def test_exif_rotation_is_applied():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    content = encoded(Image.fromarray(np.rot90(GREY)), "PNG", exif=exif)
+    np.testing.assert_array_equal(images.decode(content), GREY)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "PPM", "TIFF", "GIF", "BMP"])
+@pytest.mark.parametrize("kept", [0, 0.02, 0.7])
+def test_truncated_files_fail(kind, kept):
+    content = encoded(Image.fromarray(np.tile(GREY, (4, 4))), kind)
+    with pytest.raises(ImageError, match="cannot decode"):
+        images.decode(content[: int(kept * len(content))])
+
+
+@pytest.mark.parametrize("side", [9000, 40000])
+def test_huge_images_are_refused_from_their_header(side):
+    with pytest.raises(ImageError, match="million pixels"):
+        images.decode(f"P5 {side} {side} 255\n".encode())
+
+
+@pytest.mark.parametrize("height", [40, 300, 900])
+def test_a_crop_shows_what_its_transform_says(height):
+    rows, columns = np.indices((2000, 1500), np.float32)
+    frame, box = Frame(20, 14, 25), (400, 500, 0.8 * height, height)
+    for axis, ramp in enumerate((columns, rows)):
+        face = Face.locate(ramp, box)
+        y, x = np.indices((20, 14))
+        expected = np.tensordot(frame.transform(face)[axis], [x, y, np.ones_like(x)], 1)
+        np.testing.assert_allclose(frame.crop(face, 0), expected, atol=0.1)
+        assert expected.mean() == pytest.approx(box[axis] + (box[axis + 2] - 1) / 2)
+
+
+@pytest.mark.parametrize("eyes", [(30, 40, 60, 48), (60, 48, 30, 40)])
+def test_eyes_in_either_order_land_level(eyes):
+    placement = Face.locate(np.zeros((120, 100), np.float32), eyes=eyes).placement
+    np.testing.assert_allclose(placement @ [-EYE_DISTANCE / 2, -EYES_ABOVE_CENTRE, 1], [30, 40, 1])
+    np.testing.assert_allclose(placement @ [EYE_DISTANCE / 2, -EYES_ABOVE_CENTRE, 1], [60, 48, 1])
+
+
+def test_a_box_off_the_image_fails():
+    with pytest.raises(ImageError, match="outside the 20 x 30 image"):
+        Face.locate(GREY.astype(np.float32), (100, 100, 20, 20))

@@ -1,0 +1,38 @@
+import os
+import subprocess
+import sys
+
+SCRIPT = """
+import numpy as np
+from dfm.solvers.lanes import Lanes
+from dfm.solvers.p2dw_kernels import interleave
+lanes = Lanes({width}, 16)
+table, starts = lanes.table(9), 9 * np.arange(lanes.width)
+source = np.arange(table.size, dtype=np.int16)
+interleave(lanes, source, starts, table)
+assert (table.T.ravel() == source).all()
+print(sum(interleave.stats.cache_misses.values()))
+"""
+
+
+def compilations(cache, widths):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)}
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "-c", SCRIPT.format(width=width)],
+            env=environment,
+            stdout=subprocess.PIPE,
+        )
+        for width in widths
+    ]
+    return sum(int(process.communicate()[0]) for process in processes)
+
+
+def test_racing_processes_compile_each_variant_once(tmp_path):
+    assert compilations(tmp_path, [4, 8, 4]) == 2
+    assert compilations(tmp_path, [4, 8]) == 0
+
+
+def test_an_unwritable_cache_is_done_without(tmp_path):
+    (tmp_path / "file").touch()
+    assert compilations(tmp_path / "file/cache", [4]) == 1
