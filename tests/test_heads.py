@@ -2,6 +2,7 @@ import cv2
 import numpy as np
 
 from dfm.data.heads import Head, Pose
+from dfm.features.photometric import remove_shading
 
 
 def test_heads_are_seeded():
@@ -23,7 +24,7 @@ def test_true_correspondences_carry_one_view_onto_another():
 
     def agreement(dy, dx):
         warped = cv2.remap(turned.pixels, x + dx, y + dy, cv2.INTER_LINEAR)
-        return np.corrcoef(warped[inside], front.pixels[inside])[0, 1]
+        a, b = (remove_shading(np.float32(image), 2)[inside] for image in (warped, front.pixels))
+        return np.corrcoef(a, b)[0, 1]
 
-    # Short of 1, because the shading turns with the head.
-    assert agreement(0, 0) > max(0.8, *map(agreement, (1, -1, 0, 0), (0, 0, 1, -1)))
+    assert agreement(0, 0) > max(0.9, *map(agreement, (1, -1, 0, 0), (0, 0, 1, -1)))

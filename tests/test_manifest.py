@@ -40,6 +40,7 @@ def test_ids_stay_text_and_measures_become_numbers(read, tmp_path):
         CLEAN.replace(",", " , "),
         CLEAN.replace("path,subject,role", '"Path",SUBJECT,Role').replace("probe", "Probe"),
         "Faces, 2026\n\n" + CLEAN.replace("\nb", "\n,,,\n\nb"),
+        CLEAN.replace(",,,,", ",NA,NA,NA,NA").replace("-15", "\N{MINUS SIGN}15"),
         CLEAN.replace("a/", "a\\"),
         CLEAN.replace("\n", ",,\n"),
         "".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.splitlines())),

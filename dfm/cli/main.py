@@ -1,5 +1,6 @@
 """The entry point, and the exit status for each kind of error."""
 
+import io
 import sys
 
 import typer
@@ -29,6 +30,8 @@ for command in (
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # batch jobs often have an ASCII locale
     try:
         app(prog_name="dfm")
     except (DfmError, OSError) as error:

@@ -43,7 +43,7 @@ class Face:
             (x1, y1), (x2, y2) = sorted([eyes[:2], eyes[2:]])
             height = math.hypot(x2 - x1, y2 - y1) / EYE_DISTANCE
             between = similarity(height, (x1 + x2) / 2, (y1 + y2) / 2, math.atan2(y2 - y1, x2 - x1))
-            placement = between @ similarity(y=EYES_ABOVE_CENTRE)
+            placement: Affine = between @ similarity(y=EYES_ABOVE_CENTRE)
         else:
             x, y, width, height = box or (0, 0, columns, rows)
             placement = similarity(height, x + (width - 1) / 2, y + (height - 1) / 2)

@@ -172,12 +172,12 @@ def _coordinate(table: Table, name: str) -> NDArray[Any]:
     """Numbers where every cell is one and nothing is lost: `05` stays text, as does a long id."""
     cells = table.columns[name]
     text = np.array(cells, TEXT)
-    if not any(cells) or any(_PADDED_NUMBER.match(cell) for cell in cells):
+    if any(_PADDED_NUMBER.match(cell) for cell in cells):
         return text
     try:
         numbers = table.numbers([name])[name]
     except InputError:
         return text
-    if (np.abs(numbers) >= 2**53).any():
+    if np.isnan(numbers).all() or (np.abs(numbers) >= 2**53).any():
         return text
     return numbers.astype(np.int64) if (numbers == np.rint(numbers)).all() else numbers

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from dfm.errors import InputError
 MAX_BYTES = 200 * 10**6
 MAX_TITLE_LINES = 20
 DELIMITERS = ",;\t|"
+NO_NUMBER = {"", "na", "n/a", "#n/a", "nan"}
 
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]{1,2})?")
 _COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -38,7 +40,12 @@ class Table:
 
     def numbers(self, names: Sequence[str]) -> dict[str, NDArray[np.float64]]:
         """Columns that share one decimal mark, as numbers. An empty cell is NaN."""
-        cells = [(n, row, cell) for n in names for row, cell in enumerate(self.columns[n]) if cell]
+        cells = [
+            (name, row, unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-"))
+            for name in names
+            for row, cell in enumerate(self.columns[name])
+            if cell.lower() not in NO_NUMBER
+        ]
         for name, row, cell in cells:
             if not _NUMBER.fullmatch(cell):
                 raise self.error(row, f"column '{name}' holds {cell!r}, which is not a number")

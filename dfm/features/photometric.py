@@ -11,7 +11,7 @@ SHADOW_FLOOR = 0.05
 def unit_exposure(pixels: NDArray[np.float32]) -> NDArray[np.float32]:
     """Non-negative levels with a mean of 1, whatever the image's range."""
     levels = pixels - min(pixels.min(), 0)
-    return levels / (levels.mean() or 1)
+    return np.divide(levels, levels.mean() or 1, dtype=np.float32)
 
 
 def remove_shading(levels: NDArray[np.float32], sigma: float) -> NDArray[np.float32]:
