@@ -1,6 +1,6 @@
 """Exact pseudo-2D warping with the first-order strip extension, for many pairs at once.
 
-Pishchulin, Gass, Dreuw and Ney's P2DW-FOSE. docs/methods.md gives the energy.
+Pishchulin, Gass, Dreuw and Ney's P2DW-FOSE. docs/pseudo-2d.md gives the energy.
 """
 
 from dataclasses import dataclass
