@@ -22,7 +22,7 @@ from distributed import get_task_stream
 import dfm
 from dfm.cli.options import assignments
 from dfm.data.heads import Head, Pose, write_heads
-from dfm.methods.configs import expand_configs
+from dfm.methods.configs import METHODS, expand_configs
 from dfm.sweep.cluster import Venue
 
 
@@ -63,7 +63,7 @@ def main() -> None:
     parser.add_argument("--yaw", type=float, default=10, help="of the one probe of each person")
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
-    solvers = args.solver or ["none", "p2dw", "p2dw-fose"]
+    solvers = args.solver or list(METHODS)
     configs = expand_configs(solvers, args.preset, assignments("--set", args.set))
 
     with tempfile.TemporaryDirectory() as folder, Venue(workers=1).connect(1) as client:

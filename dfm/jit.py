@@ -62,7 +62,9 @@ def _cache_folder() -> Path | None:
     """
     package = Path(__file__).parent
     sources = hashlib.sha256(numba.__version__.encode())
-    for path in sorted([package / "jit.py", *package.glob("solvers/*.py")]):
+    for path in sorted(
+        [package / "jit.py", *package.glob("solvers/*.py"), *package.glob("scoring/*.py")]
+    ):
         sources.update(path.read_bytes())
     base = Path(numba.config.CACHE_DIR or user_cache_path("dfm"))
     folder = base / f"{platform.node()}-{sources.hexdigest()[:16]}"

@@ -4,11 +4,19 @@ import sys
 import numpy as np
 import xarray as xr
 
+from dfm.data.faces import Face
+from dfm.data.heads import Head, Pose
+
 DFM = [sys.executable, "-m", "dfm"]
 
 
 def command(*arguments, **options):
     return subprocess.run([*DFM, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def face_of(person, yaw=0, shot=0):
+    view = Head(person).render(Pose(yaw), shot)
+    return Face.locate(view.pixels.astype(np.float32), view.box)
 
 
 def snapshot(folder):

@@ -5,7 +5,7 @@ import sys
 SCRIPT = """
 import numpy as np
 from dfm.solvers.lanes import Lanes
-from dfm.solvers.p2dw_kernels import interleave
+from dfm.solvers.packing import interleave
 lanes = Lanes({width}, 16)
 table, starts = lanes.table(9), 9 * np.arange(lanes.width)
 source = np.arange(table.size, dtype=np.int16)

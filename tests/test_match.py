@@ -80,7 +80,7 @@ def test_fields_and_transforms_lead_to_the_true_points(clean, yaw):
     found = match_views(front, turned, model=clean.attrs["store"])
     y, x = np.nonzero(~np.isnan(found.field[..., 0]))
     if yaw:
-        assert set(x) == set((Side.LEFT if yaw > 0 else Side.RIGHT).columns(found.field.shape[1]))
+        assert set(x) == set(range(52)[(Side.LEFT if yaw > 0 else Side.RIGHT).columns(52)])
     dy, dx = found.field[y, x].T
     start = (found.template.transform @ [x, y, np.ones_like(x)])[1::-1]
     end = (found.target.transform @ [x + dx, y + dy, np.ones_like(x)])[1::-1]

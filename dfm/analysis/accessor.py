@@ -76,6 +76,13 @@ class Accessor:
             raise InputError(f"this image is not prepared: it is {status.name.lower()}")
         return {name: rows[0] for name, rows in stored.images[axis].load(np.array([index])).items()}
 
+    def model(self, config: Label = None) -> dict[str, Any]:
+        """The arrays that were fitted for a config."""
+        stored = self._config(config)
+        if not stored.has_model:
+            raise InputError(f"{stored.name} has no model yet")
+        return stored.load_model()
+
     def failures(self, config: Label = None) -> pd.DataFrame:
         """The images that failed, with their reasons."""
         failed = failed_images(self._store, self._config(config))

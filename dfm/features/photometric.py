@@ -18,3 +18,14 @@ def remove_shading(levels: NDArray[np.float32], sigma: float) -> NDArray[np.floa
     """The log image less its blur. Shading turns with the head; what is left does not."""
     log = np.log(levels + SHADOW_FLOOR)
     return np.subtract(log, cv2.GaussianBlur(log, (0, 0), sigma), dtype=np.float32)
+
+
+def tan_triggs(levels: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Gamma, difference of Gaussians and contrast equalisation, with the thesis's constants."""
+    gamma, inner, outer, alpha, limit = 0.2, 1.0, 2.0, 0.1, 10.0
+    corrected = levels**gamma
+    band = np.subtract(*(cv2.GaussianBlur(corrected, (0, 0), s) for s in (inner, outer)))
+    band[np.abs(band) < 1e-6] = 0  # the blurs' rounding, which equalisation would amplify
+    for ceiling in (np.inf, limit):
+        band /= max(float(np.mean(np.minimum(np.abs(band), ceiling) ** alpha)) ** (1 / alpha), 1e-9)
+    return np.asarray(limit * np.tanh(band / limit), np.float32)

@@ -24,7 +24,7 @@ SCALES = (0.75, 1.33)
 
 
 def fit_alignment(faces: Sequence[Face]) -> Arrays:
-    crops = [FRAME.crop(face, DESCRIPTORS.border) for face in with_mirror_images(list(faces))]
+    crops = [FRAME.crop(face, DESCRIPTORS.border) for face in with_mirror_images(faces)]
     model = DESCRIPTORS.fit_descriptors(crops, "alignment")
     total = sum(
         (DESCRIPTORS.describe(crop, model, "alignment", STRIDE) for crop in crops), np.zeros(1)
@@ -40,7 +40,7 @@ def align(faces: Sequence[Face], model: Arrays) -> tuple[list[Face], NDArray[np.
     distances, fields = {}, {}
     for side in Side:
         columns = side.columns(model["mean_face"].shape[1])
-        template = model["mean_face"][None, :, columns.start : columns.stop]
+        template = model["mean_face"][None, :, columns]
         energy, field = p2dw.solve(
             template, targets, pairs, WARPING, origin=(REACH, REACH + columns.start)
         )
@@ -56,7 +56,7 @@ def align(faces: Sequence[Face], model: Arrays) -> tuple[list[Face], NDArray[np.
     return moved, sides.astype(np.int8)
 
 
-def _shift_and_scale(field: NDArray[np.int16], columns: range) -> Affine:
+def _shift_and_scale(field: NDArray[np.int16], columns: slice) -> Affine:
     """The motion of a field in face units. Only heights give the scale: turning narrows a face."""
     y = np.arange(len(field)) - (len(field) - 1) / 2
     scale = np.clip(1 + (y * field[..., 0].mean(axis=1)).sum() / (y * y).sum(), *SCALES)

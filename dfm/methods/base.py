@@ -28,6 +28,11 @@ class Matches:
     values: Arrays  # (pairs,) for "score", "energy" and each of the method's components
     field: NDArray[Any] | None  # (pairs, y, x, 2); the type's least value where nothing was matched
 
+    def __post_init__(self) -> None:
+        """Give the values the precision that they have in a store."""
+        for name, numbers in self.values.items():
+            self.values[name] = numbers.astype(np.float64 if name == "energy" else np.float32)
+
 
 def as_displacements(field: NDArray[Any]) -> NDArray[np.float32]:
     """A field as users get it: floats, with NaN where nothing was matched."""
@@ -53,6 +58,9 @@ class Method(ABC, Generic[OwnSettings]):
     settings_type: ClassVar[type[Settings]]
     presets: ClassVar[Mapping[str, Mapping[str, Any]]]
     components: ClassVar[tuple[str, ...]] = ()
+
+    # How many other gallery images of a subject `enrol` wants.
+    most_mates: ClassVar[int] = 0
 
     def __init__(self, settings: OwnSettings) -> None:
         self.settings = settings
@@ -92,6 +100,12 @@ class Method(ABC, Generic[OwnSettings]):
     @abstractmethod
     def prepare(self, faces: Sequence[Face], role: Role, model: Arrays) -> Arrays:
         """Do all the work that depends on one image. Each array has a row for each face."""
+
+    def enrol(
+        self, faces: Sequence[Face], mates: Sequence[Sequence[Face]], model: Arrays
+    ) -> Arrays:
+        """`prepare` for gallery faces, each with other gallery faces of its subject."""
+        return self.prepare(faces, "gallery", model)
 
     @abstractmethod
     def fit_whole(self, image: Grey) -> Arrays:

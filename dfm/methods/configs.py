@@ -12,8 +12,11 @@ from pydantic import ValidationError
 from dfm.errors import InputError
 from dfm.methods.base import Method
 from dfm.methods.pseudo2d import Fose, P2dw, Rigid
+from dfm.methods.thesis import Block, DeformableBlock, Heuristic, Rgt
 
-METHODS: dict[str, type[Method[Any]]] = {method.name: method for method in (Rigid, P2dw, Fose)}
+METHODS: dict[str, type[Method[Any]]] = {
+    method.name: method for method in (Rigid, P2dw, Fose, Block, DeformableBlock, Heuristic, Rgt)
+}
 DEFAULT_SOLVER = Fose.name
 MAX_CONFIGS = 1000
 MAX_NAME = 200  # it is a folder's name

@@ -1,7 +1,9 @@
 """The window on a face that is matched, and its halves."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 import cv2
 import numpy as np
@@ -21,9 +23,9 @@ class Side(IntEnum):
     LEFT = 1
     RIGHT = 2
 
-    def columns(self, width: int) -> range:
+    def columns(self, width: int) -> slice:
         half = round(width * (0.5 + PAST_THE_NOSE))
-        return (range(width), range(half), range(width - half, width))[self]
+        return (slice(0, width), slice(0, half), slice(width - half, width))[self]
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Frame:
         return face.crop(self.to_face @ similarity(1, -border, -border), shape)
 
 
-def with_mirror_images(faces: list[Face]) -> list[Face]:
+def with_mirror_images(faces: Sequence[Face]) -> list[Face]:
     """Learning from both keeps a model from favouring one side's light."""
     return [*faces, *(face.moved(MIRROR) for face in faces)]
 
@@ -57,7 +59,7 @@ def extend(image: Grey, border: int) -> Grey:
     return np.pad(image, border, mode="edge")
 
 
-def trim(image: NDArray[np.float32], border: int) -> NDArray[np.float32]:
+def trim(image: NDArray[Any], border: int) -> NDArray[Any]:
     return image[border : len(image) - border, border : image.shape[1] - border]
 
 

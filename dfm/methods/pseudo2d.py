@@ -1,22 +1,17 @@
 """`none`, `p2dw` and `p2dw-fose`: PCA-SIFT descriptors, exact warping, the energy as the score."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-import numpy as np
 from pydantic import BeforeValidator, Field, TypeAdapter
 
-from dfm.data.faces import Face
 from dfm.data.images import Grey
 from dfm.features.pca import UNIT
-from dfm.methods.alignment import align, fit_alignment
-from dfm.methods.base import Arrays, Matches, Method, Pairs, Role, stack
-from dfm.methods.descriptors import Descriptors
-from dfm.methods.framing import Frame, Side, extend, picture, trim, with_mirror_images
+from dfm.methods.base import Arrays, Matches, Pairs, Role
+from dfm.methods.framed import FramedMethod, FramedSettings
+from dfm.methods.framing import Side
 from dfm.solvers import p2dw
 
-Size = Annotated[int, Field(ge=8, le=256)]
 Distance = Annotated[float, Field(ge=0, le=2)]
 Context = Annotated[Literal[1, 3, 5, 7, 9], BeforeValidator(TypeAdapter(int).validate_python)]
 WarpRange = Annotated[
@@ -25,23 +20,11 @@ WarpRange = Annotated[
 ]
 
 
-class RigidSettings(Descriptors):
-    rows: Size = Field(72, description="height of the template in pixels")
-    columns: Size = Field(52, description="width of the template in pixels")
-    face_height: Annotated[int, Field(ge=8, le=1024)] = Field(
-        92, description="height of the face box in those pixels"
-    )
-    align: bool = Field(True, description="shift and scale each probe onto the mean face")
-    side: Literal["auto", "full", "left", "right", "best"] = Field(
-        "auto", description="auto: the probe's visible side; best: each pair's lowest of the three"
-    )
+class RigidSettings(FramedSettings):
     direction: Literal["gallery-to-probe", "probe-to-gallery"] = Field(
         "gallery-to-probe", description="which image is the template, and which the target"
     )
     context: Context = Field(5, description="side of the square over which distances are averaged")
-    threshold: Annotated[float, Field(ge=0.01, le=2)] = Field(
-        1.15, description="the most that a pixel costs; distances lie between 0 and 2"
-    )
 
 
 class P2dwSettings(RigidSettings):
@@ -63,7 +46,7 @@ class FoseSettings(P2dwSettings):
 Own = TypeVar("Own", bound=RigidSettings)
 
 
-class Rigid(Method[Own]):
+class Rigid(FramedMethod[Own]):
     name = "none"
     summary = "No warping: descriptors compared in place"
     results_version = 1
@@ -93,12 +76,12 @@ class Rigid(Method[Own]):
         return 0
 
     @property
-    def frame(self) -> Frame:
-        return Frame(self.settings.rows, self.settings.columns, self.settings.face_height)
+    def border(self) -> int:
+        return self.settings.border + self.settings.context // 2
 
     @property
-    def field_shape(self) -> tuple[int, int]:
-        return self.settings.rows, self.settings.columns
+    def template_role(self) -> Role:
+        return "gallery" if self.settings.direction == "gallery-to-probe" else "probe"
 
     @property
     def largest_displacement(self) -> int:
@@ -111,57 +94,27 @@ class Rigid(Method[Own]):
         candidates = self.settings.rows * self.settings.columns * (labels[0] * labels[1] + 30)
         return candidates * (10 + 2 * self.warping.delta) * 5e-11
 
-    def fit(self, faces: Sequence[Face]) -> Arrays:
-        settings = self.settings
-        crops = (self.frame.crop(face, settings.border) for face in with_mirror_images(list(faces)))
-        return settings.fit_descriptors(crops) | (fit_alignment(faces) if self._aligns else {})
+    def describe(self, crop: Grey, margin: int, model: Arrays) -> Arrays:
+        return {"descriptors": self.settings.describe(crop, model)}
 
-    def prepare(self, faces: Sequence[Face], role: Role, model: Arrays) -> Arrays:
-        sides = np.zeros(len(faces), np.int8)
-        if role == "probe" and self._aligns:
-            moved, sides = align(faces, model)
-            faces = moved if self.settings.align else faces
-        margin = 0 if role == self.template_role else self.margin
-        crops = (self.frame.crop(face, margin + self._border) for face in faces)
-        transforms = np.stack([self.frame.transform(face) for face in faces])
-        return self._describe(crops, model) | {"transform": transforms, "side": sides}
-
-    def fit_whole(self, image: Grey) -> Arrays:
-        return self.settings.fit_descriptors([extend(image, self.settings.border)])
-
-    def prepare_whole(self, image: Grey, role: Role, model: Arrays) -> Arrays:
-        return self._describe([extend(image, self._border)], model) | {"transform": np.eye(3)[None]}
-
-    def match(
-        self, gallery: Arrays, probes: Arrays, pairs: Pairs, model: Arrays, *, fields: bool
-    ) -> Matches:
-        order = 1 if self.template_role == "gallery" else -1
-        templates, targets = (gallery["descriptors"], probes["descriptors"])[::order]
-        template_of, target_of = pairs[::order]
-        padding, count = self.settings.context - 1, len(template_of)
-        rows, width = (n - padding for n in templates.shape[1:3])
-        margin = self.margin if "side" in probes else 0
-        score, energy = np.full(count, np.inf), np.zeros(count)
-        field = np.empty((count, rows, width, 2), np.int16) if fields else None
-
-        for side, chosen in self._sides(probes, pairs[1]):
-            columns = side.columns(width)
-            found, found_field = p2dw.solve(
-                templates[:, :, columns.start : columns.stop + padding],
-                targets,
-                (template_of[chosen], target_of[chosen]),
-                self.warping,
-                origin=(margin, margin + columns.start),
-                fields=fields,
-            )
-            per_pixel = found / (rows * len(columns) * UNIT)
-            better = per_pixel < score[chosen]
-            improved = chosen[better]
-            score[improved], energy[improved] = per_pixel[better], found[better]
-            if field is not None and found_field is not None:
-                field[improved] = np.iinfo(field.dtype).min
-                field[improved, :, columns.start : columns.stop] = found_field[better]
-        return Matches({"score": score.astype(np.float32), "energy": energy}, field)
+    def match_side(
+        self, templates: Arrays, targets: Arrays, pairs: Pairs, side: Side | None, model: Arrays,
+        *, fields: bool,
+    ) -> Matches:  # fmt: skip
+        rows, width = templates["picture"].shape[1:]
+        margin, columns = 0 if side is None else self.margin, (side or Side.FULL).columns(width)
+        energy, field = p2dw.solve(
+            templates["descriptors"][
+                :, :, columns.start : columns.stop + self.settings.context - 1
+            ],
+            targets["descriptors"],
+            pairs,
+            self.warping,
+            origin=(margin, margin + columns.start),
+            fields=fields,
+        )
+        score = energy / (rows * (columns.stop - columns.start) * UNIT)
+        return Matches({"score": score, "energy": energy}, field)
 
     def check(self) -> None:
         padding = self.settings.context - 1
@@ -169,41 +122,6 @@ class Rigid(Method[Own]):
         target = (*(n + 2 * self.margin for n in template[:2]), template[2])
         origin = (self.margin, self.margin)
         p2dw.Problem.of(template, target, origin, self.warping, fields=True).choose_lanes()
-
-    @property
-    def _aligns(self) -> bool:
-        return self.settings.align or self.settings.side == "auto"
-
-    @property
-    def template_role(self) -> Role:
-        return "gallery" if self.settings.direction == "gallery-to-probe" else "probe"
-
-    @property
-    def _border(self) -> int:
-        return self.settings.border + self.settings.context // 2
-
-    def _describe(self, crops: Iterable[Grey], model: Arrays) -> Arrays:
-        return stack(
-            [
-                {
-                    "descriptors": self.settings.describe(crop, model),
-                    "picture": picture(trim(crop, self._border)),
-                }
-                for crop in crops
-            ]
-        )
-
-    def _sides(self, probes: Arrays, probe_of: Any) -> list[tuple[Side, Any]]:
-        """The parts of the template to match, each with the pairs that use it."""
-        everyone = np.arange(len(probe_of))
-        if "side" not in probes:
-            return [(Side.FULL, everyone)]
-        if self.settings.side == "auto":
-            sides = probes["side"][probe_of]
-            return [(Side(side), everyone[sides == side]) for side in np.unique(sides)]
-        if self.settings.side == "best":
-            return [(side, everyone) for side in Side]
-        return [(Side[self.settings.side.upper()], everyone)]
 
 
 OwnP2dw = TypeVar("OwnP2dw", bound=P2dwSettings)

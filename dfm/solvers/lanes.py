@@ -197,6 +197,38 @@ def where_equal(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any
     return then(left, right, then, otherwise), generate
 
 
+@_intrinsic
+def fraction_of(_: Any, vector: Any, fraction: Any) -> Any:
+    """`vector * fraction // 2**bits`, with both taken as unsigned."""
+    known = vector.lanes
+    wide = _llvm_type(known, 2 * known.bits)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        product = builder.mul(*(builder.zext(arg, wide) for arg in args))
+        return builder.trunc(builder.lshr(product, _repeat(wide, known.bits)), _llvm_type(known))
+
+    return vector(vector, fraction), generate
+
+
+@_intrinsic
+def extremes(_: Any, vector: Any) -> Any:
+    """The least and the greatest of the lanes."""
+    result = types.UniTuple(types.intp, 2)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind, ends = args[0].type, []
+        for name in ("smin", "smax"):
+            function = cgutils.get_or_insert_function(
+                builder.module,
+                ir.FunctionType(kind.element, [kind]),
+                f"llvm.vector.reduce.{name}.v{kind.count}i{kind.element.width}",
+            )
+            ends.append(builder.sext(builder.call(function, args), cgutils.intp_t))
+        return context.make_tuple(builder, result, ends)
+
+    return result(vector), generate
+
+
 def _define(symbol: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
     @_intrinsic
     def operation(_: Any, left: Any, right: Any) -> Any:
@@ -211,25 +243,13 @@ def _define(symbol: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
 
 for _symbol in (operator.add, operator.iadd):
     _define(_symbol, lambda builder, a, b: _call(builder, "sadd.sat", a, b))
+_define(operator.sub, lambda builder, a, b: _call(builder, "ssub.sat", a, b))
+_define(max, lambda builder, a, b: _call(builder, "smax", a, b))
+_define(operator.and_, lambda builder, a, b: builder.and_(a, b))
+_define(operator.mul, lambda builder, a, b: builder.mul(a, b))  # the caller rules out overflow
 _define(min, lambda builder, a, b: _call(builder, "smin", a, b))
 # For non-negative values. LLVM turns a constant divisor into a multiplication.
 _define(operator.floordiv, lambda builder, a, b: builder.udiv(a, b))
-
-
-def pack_descriptors(descriptors: NDArray[np.int8], lanes: Lanes) -> NDArray[Any]:
-    """Descriptors (..., channels) as words (..., words) for `load_descriptor`.
-
-    Each word holds one channel per byte. One more word at the end holds the sum of the channels.
-    """
-    per_word, channels = lanes.dtype.itemsize, descriptors.shape[-1]
-    packed = np.zeros((*descriptors.shape[:-1], descriptor_words(channels, lanes)), lanes.dtype)
-    packed.view(np.int8)[..., :channels] = descriptors
-    packed.view(np.int8)[..., -per_word] = np.einsum("...c->...", descriptors)
-    return packed
-
-
-def descriptor_words(channels: int, lanes: Lanes) -> int:
-    return -(-channels // lanes.dtype.itemsize) + 1
 
 
 @_intrinsic
@@ -272,8 +292,25 @@ def l1_distance(_: Any, left: Any, right: Any) -> Any:
 
 
 @_intrinsic
-def interleave_block(_: Any, lanes: Any, table: Any, row: Any, source: Any, starts: Any) -> Any:
-    """`table[row + n, lane] = source.flat[starts[lane] + row + n]`, for n below the width."""
+def squared_distance(_: Any, left: Any, right: Any, shift: Any) -> Any:
+    """The squared distance between descriptors of one channel a word, shifted right."""
+    kind = _llvm_type(left.dtype.lanes)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        total = _repeat(kind, 0)
+        for a, b in zip(*(cgutils.unpack_tuple(builder, arg) for arg in args[:2]), strict=True):
+            difference = builder.sub(a, b)
+            total = builder.add(total, builder.mul(difference, difference))
+        return builder.lshr(total, args[2])
+
+    return left.dtype(left, right, shift), generate
+
+
+@_intrinsic
+def interleave_block(
+    _: Any, lanes: Any, table: Any, row: Any, source: Any, starts: Any, offset: Any
+) -> Any:
+    """`table[row + n, lane] = source[starts[lane] + offset + n]`, for n below the width."""
     width = lanes.known.width
     zipped = [index for n in range(width) for index in (n, width + n)]
 
@@ -281,7 +318,7 @@ def interleave_block(_: Any, lanes: Any, table: Any, row: Any, source: Any, star
         offsets = context.make_array(starts)(context, builder, args[4]).data
         rows = []
         for lane in range(width):
-            start = builder.add(builder.load(cgutils.gep(builder, offsets, lane)), args[2])
+            start = builder.add(builder.load(cgutils.gep(builder, offsets, lane)), args[5])
             pointer = _pointer(context, builder, source, args[3], start, width)
             rows.append(builder.load(pointer, align=1))
         for _ in range(width.bit_length() - 1):  # log2(width) perfect shuffles transpose a square
@@ -295,4 +332,4 @@ def interleave_block(_: Any, lanes: Any, table: Any, row: Any, source: Any, star
                 vector, _row(context, builder, table, args[1], args[2], width, n), align=1
             )
 
-    return types.none(lanes, table, types.intp, source, starts), generate
+    return types.none(lanes, table, types.intp, source, starts, types.intp), generate

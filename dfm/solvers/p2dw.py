@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from dfm.errors import InputError
 from dfm.solvers import p2dw_kernels as kernels
-from dfm.solvers.lanes import Constant, Lanes, descriptor_words, pack_descriptors
+from dfm.solvers.lanes import Constant, Lanes
 from dfm.solvers.p2dw_kernels import Axis, Scratch, Weights
+from dfm.solvers.packing import Packed, descriptor_words, interleave, pack_descriptors
 
 MAX_DISTANCE = 255
 MAX_SIDE = 4096  # the bits that `trace_fields` has for a row
@@ -70,20 +71,21 @@ def solve(
     lanes = lanes or problem.choose_lanes()
     scratch = problem.allocate(lanes)
     words, context = Constant(descriptor_words(problem.channels, lanes)), Constant(problem.context)
-    sides = [
-        (*_pack(images, indices, lanes, len(table)), table)
-        for images, indices, table in zip(
-            (templates, targets), pairs, (scratch.templates, scratch.targets), strict=True
-        )
-    ]
 
-    count = len(sides[0][1])
+    def by_columns(image: NDArray[np.int8]) -> NDArray[Any]:
+        return pack_descriptors(image.swapaxes(0, 1), lanes)
+
+    sides = [
+        (Packed(templates, pairs[0], lanes, by_columns), scratch.templates),
+        (Packed(targets, pairs[1], lanes, by_columns), scratch.targets),
+    ]
+    count = len(sides[0][0])
     energy = np.empty(count, np.int64)
     field = np.empty((count, rows.template, columns.template, 2), np.int16) if fields else None
     for start in range(0, count, lanes.width):
         batch = slice(start, start + lanes.width)
-        for source, starts, table in sides:
-            kernels.interleave(lanes, source, np.resize(starts[batch], lanes.width), table)
+        for packed, table in sides:
+            interleave(lanes, packed.words, packed.starts(batch), table)
         kernels.solve_strips(lanes, words, context, rows, columns, weights, scratch, fields)
         kernels.join_strips(rows, columns, weights, scratch, energy[batch])
         if field is not None:
@@ -106,18 +108,6 @@ def _axis(padded_template: int, padded_target: int, origin: int, warping: Warpin
         )
     band = 2 * reach + 1
     return Axis(template, target, origin, reach, min(band, target), min(band, padded_target))
-
-
-def _pack(
-    images: NDArray[np.int8], indices: ArrayLike, lanes: Lanes, length: int
-) -> tuple[NDArray[Any], NDArray[np.intp]]:
-    """The images in use as one run of words, column by column, and where each pair's starts."""
-    used, position = np.unique(np.asarray(indices, np.intp), return_inverse=True)
-    source = np.zeros((len(used), length), lanes.dtype)
-    for run, index in zip(source, used, strict=True):
-        words = pack_descriptors(images[index].swapaxes(0, 1), lanes)
-        run[: words.size] = words.ravel()
-    return source.ravel(), position * length
 
 
 @dataclass(frozen=True)

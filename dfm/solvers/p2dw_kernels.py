@@ -14,7 +14,6 @@ from dfm.jit import kernel, step
 from dfm.solvers.lanes import (
     Constant,
     Lanes,
-    interleave_block,
     l1_distance,
     load,
     load_descriptor,
@@ -69,13 +68,6 @@ def band(axis: Axis, index: int, padding: int) -> tuple[int, int]:
     """The first target index in reach, and how many there are."""
     first = max(0, index + axis.origin - axis.reach)
     return first, min(axis.target + padding, index + axis.origin + axis.reach + 1) - first
-
-
-@kernel
-def interleave(lanes: Lanes, source: NDArray[Any], starts: NDArray[Any], table: Table) -> None:
-    """Fill each lane of a table with the run of `source` that begins at its start."""
-    for row in range(0, len(table), lanes.width):
-        interleave_block(lanes, table, min(row, len(table) - lanes.width), source, starts)
 
 
 @step

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dfm.data.manifest import Manifest
+from dfm.methods.configs import find_method
 from dfm.store.config import ConfigStore
 from dfm.store.schema import AXES, Axis, ConfigSpec, Status
 from dfm.sweep import tasks
@@ -132,7 +133,17 @@ class Plan:
     ) -> list[Job]:
         indices = block.start + np.flatnonzero(self._unprepared[axis][block])
         sources = {int(n): self.inputs.source(self._rows[axis][n]) for n in indices}
-        return [Job(tasks.prepare_images, (config, axis, block, sources), fit)] if sources else []
+        if not sources:
+            return []
+        most = find_method(self.spec.solver).most_mates if axis == "gallery" else 0
+        mates = {n: self._mates(self._rows[axis][n], most) for n in sources} if most else {}
+        return [Job(tasks.prepare_images, (config, axis, block, sources, mates), fit)]
+
+    def _mates(self, row: int, most: int) -> list[tasks.Source]:
+        """The first other gallery images of a row's subject."""
+        subjects, gallery = self.inputs.manifest.columns["subject"], self._rows["gallery"]
+        others = gallery[(subjects[gallery] == subjects[row]) & (gallery != row)]
+        return [self.inputs.source(other) for other in others[:most]]
 
     def _field_jobs(self, config: ConfigStore, block: slice) -> Iterator[Job]:
         """The second pass over a block of probes. No other job writes its tiles by then."""

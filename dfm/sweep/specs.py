@@ -12,6 +12,7 @@ from dfm.store.config import ConfigStore
 from dfm.store.schema import ConfigSpec
 
 TILE_SECONDS = 2.0
+LEAST_PAIRS = 256  # with fewer, too many of the solvers' lanes would be idle
 # A tile holds its images in memory, and reads each once for all its pairs.
 MOST_PROBES, MOST_GALLERY = 64, 128
 MOST_FILES = 35_000  # for pairs, unless even the largest tiles make more
@@ -23,7 +24,8 @@ def describe(method: Method[Any], probes: int, gallery: int, position: int) -> C
     field_dtype, field_bytes = ("int8", 2) if method.largest_displacement < 128 else ("int16", 4)
     field_bytes *= method.field_shape[0] * method.field_shape[1]
     files_per_tile = 5 + len(method.components)
-    pairs = max(TILE_SECONDS / method.pair_seconds, probes * gallery * files_per_tile / MOST_FILES)
+    for_files = probes * gallery * files_per_tile / MOST_FILES
+    pairs = max(TILE_SECONDS / method.pair_seconds, for_files, LEAST_PAIRS)
     pairs = min(pairs, MOST_FIELD_BYTES / field_bytes)
     columns = _even_blocks(gallery, min(MOST_GALLERY, max(32, pairs // 8)))
     return ConfigSpec(

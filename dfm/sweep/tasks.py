@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import cv2
@@ -62,21 +63,34 @@ def fit_model(config: ConfigStore, sources: Sequence[Source], *_after: Receipt) 
 
 
 def prepare_images(
-    config: ConfigStore, axis: Axis, block: slice, sources: Mapping[int, Source], *_after: Receipt
+    config: ConfigStore,
+    axis: Axis,
+    block: slice,
+    sources: Mapping[int, Source],
+    mates: Mapping[int, Sequence[Source]],
+    *_after: Receipt,
 ) -> Receipt:
-    status = config.images[axis].read("status", block)
-    faces, outcomes, setback = [], {}, ""
+    status, load = config.images[axis].read("status", block), cache(_load)
+    faces, companies, outcomes, setback = [], [], {}, ""
     for index, source in sorted(sources.items()):
         if status[index - block.start] == Status.DONE:
             continue
         try:
-            face, outcomes[index] = _load(source)
+            company = [load(mate)[0] for mate in mates.get(index, ())]
+            face, outcomes[index] = load(source)
         except OSError as error:
             setback = f"{source[0].label}: {error}"
             continue
         if face is not None:
             faces.append(face)
-    prepared = stored_method(config).prepare(faces, axis, config.load_model()) if faces else {}
+            companies.append([mate for mate in company if mate is not None])
+    prepared = {}
+    if faces:
+        method, model = stored_method(config), config.load_model()
+        if axis == "gallery":
+            prepared = method.enrol(faces, companies, model)
+        else:
+            prepared = method.prepare(faces, axis, model)
     config.images[axis].save(block, outcomes, prepared)
     return Receipt(setback=setback)
 

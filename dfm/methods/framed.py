@@ -1,0 +1,134 @@
+"""What all methods share that match one frame of the face, or a half of it."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from dfm.data.faces import Face
+from dfm.data.images import Grey
+from dfm.methods.alignment import align, fit_alignment
+from dfm.methods.base import Arrays, Matches, Method, Pairs, Role, stack
+from dfm.methods.descriptors import Descriptors
+from dfm.methods.framing import Frame, Side, extend, picture, trim, with_mirror_images
+
+Size = Annotated[int, Field(ge=8, le=256)]
+
+
+class FramedSettings(Descriptors):
+    rows: Size = Field(72, description="height of the template in pixels")
+    columns: Size = Field(52, description="width of the template in pixels")
+    face_height: Annotated[int, Field(ge=8, le=1024)] = Field(
+        92, description="height of the face box in those pixels"
+    )
+    align: bool = Field(True, description="shift and scale each probe onto the mean face")
+    side: Literal["auto", "full", "left", "right", "best"] = Field(
+        "auto", description="auto: the probe's visible side; best: each pair's lowest of the three"
+    )
+    threshold: Annotated[float, Field(ge=0.01, le=2)] = Field(
+        1.15, description="the most that a descriptor distance counts; they lie between 0 and 2"
+    )
+
+
+Own = TypeVar("Own", bound=FramedSettings)
+
+
+class FramedMethod(Method[Own]):
+    @property
+    @abstractmethod
+    def border(self) -> int:
+        """How many pixels on each side of a crop serve only to describe the others."""
+
+    @abstractmethod
+    def describe(self, crop: Grey, margin: int, model: Arrays) -> Arrays:
+        """The features of a crop, which shows the frame and `margin + border` pixels around it."""
+
+    @abstractmethod
+    def match_side(
+        self, templates: Arrays, targets: Arrays, pairs: Pairs, side: Side | None, model: Arrays,
+        *, fields: bool,
+    ) -> Matches:  # fmt: skip
+        """Match one side of the templates; None for whole images. `pairs` has templates first."""
+
+    @property
+    def frame(self) -> Frame:
+        return Frame(self.settings.rows, self.settings.columns, self.settings.face_height)
+
+    @property
+    def field_shape(self) -> tuple[int, int]:
+        return self.settings.rows, self.settings.columns
+
+    @property
+    def uses_descriptors(self) -> bool:
+        return True
+
+    def fit(self, faces: Sequence[Face]) -> Arrays:
+        model = fit_alignment(faces) if self._aligns else {}
+        if self.uses_descriptors:
+            crops = (self.frame.crop(f, self.settings.border) for f in with_mirror_images(faces))
+            model |= self.settings.fit_descriptors(crops)
+        return model
+
+    def prepare(self, faces: Sequence[Face], role: Role, model: Arrays) -> Arrays:
+        sides = np.zeros(len(faces), np.int8)
+        if role == "probe" and self._aligns:
+            moved, sides = align(faces, model)
+            faces = moved if self.settings.align else faces
+        margin = 0 if role == self.template_role else self.margin
+        transforms = np.stack([self.frame.transform(face) for face in faces])
+        return self.describe_faces(faces, margin, model) | {"transform": transforms, "side": sides}
+
+    def describe_faces(self, faces: Sequence[Face], margin: int, model: Arrays) -> Arrays:
+        crops = (self.frame.crop(face, margin + self.border) for face in faces)
+        return stack([self._with_picture(crop, margin, model) for crop in crops])
+
+    def fit_whole(self, image: Grey) -> Arrays:
+        if not self.uses_descriptors:
+            return {}
+        return self.settings.fit_descriptors([extend(image, self.settings.border)])
+
+    def prepare_whole(self, image: Grey, role: Role, model: Arrays) -> Arrays:
+        arrays = self._with_picture(extend(image, self.border), 0, model)
+        return stack([arrays | {"transform": np.eye(3)}])
+
+    def match(
+        self, gallery: Arrays, probes: Arrays, pairs: Pairs, model: Arrays, *, fields: bool
+    ) -> Matches:
+        order = 1 if self.template_role == "gallery" else -1
+        (templates, targets), (template_of, target_of) = (gallery, probes)[::order], pairs[::order]
+        if "side" not in probes:
+            indices = template_of, target_of
+            return self.match_side(templates, targets, indices, None, model, fields=fields)
+
+        count = len(template_of)
+        values = {name: np.full(count, np.inf) for name in ("score", "energy", *self.components)}
+        field = np.empty((count, *self.field_shape, 2), np.int16) if fields else None
+        for side, chosen in self._sides(probes["side"][pairs[1]]):
+            indices = template_of[chosen], target_of[chosen]
+            found = self.match_side(templates, targets, indices, side, model, fields=fields)
+            better = found.values["score"] < values["score"][chosen]
+            for name, numbers in found.values.items():
+                values[name][chosen[better]] = numbers[better]
+            if field is not None and found.field is not None:
+                field[chosen[better]] = np.iinfo(field.dtype).min
+                field[chosen[better], :, side.columns(self.settings.columns)] = found.field[better]
+        return Matches(values, field)
+
+    @property
+    def _aligns(self) -> bool:
+        return self.settings.align or self.settings.side == "auto"
+
+    def _with_picture(self, crop: Grey, margin: int, model: Arrays) -> Arrays:
+        return self.describe(crop, margin, model) | {"picture": picture(trim(crop, self.border))}
+
+    def _sides(self, visible: NDArray[Any]) -> list[tuple[Side, NDArray[np.intp]]]:
+        """The parts of the template to match, each with the pairs that use it."""
+        everyone = np.arange(len(visible))
+        if self.settings.side == "auto":
+            return [(Side(side), everyone[visible == side]) for side in np.unique(visible)]
+        if self.settings.side == "best":
+            return [(side, everyone) for side in Side]
+        return [(Side[self.settings.side.upper()], everyone)]

@@ -1,0 +1,119 @@
+"""The matchers of Arashloo's thesis, each a schedule of levels of the two-layer model."""
+
+from math import ceil
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from dfm.methods.two_layer import Context, TwoLayerMethod
+from dfm.methods.two_layer_settings import TwoLayerSettings
+from dfm.scoring.projective import projective_motion
+from dfm.solvers.multilevel import Level
+
+PAPER = {
+    "rows": 208,
+    "columns": 160,
+    "face_height": 240,
+    "warp_range": 36,
+    "data_term": "edges",
+    "texture": "lbp",
+    "smoothness": 0.02,
+}
+Presets = dict[str, dict[str, Any]]
+Radius = Annotated[int, Field(ge=0, le=100)]
+
+
+class BlockSettings(TwoLayerSettings):
+    jump_cost: Annotated[float, Field(ge=0, le=6)] = Field(
+        4.0, description="c_g, per pixel of a block's side; smoothness is c_s"
+    )
+
+
+class Block(TwoLayerMethod[BlockSettings]):
+    name = "block"
+    summary = "Thesis, chapter 4: 4 x 4 blocks whose neighbours may differ by a pixel"
+    results_version = 1
+    settings_type = BlockSettings
+    presets: ClassVar[Presets] = {
+        "paper": PAPER | {"data_term": "grey", "truncation": 4.0, "window": 4, "jump_cost": 1.0}
+    }
+
+    def levels(self, context: Context) -> list[Level]:
+        return [self.level(4, context.reach, jump=4 * self.cost(self.settings.jump_cost))]
+
+
+class DeformableSettings(TwoLayerSettings):
+    kept_radius: Radius = Field(8, description="labels kept by pruning, on each side of the best")
+    adapted_radius: Radius = Field(8, description="the second match's range around the transform")
+
+
+class DeformableBlock(TwoLayerMethod[DeformableSettings]):
+    name = "deformable-block"
+    summary = "Thesis, chapter 5: a second match, with blocks bent by a projective transform"
+    results_version = 1
+    settings_type = DeformableSettings
+    presets: ClassVar[Presets] = {"paper": PAPER | {"window": 4}}
+
+    def levels(self, context: Context) -> list[Level]:
+        settings = self.settings
+
+        def transformed(nodes: NDArray[np.int16], _: slice) -> NDArray[Any]:
+            return projective_motion(nodes, per_pixel=True)
+
+        pruning = settings.kept_radius < context.reach
+        return [
+            self.level(4, context.reach),
+            *([self.level(4, settings.kept_radius)] if pruning else []),
+            self.level(4, settings.adapted_radius, guide=transformed, adapted=True),
+        ]
+
+
+class Heuristic(TwoLayerMethod[TwoLayerSettings]):
+    name = "heuristic"
+    summary = "Thesis, section 6.2: four levels of blur and block size, down to pixels"
+    results_version = 1
+    settings_type = TwoLayerSettings
+    presets: ClassVar[Presets] = {"paper": PAPER | {"warp_range": 40, "shape": "pca"}}
+    filter_orders = (20, 15, 5, 0)
+
+    def levels(self, context: Context) -> list[Level]:
+        """Table 6.1: the block and the range halve from level to level."""
+        blurred = self.settings.data_term == "edges"
+        return [
+            self.level(block, ceil(context.reach * block / 8), layer=layer if blurred else 0)
+            for layer, block in enumerate((8, 4, 2, 1))
+        ]
+
+
+class RgtSettings(TwoLayerSettings):
+    label_step: Annotated[int, Field(ge=1, le=8)] = Field(
+        2, description="pixels between the labels of the first round"
+    )
+    prior: bool = Field(True, description="centre the second round on the shape model's estimate")
+    prior_radius: Radius = Field(4, description="the second round's range")
+
+
+class Rgt(TwoLayerMethod[RgtSettings]):
+    name = "rgt"
+    summary = "Thesis, sections 6.3 and 6.4: one energy at three scales, with a shape prior"
+    results_version = 1
+    settings_type = RgtSettings
+    presets: ClassVar[Presets] = {"paper": PAPER | {"shape": "pca", "label_step": 3}}
+
+    def levels(self, context: Context) -> list[Level]:
+        settings, shape_model, prototypes = self.settings, context.shape_model, context.prototypes
+
+        def plausible(nodes: NDArray[np.int16], batch: slice) -> NDArray[Any]:
+            assert shape_model is not None and prototypes is not None
+            expected = projective_motion(nodes) + prototypes[batch]
+            return expected + shape_model.measure(nodes - expected)[1]
+
+        guide = plausible if settings.prior and shape_model is not None else None
+        return [
+            self.level(4, context.reach // settings.label_step, step=settings.label_step),
+            self.level(4, settings.prior_radius, guide=guide),
+            self.level(2, 2),
+            self.level(1, 1),
+        ]

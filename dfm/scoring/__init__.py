@@ -1,0 +1,1 @@
+"""Dissimilarities of a matched pair."""

@@ -1,0 +1,236 @@
+"""The coarse-to-fine driver of the two-layer model: each level searches around the one before."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from math import isqrt
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from dfm.errors import InputError
+from dfm.solvers import trws
+from dfm.solvers.data_term import Layout, fill_costs
+from dfm.solvers.lanes import Constant, Lanes
+from dfm.solvers.packing import Packed, descriptor_words, interleave, pack_descriptors
+
+WIDE, NARROW = Lanes(32, 16), Lanes(1, 16)
+WIDE_BYTES, NARROW_BYTES = 12 * 10**8, 4 * 10**9
+LAST_PORTION = 7 * 2**13  # seven eighths
+FEW_PAIRS = 2  # so few are quicker one by one than in a batch of mostly idle lanes
+
+# Takes a batch's displacements (pairs, y, x, 2), and gives the centres of the next windows.
+Guide = Callable[[NDArray[np.int16], slice], NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class DataTerm:
+    """A pixel costs the distance between its features, up to `threshold`.
+
+    With a `shift`, that is the squared distance of one or two channels within -63..63, shifted
+    right. Without, it is the L1 distance, which must not pass 255.
+    """
+
+    threshold: int
+    shift: int | None = None
+
+
+@dataclass(frozen=True)
+class Level:
+    block: int  # the side of a site in pixels; it divides that of the level before
+    radius: int  # in labels
+    iterations: int
+    weight: int  # of the squared difference between neighbours' displacements
+    jump: int | None = None  # if given, the cost of every difference above 1 instead
+    step: int = 1  # pixels between labels
+    layer: int = 0  # which of the images' layers of features to match
+    guide: Guide | None = None
+    # The guide gives each pixel its own centre, and neighbours are coupled by their labels alone.
+    adapted: bool = False
+    # At wide ranges the two-layer relaxation is loose, and TRW-S leaves beliefs too flat to read.
+    # Passing on more of each belief, pass by pass, makes the nodes commit gradually.
+    sharpen: bool = False
+
+    def coupling(self, *, clamped: bool) -> trws.Coupling:
+        """Messages see the quadratic `clamped` at MAX_MESSAGE; the energy is of the true one."""
+        if self.jump is not None:
+            return trws.Coupling(self.weight, 1, self.jump)
+        limit = isqrt(trws.MAX_MESSAGE // max(1, self.weight)) if self.weight else 2**14
+        return trws.Coupling(self.weight, limit if clamped else 2**15, trws.MAX_MESSAGE)
+
+
+@dataclass(frozen=True)
+class Solution:
+    batch: slice  # of the pairs
+    energy: NDArray[np.int64]  # at the last level
+    field: NDArray[np.int16]  # (pairs, rows, columns, 2)
+    bound: NDArray[np.int64] | None  # on the energy within the last level's windows
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The sizes of a match, and the memory that follows from them."""
+
+    shape: tuple[int, int]
+    channels: int
+    data: DataTerm
+    levels: Sequence[Level]
+    reach: int  # no displacement exceeds it
+
+    def words(self, lanes: Lanes) -> int:
+        return descriptor_words(self.channels, lanes) if self.data.shift is None else self.channels
+
+    def grid(self, level: Level) -> trws.Grid:
+        rows, columns = (-(-n // level.block) for n in self.shape)
+        radius = min(level.radius, self.reach // level.step)
+        return trws.Grid(rows, columns, 2 * radius + 1, level.step)
+
+    def tables(self, lanes: Lanes) -> dict[str, int]:
+        """The length of each table: the most that any level needs."""
+        words, needs = self.words(lanes), []
+        for level in self.levels:
+            grid = self.grid(level)
+            sites, side = grid.rows * grid.columns, level.block + (grid.labels - 1) * grid.step
+            needs.append(
+                {
+                    "templates": max(self.shape[0] * self.shape[1] * words, lanes.width),
+                    "patch": side * (side + lanes.width // words + 1) * words,
+                    "costs": sites * grid.labels**2,
+                    "messages": (sites + grid.columns) * trws.SLOTS * grid.labels,
+                    "penalties": 2 * grid.labels + trws.SPARE,
+                    "data": sites,
+                    **dict.fromkeys(("offsets", "shifts"), 2 * sites),
+                    **dict.fromkeys(("shares", "given", "sent"), grid.labels + trws.SPARE),
+                }
+            )
+        return {name: max(need[name] for need in needs) for name in needs[0]}
+
+    def choose_lanes(self, pairs: int) -> Lanes:
+        for level in self.levels:
+            if level.block**2 * self.data.threshold > trws.MAX_COST:
+                raise InputError(f"the truncation is too high for blocks of {level.block} pixels")
+            if max(level.weight, level.jump or 0) > trws.MAX_MESSAGE:
+                raise InputError(f"the smoothness is too high for blocks of {level.block} pixels")
+        size = 2 * sum(self.tables(WIDE).values())
+        if pairs > FEW_PAIRS and size * WIDE.width <= WIDE_BYTES:
+            return WIDE
+        if size > NARROW_BYTES:
+            raise InputError(
+                f"matching {self.shape[1]} x {self.shape[0]} pixels at this warp range needs "
+                f"{size / 1e9:.1f} GB, over the limit of {NARROW_BYTES / 1e9:.0f} GB: "
+                "lower warp_range or reduce the images"
+            )
+        return NARROW
+
+
+def solve(
+    templates: NDArray[np.int8],
+    targets: NDArray[np.int8],
+    pairs: tuple[ArrayLike, ArrayLike],
+    data: DataTerm,
+    levels: Sequence[Level],
+    *,
+    reach: int,
+    origin: tuple[int, int],
+    bound: bool = False,
+    lanes: Lanes | None = None,
+) -> Iterator[Solution]:
+    """Match pairs of (images, layers, rows, columns, channels), a batch at a time.
+
+    The template's first pixel lies on the target's `origin` when nothing moves, and the target
+    must extend at least `reach` pixels beyond the template on every side.
+    """
+    shape = templates.shape[2], templates.shape[3]
+    for size, room, start in zip(shape, targets.shape[2:4], origin, strict=True):
+        if start < reach or start + size + reach > room:
+            raise ValueError("the target does not cover the template's reach")
+    problem = Problem(shape, templates.shape[-1], data, levels, reach)
+    lanes = lanes or problem.choose_lanes(np.size(pairs[0]))
+
+    def pack(image: NDArray[np.int8]) -> NDArray[Any]:
+        return pack_descriptors(image, lanes) if data.shift is None else image
+
+    fixed, moving = Packed(templates, pairs[0], lanes, pack), Packed(targets, pairs[1], lanes, pack)
+    tables = {name: lanes.table(length) for name, length in problem.tables(lanes).items()}
+    own, patch = tables.pop("templates"), tables.pop("patch")
+    scratch, words = trws.Scratch(**tables), problem.words(lanes)
+    target_rows, target_columns = targets.shape[2:4]
+
+    for start in range(0, len(fixed), lanes.width):
+        batch = slice(start, min(start + lanes.width, len(fixed)))
+        count = batch.stop - start
+        # (y, x, 2, lane), for squares of `cell` pixels
+        moved, cell, layer = np.zeros((1, 1, 2, lanes.width), np.int16), max(shape), None
+        for level in levels:
+            grid, finer = problem.grid(level), 1 if level.adapted else level.block
+            if level.guide is not None:
+                cells = [-(-n // finer) for n in shape]
+                guided = level.guide(_by_pair(moved, count), batch)[:, : cells[0], : cells[1]]
+                moved = np.zeros((*guided.shape[1:], lanes.width), np.int16)
+                moved[..., :count] = np.moveaxis(np.rint(guided.clip(-reach, reach)), 0, -1)
+            else:
+                moved = _refine(moved, cell, finer, shape)
+            cell, span = finer, grid.labels // 2 * grid.step
+            moved = moved.clip(span - reach, reach - span)
+
+            if layer != level.layer:
+                layer = level.layer
+                starts = fixed.starts(batch) + layer * shape[0] * shape[1] * words
+                interleave(lanes, fixed.words, starts, own)
+            corner = ((layer * target_rows + origin[0]) * target_columns + origin[1]) * words
+            layout = Layout(
+                *shape,
+                target_columns,
+                level.block,
+                cell,
+                level.block + 2 * span + lanes.width // words + 1,
+                data.threshold,
+                data.shift or 0,
+            )
+            fill_costs(
+                lanes, Constant(words), Constant(int(data.shift is not None)), grid, layout,
+                own, moving.words, moving.starts(batch) + corner, moved,
+                np.empty(lanes.width, np.intp), patch, scratch.costs,
+            )  # fmt: skip
+            nodes = 2 * grid.rows * grid.columns
+            scratch.offsets[:nodes] = 0 if level.adapted else moved.reshape(nodes, lanes.width)
+            lower = np.zeros(count if bound else 0, np.int64)
+            infer(lanes, grid, level, scratch, lower)
+            shifts = scratch.shifts[:nodes].reshape(grid.rows, grid.columns, 2, lanes.width)
+            moved += _refine(shifts, level.block, cell, shape)
+
+        energy = np.zeros(count, np.int64)
+        trws.add_energy(grid, level.coupling(clamped=False), scratch, energy)
+        field = _by_pair(_refine(moved, cell, 1, shape), count)
+        yield Solution(batch, energy, field, lower if bound else None)
+
+
+def infer(
+    lanes: Lanes, grid: trws.Grid, level: Level, scratch: trws.Scratch, bound: NDArray[np.int64]
+) -> None:
+    """Label the grid from the scratch's costs and offsets."""
+    coupling = level.coupling(clamped=True)
+    scratch.messages[: (grid.rows + 1) * grid.columns * trws.SLOTS * grid.labels] = 0
+    passes = 2 * level.iterations
+    last_plain = 0 if level.sharpen else passes - 1
+    for n in range(passes):
+        rise = (LAST_PORTION - trws.ONE_THIRD) * n // (passes - 1) if level.sharpen else 0
+        tallied = bound if n == last_plain else bound[:0]
+        trws.pass_messages(
+            lanes, grid, coupling, scratch, n % 2 == 0, trws.ONE_THIRD + rise, tallied
+        )
+    trws.read_labels(lanes, grid, coupling, scratch)
+
+
+def _refine(
+    moved: NDArray[np.int16], cell: int, finer: int, shape: tuple[int, int]
+) -> NDArray[Any]:
+    """The same block-flat displacements, for smaller squares."""
+    if cell == finer:
+        return moved
+    y, x = (np.arange(0, n, finer) // cell for n in shape)
+    return moved.take(y, axis=0).take(x, axis=1)
+
+
+def _by_pair(moved: NDArray[np.int16], count: int) -> NDArray[np.int16]:
+    return np.ascontiguousarray(np.moveaxis(moved[..., :count], -1, 0))

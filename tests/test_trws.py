@@ -1,0 +1,142 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import trws_reference as reference
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import face_of
+from test_p2dw import descriptors
+
+from dfm.methods.configs import expand_configs
+from dfm.methods.two_layer import Context
+from dfm.solvers.multilevel import NARROW, WIDE, DataTerm, Level, solve
+
+SQUARED, L1 = DataTerm(200, shift=4), DataTerm(170)
+
+
+def random_images(rng, count, shape, data):
+    if data.shift is None:
+        return descriptors(rng, count, *shape, context=1)[:, None]
+    return rng.integers(-40, 41, (count, 1, *shape, 2), np.int8)
+
+
+def run(templates, targets, pairs, data, levels, reach, lanes=WIDE):
+    options = {"reach": reach, "origin": (reach, reach), "bound": True, "lanes": lanes}
+    (solution,) = solve(templates, targets, pairs, data, levels, **options)
+    return solution
+
+
+def random_problem(seed, shape, data, reach):
+    rng = np.random.default_rng(seed)
+    return [random_images(rng, 3, np.add(shape, 2 * n), data) for n in (0, reach)]
+
+
+@st.composite
+def schedules(draw):
+    blocks = draw(st.sampled_from([[4], [1], [4, 4], [4, 2, 1], [8, 2]]))
+    jump = draw(st.sampled_from([None, None, 900]))
+    return [
+        Level(
+            block,
+            radius=draw(st.integers(0, 4)),
+            iterations=draw(st.integers(1, 3)),
+            weight=draw(st.sampled_from([0, 3, 40, 800])),
+            jump=jump,
+            sharpen=draw(st.booleans()),
+            step=draw(st.integers(1, 3)),
+        )
+        for block in blocks
+    ]
+
+
+@settings(max_examples=120)
+@given(
+    st.integers(0, 2**16),
+    st.tuples(st.integers(1, 13), st.integers(1, 11)),
+    st.sampled_from([SQUARED, L1]),
+    schedules(),
+)
+def test_the_kernel_equals_the_integer_reference(seed, shape, data, levels):
+    templates, targets = random_problem(seed, shape, data, 13)
+    pairs = [0, 1, 2], [2, 0, 0]
+    found = run(templates, targets, pairs, data, levels, 13)
+    for n, (a, b) in enumerate(zip(*pairs, strict=True)):
+        field, energy, bounds, _ = reference.solve(
+            templates[a, 0], targets[b, 0], (13, 13), data, levels, 13
+        )
+        np.testing.assert_array_equal(found.field[n], field)
+        assert (found.energy[n], found.bound[n]) == (energy, bounds[-1])
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 2**16), st.sampled_from([5, 60, 400]), st.sampled_from([None, 700]))
+def test_the_optimum_lies_between_bound_and_energy(seed, weight, jump):
+    templates, targets = random_problem(seed, (4, 6), SQUARED, 1)
+    levels = [Level(2, 1, 5, weight, jump)]
+    found = run(templates, targets, ([0], [0]), SQUARED, levels, 1)
+    arguments = templates[0, 0], targets[0, 0], (1, 1), SQUARED, levels, 1
+    *_, bounds, model = reference.solve(*arguments, integers=False)
+    assert max(found.bound[0], bounds[-1] - 1e-6) <= model.exhaustive() <= found.energy[0]
+    assert (np.diff(bounds) >= -1e-6).all()
+
+
+@pytest.mark.parametrize("solver", ["block", "heuristic", "rgt"])
+def test_energies_on_faces_are_within_a_percent_of_floats(solver):
+    small = {"rows": [32], "columns": [24], "face_height": [56], "warp_range": [4]}
+    method = expand_configs([solver], None, small)[0].method
+    faces = [[face_of(person, yaw) for person in range(3)] for yaw in (0, 15)]
+    model = method.fit(faces[0])
+    templates, targets = (
+        method.describe_faces(side, margin, model)["descriptors"][:, None]
+        for side, margin in zip(faces, (0, 4), strict=True)
+    )
+    levels, pairs = method.levels(Context(4)), ([0, 1, 2, 0], [0, 1, 0, 1])
+    levels = [replace(level, radius=min(level.radius, 4 // level.step)) for level in levels]
+    found = run(templates, targets, pairs, method.data, levels, 4)
+    floats = [
+        reference.solve(templates[a, 0], targets[b, 0], (4, 4), method.data, levels, 4, False)[1]
+        for a, b in zip(*pairs, strict=True)
+    ]
+    np.testing.assert_allclose(found.energy, floats, rtol=0.01)
+
+
+@pytest.mark.parametrize("preset", [None, "paper"])
+def test_rgt_gives_a_block_flat_labelling_the_same_energy_at_every_level(preset):
+    method = expand_configs(["rgt"], preset, {})[0].method
+    templates, targets = random_problem(4, (16, 24), method.data, 9)
+    coarse, _, *finer = method.levels(Context(9))
+    # With no labels to choose from, a finer level only evaluates what it inherits.
+    schedules = [[coarse, *(replace(level, radius=0) for level in finer[:n])] for n in range(3)]
+    found = [run(templates, targets, ([0, 1], [1, 2]), method.data, s, 9) for s in schedules]
+    assert np.ptp(found[0].field) > 0
+    for other in found[1:]:
+        np.testing.assert_array_equal(other.field, found[0].field)
+        np.testing.assert_array_equal(other.energy, found[0].energy)
+
+
+@pytest.mark.parametrize("data", [SQUARED, L1])
+def test_lane_width_and_lane_mates_change_nothing(data):
+    templates, targets = random_problem(1, (19, 22), data, 9)
+    levels = [Level(4, 4, 3, 160, step=2), Level(2, 2, 2, 80), Level(1, 1, 2, 40)]
+    pairs = np.divmod(np.arange(9), 3)
+    together = run(templates, targets, pairs, data, levels, 9)
+    for n in (0, 5):
+        alone = run(templates, targets, [side[[n]] for side in pairs], data, levels, 9, NARROW)
+        np.testing.assert_array_equal(alone.field[0], together.field[n])
+        assert (alone.energy[0], alone.bound[0]) == (together.energy[n], together.bound[n])
+
+
+def test_adapted_blocks_follow_each_pixels_centre():
+    templates, targets = random_problem(2, (10, 9), SQUARED, 8)
+    centres = np.random.default_rng(3).integers(-5, 6, (1, 10, 9, 2))
+    level = Level(4, 2, 3, 30, guide=lambda *_: centres, adapted=True)
+    found = run(templates, targets, ([0], [1]), SQUARED, [replace(level, guide=None), level], 8)
+    tables = reference.data_tables(
+        templates[0, 0], targets[1, 0], (8, 8), centres[0], level, SQUARED
+    )
+    shifts, energy, _ = reference.Model(tables, np.zeros((3, 3, 2), int), level).solve(3)
+    assert found.energy[0] == energy
+    np.testing.assert_array_equal(
+        found.field - centres, [shifts.repeat(4, 0).repeat(4, 1)[:10, :9]]
+    )
