@@ -9,7 +9,7 @@ demo: $(VENV)/.installed
 
 # Tests on real faces run where DFM_DATA names their folder: see docs/development.md.
 test: $(VENV)/.dev-installed
-	$(BIN)/python -m pytest
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .

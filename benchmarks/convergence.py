@@ -60,8 +60,8 @@ def compare(solver: str, preset: str | None) -> None:
         )
     )
     print(
-        f"{solver}: mean energy {usual:,.0f}; with ten times the iterations {longer / usual - 1:+.1%}; "
-        f"with plain TRW-S {plain / usual - 1:+.1%}",
+        f"{solver}: mean energy {usual:,.0f}; ten times the iterations {longer / usual - 1:+.1%}; "
+        f"plain TRW-S {plain / usual - 1:+.1%}",
         flush=True,
     )
 

@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ from distributed import Client, LocalCluster
 from hypothesis import settings
 
 import dfm
+from dfm.cli.main import main
 from dfm.data.heads import Pose, write_heads
 from dfm.sweep import specs
 
@@ -85,3 +87,16 @@ def real_data():
     if not os.environ.get("DFM_DATA"):
         pytest.skip("DFM_DATA does not name the folder of real images")
     return Path(os.environ["DFM_DATA"])
+
+
+@pytest.fixture
+def call(monkeypatch, capsys):
+    """The command, in this process: its exit status, output and errors."""
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["dfm", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call

@@ -10,21 +10,7 @@ import pytest
 from support import DFM, assert_same_bits, command, edit
 
 import dfm
-from dfm.cli.main import main
 from dfm.data.heads import Pose, write_heads
-
-
-@pytest.fixture
-def call(monkeypatch, capsys):
-    """The command, in this process: its exit status, output and errors."""
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["dfm", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return call
 
 
 def test_killed_and_interrupted_runs_resume_to_the_same_bits(tmp_path, client):

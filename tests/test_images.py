@@ -1,3 +1,4 @@
+import bz2
 import io
 
 import numpy as np
@@ -27,16 +28,52 @@ def test_formats_give_the_same_grey(mode, kind):
     np.testing.assert_array_equal(images.decode(content), GREY)
 
 
-def test_sixteen_bits_are_kept():
+def test_transparency_shows_white():
+    rgba = np.dstack([GREY] * 3 + [np.where(GREY > 99, 255, 0).astype(np.uint8)])
+    shown = images.decode(encoded(Image.fromarray(rgba), "PNG"))
+    np.testing.assert_array_equal(shown, np.where(GREY > 99, GREY, 255))
+
+
+def test_a_palette_gives_its_colours_not_its_indices():
+    image = Image.fromarray(GREY).convert("P")
+    image.putpalette(np.repeat(np.arange(255, -1, -1, np.uint8), 3).tobytes())
+    np.testing.assert_array_equal(images.decode(encoded(image, "TIFF"), "wrong.JPG"), 255 - GREY)
+
+
+def test_bz2_is_read_in_place_up_to_a_limit(monkeypatch):
+    content = bz2.compress(encoded(Image.fromarray(GREY), "PPM"))
+    np.testing.assert_array_equal(images.decode(content), GREY)
+    with pytest.raises(ImageError, match="cannot decode"):
+        images.decode(content[:-20])
+    monkeypatch.setattr(images, "MAX_EXPANDED_BYTES", 500)
+    with pytest.raises(ImageError, match="expands to over"):
+        images.decode(content)
+
+
+def test_ar_raw_files_are_planar():
+    planes = np.zeros((3, 576, 768), np.uint8)
+    planes[1, 10, 20] = 200
+    grey = images.decode(planes.tobytes(), "M-001-1.RAW")
+    assert grey[10, 20] == pytest.approx(0.587 * 200) == grey.sum()
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "PPM"])
+def test_sixteen_bits_are_kept(kind):
     deep = GREY.astype(np.uint16) * 16
-    np.testing.assert_array_equal(images.decode(encoded(Image.fromarray(deep), "PNG")), deep)
+    np.testing.assert_array_equal(images.decode(encoded(Image.fromarray(deep), kind)), deep)
 
 
-def test_exif_rotation_is_applied():
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "JPEG"])
+def test_exif_rotation_is_applied(kind):
     exif = Image.Exif()
     exif[0x0112] = 6
-    content = encoded(Image.fromarray(np.rot90(GREY)), "PNG", exif=exif)
-    np.testing.assert_array_equal(images.decode(content), GREY)
+    content = encoded(
+        Image.fromarray(np.rot90(GREY)),
+        kind,
+        exif=exif,
+        **({"quality": 100} if kind == "JPEG" else {}),
+    )
+    np.testing.assert_allclose(images.decode(content), GREY, atol=2 * (kind == "JPEG"))
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "PPM", "TIFF", "GIF", "BMP"])

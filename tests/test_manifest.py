@@ -6,7 +6,7 @@ from dfm.errors import InputError
 CLEAN = """\
 path,subject,role,camera,pan,x,y,w,h
 a/é.png,007,gallery,05,0,1.5,2,30,40
-b.png,7,probe,27,-15,,,,
+b.png,8,probe,27,-15,,,,
 c.png,NA,dev,27,30,4,5,60,70.25
 """
 
@@ -22,7 +22,7 @@ def read(tmp_path):
 
 def test_ids_stay_text_and_measures_become_numbers(read, tmp_path):
     manifest = read(CLEAN)
-    assert manifest.columns["subject"].tolist() == ["007", "7", "NA"]
+    assert manifest.columns["subject"].tolist() == ["007", "8", "NA"]
     assert manifest.columns["camera"].tolist() == ["05", "27", "27"]
     assert manifest.columns["pan"].tolist() == [0, -15, 30]
     assert manifest.rows("probe").tolist() == [1, 2]
@@ -56,11 +56,12 @@ def test_saved_forms_read_like_the_clean_one(read, text):
         ("subject", "person", "no column 'subject'"),
         ("camera", "Pan", "'pan' appears 2 times"),
         (",w,", ",width,", "no column 'w'"),
-        (",7,", ",,", "row 3: column 'subject' is empty"),
+        (",8,", ",7,", "row 3: subject '7' .* '007' .* only by leading zeros"),
+        (",8,", ",,", "row 3: column 'subject' is empty"),
         ("dev", "test", "row 4: column 'role'"),
         ("gallery", "train", "no row has 'gallery'"),
         ("c.png", "./b.png", "row 4: ./b.png is also in row 3"),
-        ("c.png,NA,dev", "b.png,7,train", "both a probe and a train image"),
+        ("c.png,NA,dev", "b.png,8,train", "both a probe and a train image"),
         ("1.5", "left", "row 2: column 'x' holds 'left'"),
         ("1.5", "inf", "row 2: column 'x' holds 'inf'"),
         ("1.5", '"1,500"', "decimals or thousands"),

@@ -10,6 +10,7 @@ from support import assert_same_bits, edit, raw, snapshot
 import dfm
 from dfm.api import sweeps
 from dfm.data import images
+from dfm.data.source import open_source
 from dfm.errors import DamagedStoreError
 from dfm.methods.pseudo2d import Fose
 from dfm.store import arrays
@@ -87,7 +88,7 @@ def test_a_stop_after_any_write_resumes_to_the_same_bits(manifest, tmp_path, mon
 
     with monkeypatch.context() as patch:
         patch.setattr(arrays, "write_durably", write_and_copy)
-        whole = finish(sweeps.plan(manifest, out, **options))
+        whole = finish(sweeps.plan(open_source(manifest), out, **options))
     assert len(stops) > 20
     for stop in stops:
         seen = dfm.open(stop).score
@@ -155,8 +156,8 @@ def test_other_changes_are_refused_with_the_difference_named(sweep, manifest, mo
     with monkeypatch.context() as patch, pytest.raises(dfm.InputError, match="results version"):
         patch.setattr(Fose, "results_version", 99)
         dfm.resume(sweep.out)
-    edit(manifest, "0002-1.png,0002", "0002-1.png,2")
-    with pytest.raises(dfm.InputError, match=r"'subject' of 0002-1\.png was '0002' and is now '2'"):
+    edit(manifest, "0002-1.png,0002", "0002-1.png,x")
+    with pytest.raises(dfm.InputError, match=r"'subject' of 0002-1\.png was '0002' and is now 'x'"):
         sweep(preset="paper")
 
 

@@ -63,5 +63,10 @@ def open_dataset(store: Store) -> xr.Dataset:
                 for name, (axis, values) in labels.items()
             },
         },
-        attrs={"store": str(store.path), "score_direction": "lower is more alike"},
+        attrs={
+            "store": str(store.path),
+            "score_direction": "lower is more alike",
+            "protocol": store.protocol.get("name", ""),
+            "incomplete": store.protocol.get("incomplete", ""),
+        },
     )

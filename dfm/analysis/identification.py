@@ -62,4 +62,6 @@ def rank1(ds: xr.Dataset, by: str | None = None) -> xr.DataArray:
     counts = counts.groupby(by).sum("probe") if by else counts.sum("probe")
     rate = counts.hits / counts.counted.where(counts.counted > 0)
     coverage = {"probes": counts.counted, "pending_probes": counts.eligible - counts.counted}
+    if ds.attrs.get("incomplete"):
+        rate.attrs["incomplete"] = ds.attrs["incomplete"]
     return rate.assign_coords({k: v.variable for k, v in coverage.items()}).rename("rank1")

@@ -15,4 +15,7 @@ def rank1_lines(ds: xr.Dataset, by: str | None = None) -> Iterator[str]:
             figure = f"{100 * float(part):.1f}% of {counted:,} probes" if counted else "n/a"
             if not counted and not pending:
                 figure += " (no probe's subject is in the gallery)"
-            yield f"{name}: rank-1 {figure}" + (f" ({pending:,} more pending)" if pending else "")
+            figure += f" ({pending:,} more pending)" * bool(pending)
+            yield f"{name}: rank-1 {figure}" + " [incomplete database]" * (
+                "incomplete" in rates.attrs
+            )

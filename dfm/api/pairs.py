@@ -15,6 +15,8 @@ from dfm.data.faces import Affine, Box, Face
 from dfm.errors import ImageError, InputError
 from dfm.methods.base import Arrays, Method, Role, as_displacements
 from dfm.methods.configs import DEFAULT_SOLVER, continue_method, expand_configs
+from dfm.methods.finder import find_face
+from dfm.methods.locating import locate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -125,7 +127,7 @@ def _pixels(image: Image) -> images.Grey:
     if not isinstance(image, str | os.PathLike):
         return images.as_grey(image)
     try:
-        return images.decode(images.read_bytes(Path(image).expanduser()))
+        return images.decode(images.read_bytes(Path(image).expanduser()), os.fspath(image))
     except ImageError as error:
         raise ImageError(f"{image}: {error}") from error
 
@@ -159,9 +161,12 @@ def _prepare_face(
         pixels = _pixels(image)
         row = recall.row_of_pixels(pixels, role)
     if row is None:
-        return method.prepare([_face(pixels, None)], role, model)  # type: ignore[arg-type]
+        assert pixels is not None
+        # A new image is treated like the store's own that have no box.
+        face = find_face(pixels, model) if recall.manifest.detects else Face.locate(pixels)
+        return method.prepare([face], role, model)
     if (prepared := recall.prepared(row, role)) is not None:
         return prepared
     entry = recall.manifest.entry(row)
     pixels = _pixels(entry.path) if pixels is None else pixels
-    return method.prepare([Face.locate(pixels, entry.box, entry.eyes)], role, model)
+    return method.prepare([locate(pixels, entry, model)], role, model)

@@ -1,13 +1,12 @@
 """Running, resuming and opening sweeps."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
-from dfm.data.manifest import data_folder, read_manifest
+from dfm.data.manifest import data_folder
+from dfm.data.source import PathLike, Source, open_source
 from dfm.methods.configs import DEFAULT_SOLVER, expand_configs
 from dfm.store.root import Store, store_path
 from dfm.store.status import failure_lines, read_status
@@ -18,8 +17,6 @@ from dfm.sweep.sweep import Sweep
 if TYPE_CHECKING:
     import xarray as xr
     from distributed import Client
-
-PathLike = str | os.PathLike[str]
 
 
 def run(
@@ -32,17 +29,21 @@ def run(
     where: Mapping[str, Any] | None = None,
     fields: str = DEFAULT_FIELDS,
     data: PathLike | None = None,
+    pattern: str | None = None,
+    gallery: Mapping[str, Any] | None = None,
+    faces: PathLike | None = None,
+    detect: bool | None = None,
     workers: int | None = None,
     cluster: str | None = None,
     client: "Client | None" = None,
     quiet: bool = False,
 ) -> "xr.Dataset":
-    """Match every probe of a manifest with every gallery image. What `out` holds is kept.
+    """Match every probe with every gallery image. What `out` holds is kept.
 
     Parameters
     ----------
     source, out
-        The manifest, and the store.
+        A manifest, a protocol's name or file, or a folder of one folder per person; the store.
     solver, preset, settings
         Each solver and each combination of settings, such as `{"delta": [0, 3]}`, is a config.
     where
@@ -50,7 +51,11 @@ def run(
     fields
         The fields to keep: "best:K", "all" or "none".
     data
-        Where the manifest's relative paths start, if not beside it.
+        A protocol's folder of images, or where a manifest's paths start if not beside it.
+    pattern, gallery
+        For a folder: its names, such as "{subject}_{pose}", and its gallery, such as {"pose": 0}.
+    faces, detect
+        A CSV of boxes or eyes, and whether to search for the faces that have neither.
     workers, cluster, client
         At most one: the size of a local cluster, a scheduler's address, or a Dask client.
 
@@ -59,7 +64,8 @@ def run(
     The whole store, as `dfm.open` gives it. Failed images raise nothing: see `ds.dfm.failures`.
     """
     venue = Venue(workers, cluster, client)
-    sweep = plan(source, out, solver, preset, settings, where, fields, data)
+    found = open_source(source, data, pattern, _lists(gallery), faces, detect)
+    sweep = plan(found, out, solver, preset, settings, where, fields)
     execute(sweep, venue, quiet=quiet)
     return open(sweep.path)
 
@@ -92,21 +98,17 @@ def status(store: PathLike) -> dict[str, Any]:
 
 
 def plan(
-    source: PathLike,
+    source: Source,
     out: PathLike,
     solver: str | Sequence[str] = DEFAULT_SOLVER,
     preset: str | None = None,
     settings: Mapping[str, Any] | None = None,
     where: Mapping[str, Any] | None = None,
     fields: str = DEFAULT_FIELDS,
-    data: PathLike | None = None,
 ) -> Sweep:
-    swept, chosen = (
-        {k: _listed(v) for k, v in (given or {}).items()} for given in (settings, where)
-    )
-    configs, policy = expand_configs(_listed(solver), preset, swept), FieldPolicy(fields)
-    manifest = read_manifest(Path(source).expanduser(), data_folder(data))
-    return Sweep.plan(store_path(out), manifest, configs, chosen, policy)
+    experiment = source.protocol.paper if source.protocol else None
+    configs = expand_configs(_listed(solver), preset, _lists(settings), experiment)
+    return Sweep.plan(store_path(out), source, configs, _lists(where), FieldPolicy(fields))
 
 
 def plan_resume(store: PathLike, data: PathLike | None) -> Sweep:
@@ -124,6 +126,10 @@ def execute(sweep: Sweep, venue: Venue, *, quiet: bool = False, by: str | None =
         lines = [*failure_lines(outcome), *rank1_lines(open(store.path).sel(config=names), by)]
         print("\n".join(lines))
     return not (outcome["failed_images"] or outcome["pairs_failed"])
+
+
+def _lists(given: Mapping[str, Any] | None) -> dict[str, list[Any]]:
+    return {key: _listed(value) for key, value in (given or {}).items()}
 
 
 def _listed(value: Any) -> list[Any]:

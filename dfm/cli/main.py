@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from dfm.cli import solvers, sweeps
+from dfm.cli import databases, solvers, sweeps
 from dfm.errors import DfmError, InputError
 
 BAD_INPUT, OTHER_FAULT = 2, 1
@@ -25,6 +25,8 @@ for command in (
     sweeps.status,
     solvers.match,
     solvers.solvers,
+    databases.protocols,
+    databases.check,
 ):
     app.command()(command)
 

@@ -9,7 +9,24 @@ from dfm.errors import InputError
 
 StoreArgument = Annotated[str, Argument(metavar="STORE", help="A store made by `dfm run`.")]
 Preset = Annotated[str | None, Option(help="`paper` gives the published method.")]
-Data = Annotated[Path | None, Option(help="The folder where the manifest's paths start.")]
+SourceArgument = Annotated[
+    str,
+    Argument(
+        metavar="SOURCE", help="A manifest, a protocol's name or file, or a folder of people."
+    ),
+]
+Data = Annotated[
+    Path | None, Option(help="A protocol's images, or where a manifest's paths start.")
+]
+Pattern = Annotated[str | None, Option(help="File names with fields, like '{subject}_{pose}'.")]
+Gallery = Annotated[
+    list[str] | None, Option(metavar="FIELD=V[,V...]", help="Which of a folder's images to enrol.")
+]
+Faces = Annotated[Path | None, Option(help="A CSV of face boxes or eyes.")]
+Detect = Annotated[
+    bool | None,
+    Option("--detect/--no-detect", help="Search for faces that have no box or eyes, or do not."),
+]
 Workers = Annotated[int | None, Option(help="Local workers; by default one for each core.")]
 Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to use instead.")]
 

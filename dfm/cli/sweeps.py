@@ -2,13 +2,24 @@
 
 import json
 import shlex
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
-from dfm.cli.options import Cluster, Data, Preset, StoreArgument, Workers, assignments
+from dfm.cli.options import (
+    Cluster,
+    Data,
+    Detect,
+    Faces,
+    Gallery,
+    Pattern,
+    Preset,
+    SourceArgument,
+    StoreArgument,
+    Workers,
+    assignments,
+)
 from dfm.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,9 +31,13 @@ DEMO_PEOPLE, DEMO_YAWS = 36, (-45, -20, 20, 45)
 
 
 def run(
-    source: Annotated[Path, Argument(help="A CSV with the columns path, subject and role.")],
+    source: SourceArgument,
     out: Annotated[str, Option(metavar="STORE", help="The store to make or to continue.")],
     data: Data = None,
+    pattern: Pattern = None,
+    gallery: Gallery = None,
+    faces: Faces = None,
+    detect: Detect = None,
     solver: Annotated[
         list[str] | None, Option(metavar="NAME", help="Repeatable; by default p2dw-fose.")
     ] = None,
@@ -46,15 +61,20 @@ def run(
     from rich.filesize import decimal
 
     from dfm.api import sweeps
+    from dfm.data.source import open_source
     from dfm.methods.configs import DEFAULT_SOLVER
+    from dfm.store.status import incomplete_line
     from dfm.sweep.cluster import Venue
 
     venue = Venue(workers, cluster)
     swept, chosen = assignments("--set", settings), assignments("--where", where)
-    sweep = sweeps.plan(source, out, solver or DEFAULT_SOLVER, preset, swept, chosen, fields, data)
+    found = open_source(source, data, pattern, assignments("--gallery", gallery), faces, detect)
+    sweep = sweeps.plan(found, out, solver or DEFAULT_SOLVER, preset, swept, chosen, fields)
     if not dry_run:
         _execute(sweep, venue)
         return
+    if incomplete := sweep.protocol.get("incomplete"):
+        print(incomplete_line(sweep.protocol["name"], incomplete))
     for plan in sweep.plans:
         print(
             f"{plan.name}: {plan.pairs_left:,} of {plan.pairs_total:,} pairs to compute in "
@@ -104,6 +124,7 @@ def demo(
     """Sweep a few dozen rendered heads, with and without warping."""
     from dfm.api import sweeps
     from dfm.data.heads import Pose, write_heads
+    from dfm.data.source import open_source
     from dfm.files import staged_folder
     from dfm.store.root import Store, is_vacant, store_path
     from dfm.sweep.cluster import Venue
@@ -119,7 +140,11 @@ def demo(
     elif not (heads / "faces.csv").exists():
         raise InputError(f"{heads} is in the way of the demo's images: choose another --out")
     print(f"Manifest: {heads / 'faces.csv'}\nStore: {path}", flush=True)
-    _execute(sweeps.plan(heads / "faces.csv", path, ["none", "p2dw-fose"]), venue, by="probe_yaw")
+    _execute(
+        sweeps.plan(open_source(heads / "faces.csv"), path, ["none", "p2dw-fose"]),
+        venue,
+        by="probe_yaw",
+    )
 
 
 def _execute(sweep: "Sweep", venue: "Venue", by: str | None = None) -> None:

@@ -1,5 +1,6 @@
 """Image files and arrays, as grey pixels."""
 
+import bz2
 import hashlib
 import io
 import stat
@@ -14,6 +15,8 @@ from dfm.errors import ImageError
 
 MAX_PIXELS = 64 * 10**6
 MAX_FILE_BYTES = 500 * 10**6
+MAX_EXPANDED_BYTES = 100 * 10**6
+AR_RAW_SHAPE = (3, 576, 768)  # the AR database's files have no header
 # Pillow has more decoders, and some of them start other programs.
 FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP")
 
@@ -51,8 +54,23 @@ def pixel_digest(pixels: Grey) -> str:
     return digest(repr(pixels.shape).encode() + pixels.tobytes())
 
 
-def decode(content: bytes) -> Grey:
+def _expand(content: bytes) -> bytes:
+    try:
+        with bz2.open(io.BytesIO(content)) as file:
+            expanded = file.read(MAX_EXPANDED_BYTES + 1)
+    except (OSError, EOFError) as error:
+        raise ImageError(f"cannot decode: {error}") from error
+    if len(expanded) > MAX_EXPANDED_BYTES:
+        raise ImageError(f"the file expands to over {MAX_EXPANDED_BYTES // 10**6} MB")
+    return expanded
+
+
+def decode(content: bytes, name: str = "") -> Grey:
     """The picture that a viewer shows, in grey, at the file's own bit depth."""
+    if content[:3] == b"BZh" and content[4:10] == b"1AY&SY":
+        content = _expand(content)
+    if name.lower().removesuffix(".bz2").endswith(".raw") and len(content) == np.prod(AR_RAW_SHAPE):
+        return as_grey(np.frombuffer(content, np.uint8).reshape(AR_RAW_SHAPE).transpose(1, 2, 0))
     try:
         with Image.open(io.BytesIO(content), formats=FORMATS) as file:
             if file.width * file.height > MAX_PIXELS:

@@ -19,7 +19,10 @@ REQUIRED = ("path", "subject", "role")
 ROLES = ("gallery", "probe", "train", "dev")
 BOX = ("x", "y", "w", "h")
 EYES = ("eye1_x", "eye1_y", "eye2_x", "eye2_y")
+DETECT = "detect"  # the column that marks faces to be searched for
 TEXT = np.dtypes.StringDType()
+# More would slow the start of a sweep without changing the model much.
+MOST_TRAINING_IMAGES = 200
 
 _PADDED_NUMBER = re.compile(r"[-+]?0[0-9]")
 
@@ -33,6 +36,7 @@ class Entry:
     subject: str
     box: Box | None
     eyes: Eyes | None
+    detect: bool
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,16 @@ class Manifest:
         role = self.columns["role"]
         return np.flatnonzero((role == axis) | ((role == "dev") & (axis == "probe")))
 
+    def training_rows(self) -> NDArray[np.intp]:
+        """What models are fitted on: evenly spaced `train` images, or else gallery ones."""
+        rows = self.rows("train") if len(self.rows("train")) else self.rows("gallery")
+        spread = np.linspace(0, len(rows) - 1, min(len(rows), MOST_TRAINING_IMAGES))
+        return rows[spread.round().astype(int)]
+
+    @property
+    def detects(self) -> bool:
+        return DETECT in self.columns and bool(self.columns[DETECT].any())
+
     def entry(self, row: int) -> Entry:
         def corners(names: Sequence[str]) -> Any:
             if names[0] not in self.columns or np.isnan(self.columns[names[0]][row]):
@@ -55,7 +69,9 @@ class Manifest:
             return tuple(float(self.columns[name][row]) for name in names)
 
         label, subject = (str(self.columns[name][row]) for name in ("path", "subject"))
-        return Entry(label, self.folder / label, subject, corners(BOX), corners(EYES))
+        box, eyes = corners(BOX), corners(EYES)
+        detect = DETECT in self.columns and bool(self.columns[DETECT][row]) and not (box or eyes)
+        return Entry(label, self.folder / label, subject, box, eyes, detect)
 
     def select_probes(self, where: Mapping[str, Sequence[Any]]) -> NDArray[np.bool_]:
         """Which probes have, in every named column, one of its values."""
@@ -69,9 +85,9 @@ class Manifest:
             column, found = self.columns[name][rows], np.zeros(len(rows), bool)
             for value in values:
                 try:
-                    equal = column == (str(value) if column.dtype == TEXT else float(value))
+                    equal = column == (str(value) if column.dtype == TEXT else _number(value))
                 except ValueError as error:
-                    raise InputError(f"where: '{name}' holds numbers, not {value!r}") from error
+                    raise InputError(f"where: '{name}' cannot hold {value!r}") from error
                 if not equal.any():
                     some = ", ".join(map(str, np.unique(column)[:12].tolist()))
                     raise InputError(f"where: no probe has {name}={value!r}; values include {some}")
@@ -95,8 +111,14 @@ class Manifest:
                 now, column.tolist(), stored.columns[name].tolist(), strict=True
             ):
                 if new != old and (new == new or old == old):  # NaN is an empty cell
-                    return f"'{name}' of {label} was {old!r} and is now {new!r}"
+                    zeros = _unpadded(str(new)) == _unpadded(str(old))
+                    hint = ", which differs only by leading zeros" * zeros
+                    return f"'{name}' of {label} was {old!r} and is now {new!r}{hint}"
         return None
+
+
+def _number(value: object) -> float:
+    return float({"true": "1", "false": "0"}.get(str(value).lower(), str(value)))
 
 
 def data_folder(path: str | os.PathLike[str] | None) -> Path | None:
@@ -110,14 +132,38 @@ def data_folder(path: str | os.PathLike[str] | None) -> Path | None:
 
 def read_manifest(path: Path, folder: Path | None = None) -> Manifest:
     """Read and check a manifest. Its paths start from `folder`, by default its own."""
-    table = read_table(path, REQUIRED)
-    columns = _identities(table) | _geometry(table)
+    return build_manifest(read_table(path, REQUIRED), folder or path.parent)
+
+
+def build_manifest(table: Table, folder: Path) -> Manifest:
+    columns = _identities(table) | read_geometry(table)
     columns |= {name: _coordinate(table, name) for name in table.columns if name not in columns}
-    manifest = Manifest(columns, (folder or path.parent).resolve())
+    if DETECT in columns and columns[DETECT].dtype != bool:
+        raise InputError(f"{table.path}: column '{DETECT}' must hold true or false in every row")
+    manifest = Manifest(columns, folder.resolve())
     for axis in ("gallery", "probe"):
         if not len(manifest.rows(axis)):
-            raise InputError(f"{path}: no row has {axis!r} in column 'role'")
+            raise InputError(f"{table.path}: no row has {axis!r} in column 'role'")
+    _refuse_lost_zeros(table, manifest)
     return manifest
+
+
+def _unpadded(subject: str) -> str:
+    return subject.lstrip("0") or "0"
+
+
+def _refuse_lost_zeros(table: Table, manifest: Manifest) -> None:
+    """A probe of `7` against a gallery of `007` is a spreadsheet's work, or else a stranger."""
+    subjects = table.columns["subject"]
+    enrolled = {subjects[row] for row in manifest.rows("gallery")}
+    unpadded = {_unpadded(subject): subject for subject in enrolled}
+    for row in manifest.rows("probe"):
+        if subjects[row] not in enrolled and (other := unpadded.get(_unpadded(subjects[row]))):
+            raise table.error(
+                row,
+                f"subject {subjects[row]!r} is not in the gallery, but {other!r} is, and they "
+                "differ only by leading zeros: spell one person alike, or rename one of two",
+            )
 
 
 def _identities(table: Table) -> dict[str, Any]:
@@ -143,7 +189,7 @@ def _identities(table: Table) -> dict[str, Any]:
     return {name: np.array(values, TEXT) for name, values in cells.items()}
 
 
-def _geometry(table: Table) -> dict[str, Any]:
+def read_geometry(table: Table) -> dict[str, Any]:
     groups = [group for group in (BOX, EYES) if any(name in table.columns for name in group)]
     for group in groups:
         for name in group:
@@ -172,6 +218,8 @@ def _coordinate(table: Table, name: str) -> NDArray[Any]:
     """Numbers where every cell is one and nothing is lost: `05` stays text, as does a long id."""
     cells = table.columns[name]
     text = np.array(cells, TEXT)
+    if all(cell.lower() in ("true", "false") for cell in cells):
+        return np.strings.lower(text) == "true"
     if any(_PADDED_NUMBER.match(cell) for cell in cells):
         return text
     try:

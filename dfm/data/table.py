@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +33,7 @@ def column_name(heading: str) -> str:
 class Table:
     path: Path
     columns: dict[str, list[str]]
-    lines: list[int]  # each row's line in the file
+    lines: Sequence[int | str]  # what an error calls each row: in a file, its line
     delimiter: str
 
     def error(self, row: int, problem: str) -> InputError:
@@ -65,8 +66,8 @@ class Table:
         return values
 
 
-def read_table(path: Path, required: Sequence[str]) -> Table:
-    """Read the rows below the line that names the `required` columns."""
+def read_table(path: Path, *required: Sequence[str]) -> Table:
+    """Read the rows below the line that names all the columns of one `required` group."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is over {MAX_BYTES // 10**6} MB")
@@ -105,16 +106,18 @@ def read_table(path: Path, required: Sequence[str]) -> Table:
     return Table(path, columns, [line for line, _ in rows], delimiter)
 
 
-def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str]:
-    fewest = list(required)
+def _find_header(
+    path: Path, lines: list[str], required: Sequence[Sequence[str]]
+) -> tuple[int, str]:
+    fewest = list(required[0])
     for start, line in enumerate(lines[:MAX_TITLE_LINES]):
-        for delimiter in DELIMITERS:
+        for delimiter, group in product(DELIMITERS, required):
             names = {column_name(heading) for heading in line.split(delimiter)}
-            missing = [name for name in required if name not in names]
+            missing = [name for name in group if name not in names]
             if not missing:
                 return start, delimiter
             fewest = min(fewest, missing, key=len)
     raise InputError(
         f"{path} has no column {', '.join(map(repr, fewest))}: "
-        f"its header must name {', '.join(required)}"
+        f"its header must name {' or '.join(', '.join(group) for group in required)}"
     )

@@ -1,6 +1,7 @@
 """Each probe's visible side, shift and scale, found once by warping the mean face onto it."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,8 +33,13 @@ def fit_alignment(faces: Sequence[Face]) -> Arrays:
     return model | {"mean_face": to_unit_length(total)}
 
 
-def align(faces: Sequence[Face], model: Arrays) -> tuple[list[Face], NDArray[np.int8]]:
-    """The faces moved so that their visible sides lie on the mean face's, and those sides."""
+class Aligned(NamedTuple):
+    faces: list[Face]  # moved, so that their visible sides lie on the mean face's
+    sides: NDArray[np.int8]
+    distances: NDArray[np.float64]  # per pixel, of the half that fits the mean face better
+
+
+def align(faces: Sequence[Face], model: Arrays) -> Aligned:
     crops = (FRAME.crop(face, DESCRIPTORS.border + STRIDE * REACH) for face in faces)
     targets = np.stack([DESCRIPTORS.describe(crop, model, "alignment", STRIDE) for crop in crops])
     pairs = np.zeros(len(faces), np.intp), np.arange(len(faces))
@@ -53,7 +59,9 @@ def align(faces: Sequence[Face], model: Arrays) -> tuple[list[Face], NDArray[np.
     for n, face in enumerate(faces):
         field, columns = fields[Side(sides[n])]
         moved.append(face.moved(_shift_and_scale(field[n], columns)))
-    return moved, sides.astype(np.int8)
+    return Aligned(
+        moved, sides.astype(np.int8), np.minimum(distances[Side.LEFT], distances[Side.RIGHT])
+    )
 
 
 def _shift_and_scale(field: NDArray[np.int16], columns: slice) -> Affine:

@@ -67,9 +67,15 @@ def continue_method(name: str, recorded: Recorded) -> Method[Any]:
 
 
 def expand_configs(
-    solvers: Sequence[str], preset: str | None, settings: Mapping[str, Sequence[Any]]
+    solvers: Sequence[str],
+    preset: str | None,
+    settings: Mapping[str, Sequence[Any]],
+    experiment: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> list[Config]:
-    """One config for each solver and each combination of the values that apply to it."""
+    """One config for each solver and each combination of the values that apply to it.
+
+    `experiment` holds, by solver, what a protocol changes in the preset.
+    """
     if not solvers:
         raise InputError("no solver was named")
     applicable: dict[str, dict[str, Sequence[Any]]] = {solver: {} for solver in solvers}
@@ -94,10 +100,11 @@ def expand_configs(
         presets = find_method(solver).presets
         if preset is not None and preset not in presets:
             raise InputError(f"no preset {preset!r} for {solver}; it has {', '.join(presets)}")
+        base = {**presets[preset], **(experiment or {}).get(solver, {})} if preset else {}
         keys = sorted(swept)
         for values in product(*(swept[key] for key in keys)):
             chosen = dict(zip(keys, values, strict=True))
-            method = build_method(solver, {**(presets[preset] if preset else {}), **chosen})
+            method = build_method(solver, base | chosen)
             parts = [preset] if preset else []
             parts += [f"{key}={spell(getattr(method.settings, key))}" for key in keys]
             name = f"{solver}@{','.join(parts)}" if parts else solver

@@ -75,7 +75,7 @@ class FramedMethod(Method[Own]):
     def prepare(self, faces: Sequence[Face], role: Role, model: Arrays) -> Arrays:
         sides = np.zeros(len(faces), np.int8)
         if role == "probe" and self._aligns:
-            moved, sides = align(faces, model)
+            moved, sides, _ = align(faces, model)
             faces = moved if self.settings.align else faces
         margin = 0 if role == self.template_role else self.margin
         transforms = np.stack([self.frame.transform(face) for face in faces])

@@ -37,7 +37,8 @@ class Block(TwoLayerMethod[BlockSettings]):
     results_version = 1
     settings_type = BlockSettings
     presets: ClassVar[Presets] = {
-        "paper": PAPER | {"data_term": "grey", "truncation": 4.0, "window": 4, "jump_cost": 1.0}
+        "paper": PAPER
+        | {"data_term": "grey", "truncation": 4.0, "window": 4, "jump_cost": 1.0, "iterations": 12}
     }
 
     def levels(self, context: Context) -> list[Level]:
@@ -75,15 +76,20 @@ class Heuristic(TwoLayerMethod[TwoLayerSettings]):
     summary = "Thesis, section 6.2: four levels of blur and block size, down to pixels"
     results_version = 1
     settings_type = TwoLayerSettings
-    presets: ClassVar[Presets] = {"paper": PAPER | {"warp_range": 40, "shape": "pca"}}
+    presets: ClassVar[Presets] = {
+        "paper": PAPER | {"warp_range": 40, "shape": "pca", "iterations": 8}
+    }
     filter_orders = (20, 15, 5, 0)
 
     def levels(self, context: Context) -> list[Level]:
         """Table 6.1: the block and the range halve from level to level."""
         blurred = self.settings.data_term == "edges"
+        efforts = {8: 0.375, 4: 0.375, 2: 0.75, 1: 1}  # the coarse levels settle soonest
         return [
-            self.level(block, ceil(context.reach * block / 8), layer=layer if blurred else 0)
-            for layer, block in enumerate((8, 4, 2, 1))
+            self.level(
+                block, ceil(context.reach * block / 8), effort, layer=layer if blurred else 0
+            )
+            for layer, (block, effort) in enumerate(efforts.items())
         ]
 
 
@@ -114,6 +120,6 @@ class Rgt(TwoLayerMethod[RgtSettings]):
         return [
             self.level(4, context.reach // settings.label_step, step=settings.label_step),
             self.level(4, settings.prior_radius, guide=guide),
-            self.level(2, 2),
-            self.level(1, 1),
+            self.level(2, 2, effort=0.5),
+            self.level(1, 1, effort=0.5),
         ]

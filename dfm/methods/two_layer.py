@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import ceil
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -65,10 +66,10 @@ class TwoLayerMethod(FramedMethod[Own]):
         """An amount in the units of the data term, as an integer."""
         return round(amount * (UNIT if self.settings.data_term == "descriptors" else SQUARED_UNIT))
 
-    def level(self, block: int, radius: int, **options: Any) -> Level:
+    def level(self, block: int, radius: int, effort: float = 1, **options: Any) -> Level:
         """Supercoupling: q grows with a block's side, as its data term does with its area."""
         settings = self.settings
-        iterations = settings.iterations if block >= NODE else -(-settings.iterations // 2)
+        iterations = ceil(effort * settings.iterations)
         weight = block * self.cost(settings.smoothness)
         return Level(block, radius, iterations, weight, sharpen=settings.sharpen, **options)
 

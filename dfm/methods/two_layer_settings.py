@@ -28,7 +28,7 @@ class TwoLayerSettings(FramedSettings):
         0.1, description="q: the cost of a unit difference between neighbouring pixels"
     )
     iterations: Annotated[int, Field(ge=1, le=10_000)] = Field(
-        6, description="at each level; half as many where blocks are under 4 pixels"
+        6, description="at the levels that matter most; others take fewer"
     )
     sharpen: bool = Field(
         True, description="let beliefs harden from pass to pass; false is plain TRW-S"

@@ -174,6 +174,24 @@ def store(_: Any, table: Any, row: Any, vector: Any) -> Any:
 
 
 @_intrinsic
+def prefetch(_: Any, lanes: Any, table: Any, row: Any) -> Any:
+    """Start fetching a row into the cache. A row outside the table does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        if lanes.known.width * table.dtype.bitwidth < 8 * CACHE_LINE:
+            return  # narrow rows share their lines, and the processor keeps up by itself
+        data = context.make_array(table)(context, builder, args[1]).data
+        first = builder.mul(args[2], args[2].type(lanes.known.width))
+        address = builder.bitcast(builder.gep(data, [first]), cgutils.voidptr_t)
+        flags = [cgutils.int32_t(flag) for flag in (0, 2, 1)]  # to read; second-level cache; data
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *flags])
+
+    return types.none(lanes, table, types.intp), generate
+
+
+@_intrinsic
 def splat(_: Any, lanes: Any, number: Any) -> Any:
     """The same number in every lane."""
     known = lanes.known

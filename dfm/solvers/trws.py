@@ -14,7 +14,16 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from dfm.jit import kernel, step
-from dfm.solvers.lanes import Lanes, extremes, fraction_of, load, splat, store, where_equal
+from dfm.solvers.lanes import (
+    Lanes,
+    extremes,
+    fraction_of,
+    load,
+    prefetch,
+    splat,
+    store,
+    where_equal,
+)
 
 Table = NDArray[Any]
 
@@ -93,9 +102,13 @@ def deliver(lanes: Lanes, labels: int, scratch: Scratch, row: int) -> Any:
 
 @step
 def send_along(
-    lanes: Lanes, grid: Grid, coupling: Coupling, scratch: Scratch, row: int, gap: Any
-) -> Any:
-    """Send to a neighbour whose offset is `gap` below this node's."""
+    lanes: Lanes, grid: Grid, coupling: Coupling, scratch: Scratch, row: int, gap: Any,
+    ahead: int,
+) -> Any:  # fmt: skip
+    """Send to a neighbour whose offset is `gap` below this node's.
+
+    This is all arithmetic, so meanwhile the data table is fetched from its row `ahead` on.
+    """
     labels, given, penalties = grid.labels, scratch.given, scratch.penalties
     worst = take_share(lanes, labels, scratch, row) + splat(lanes, coupling.ceiling)
     # Outside this band of label differences every lane pays the ceiling.
@@ -110,6 +123,8 @@ def send_along(
     for b in range(0, labels, 3):
         first, second, third = worst, worst, worst
         for a in range(max(0, b + low), min(labels, b + SPARE + high + 1)):
+            prefetch(lanes, scratch.costs, ahead)
+            ahead += 1
             value = load(lanes, given, a)
             first = min(first, value + load(lanes, penalties, zero + a - b))
             second = min(second, value + load(lanes, penalties, zero + a - b - 1))
@@ -175,6 +190,9 @@ def pass_messages(
                 total = load(lanes, messages, left + a) + load(lanes, messages, right + a)
                 total += load(lanes, messages, up + a) + load(lanes, messages, down + a)
                 total += load(lanes, messages, joint + a)
+                prefetch(lanes, messages, right + way * SLOTS * labels + a)
+                prefetch(lanes, messages, down + way * SLOTS * labels + a)
+                prefetch(lanes, messages, (joint if layer else up) + way * SLOTS * labels + a)
                 share = fraction_of(total, splat(lanes, portion))
                 store(scratch.shares, a, share)
                 least = min(least, share)
@@ -189,7 +207,9 @@ def pass_messages(
                     neighbour = site + way * (grid.columns if vertical else 1)
                     gap = offset - load(lanes, scratch.offsets, 2 * neighbour + layer)
                     row = edge(grid, min(site, neighbour), 2 * layer + vertical)
-                    tally(scratch, bound, send_along(lanes, grid, coupling, scratch, row, gap), 1)
+                    ahead = (4 * (site + way) + 2 * (m % 2) + vertical) * labels * labels // 4
+                    gain = send_along(lanes, grid, coupling, scratch, row, gap, ahead)
+                    tally(scratch, bound, gain, 1)
             if (layer == 0) == forward:
                 tally(scratch, bound, send_across(lanes, labels, scratch, site, layer, joint), 1)
 

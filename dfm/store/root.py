@@ -50,10 +50,11 @@ class Store:
         digests: Sequence[str],
         specs: Mapping[str, ConfigSpec],
         run: Run,
+        protocol: Mapping[str, Any],
     ) -> "Store":
         """Make a store that appears all at once. If another run is first, that one's is opened."""
         with staged_folder(path) as staged:
-            arrays.create_group(staged, {"dfm_format": FORMAT_VERSION})
+            arrays.create_group(staged, {"dfm_format": FORMAT_VERSION, "protocol": protocol})
             arrays.create_group(staged / MANIFEST, {"columns": list(manifest.columns)})
             for name, values in (manifest.columns | {DIGESTS: np.array(digests, TEXT)}).items():
                 arrays.save_array(staged / MANIFEST / name, values, ["row"])
@@ -70,6 +71,11 @@ class Store:
         if any((columns[name] == "").any() for name in REQUIRED):
             raise DamagedStoreError(f"{group.folder} has lost a chunk")
         return Manifest(columns, Path(next(iter(self.configs().values())).run.folder))
+
+    @property
+    def protocol(self) -> dict[str, Any]:
+        """Its name, title, published figures and differences, and what was `incomplete`."""
+        return dict(arrays.read_attributes(self.path)["protocol"])
 
     def first_digests(self) -> NDArray[Any]:
         """The digest of each row's file when the store was made."""

@@ -42,10 +42,21 @@ def read_status(store: Store, names: Iterable[str] | None = None) -> dict[str, A
         configs[name] = {"pairs_total": status.size, **counts}
         failures |= {(f["path"], f["role"]): f for f in failed_images(store, stored[name])}
     totals = {key: sum(c[key] for c in configs.values()) for key in next(iter(configs.values()))}
-    return totals | {"configs": configs, "failed_images": list(failures.values())}
+    return totals | {
+        "configs": configs,
+        "failed_images": list(failures.values()),
+        "protocol": store.protocol.get("name", ""),
+        "incomplete": store.protocol.get("incomplete", ""),
+    }
+
+
+def incomplete_line(protocol: str, counts: str) -> str:
+    return f"INCOMPLETE DATABASE, so figures are not those of the {protocol} protocol: {counts}"
 
 
 def failure_lines(status: Mapping[str, Any]) -> Iterator[str]:
+    if status["incomplete"]:
+        yield incomplete_line(status["protocol"], status["incomplete"])
     failures = status["failed_images"]
     if failures:
         yield f"Failed images: {len(failures):,}. Failed pairs: {status['pairs_failed']:,}."

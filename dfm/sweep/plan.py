@@ -16,9 +16,6 @@ from dfm.store.schema import AXES, Axis, ConfigSpec, Status
 from dfm.sweep import tasks
 from dfm.sweep.fields import FieldPolicy
 
-# More would slow the start of a sweep without changing the model much.
-MOST_TRAINING_IMAGES = 200
-
 
 @dataclass(eq=False)
 class Job:
@@ -93,11 +90,8 @@ class Plan:
     def fit_jobs(self, config: ConfigStore) -> list[Job]:
         if config.has_model:
             return []
-        rows = self.inputs.manifest.rows("train")
-        rows = rows if len(rows) else self._rows["gallery"]
-        spread = np.linspace(0, len(rows) - 1, min(len(rows), MOST_TRAINING_IMAGES)).round()
-        sources = [self.inputs.source(row) for row in rows[spread.astype(int)]]
-        return [Job(tasks.fit_model, (config, sources))]
+        sources = [self.inputs.source(row) for row in self.inputs.manifest.training_rows()]
+        return [Job(tasks.fit_model, (config, sources, self.inputs.manifest.detects))]
 
     def jobs(self, config: ConfigStore, fit: Sequence[Job]) -> Iterator[Job]:
         """The other jobs, each after those that it needs. Rows finish in order."""

@@ -12,10 +12,12 @@ import numpy as np
 from rich.console import Console
 
 from dfm.data.manifest import Manifest
+from dfm.data.source import Source
 from dfm.errors import DfmError, InputError
 from dfm.methods.configs import Config
 from dfm.store.root import Store, is_vacant
 from dfm.store.schema import Run
+from dfm.store.status import incomplete_line
 from dfm.sweep import specs
 from dfm.sweep.cluster import Venue
 from dfm.sweep.fields import FieldPolicy
@@ -30,16 +32,18 @@ class Sweep:
 
     path: Path
     plans: Sequence[Plan]
+    protocol: Mapping[str, Any]  # what the store records of it
 
     @classmethod
     def plan(
         cls,
         path: Path,
-        manifest: Manifest,
+        source: Source,
         configs: Sequence[Config],
         where: Mapping[str, Sequence[Any]],
         fields: FieldPolicy,
     ) -> "Sweep":
+        manifest = source.manifest
         probes = manifest.select_probes(where)
         store = None if is_vacant(path) else Store(path)
         stored = store.configs() if store else {}
@@ -58,7 +62,7 @@ class Sweep:
             found = stored.get(config.name)
             spec = found.spec if found else specs.describe(config.method, *shape, position=n)
             plans.append(Plan(config.name, spec, found, inputs, fields))
-        return cls(path, plans)
+        return cls(path, plans, source.about())
 
     @classmethod
     def plan_resume(cls, store: Store, folder: Path | None = None) -> "Sweep":
@@ -75,9 +79,11 @@ class Sweep:
             plans.append(Plan(name, config.spec, config, inputs[home], FieldPolicy(run.fields)))
             if plans[-1].pairs_left:
                 specs.stored_method(config)  # refuses another results version before any work
-        return cls(store.path, plans)
+        return cls(store.path, plans, store.protocol)
 
     def execute(self, venue: Venue, console: Console) -> Store:
+        if incomplete := self.protocol.get("incomplete"):
+            console.out(incomplete_line(self.protocol["name"], incomplete), highlight=False)
         store, jobs = self.claim()
         first = next(jobs, None)
         if first is None:
@@ -106,7 +112,7 @@ class Sweep:
         ]
         if is_vacant(self.path):
             first = {plan.name: plan.spec for plan in self.plans}
-            Store.create(self.path, inputs.manifest, inputs.current, first, runs[0])
+            Store.create(self.path, inputs.manifest, inputs.current, first, runs[0], self.protocol)
         store = Store(self.path)
         _check_manifest(store, inputs.manifest)  # another run may have made the store meanwhile
         claimed = [

@@ -1,8 +1,8 @@
 """What workers do. Each task reads what is left from the store, so it is safe to repeat."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import cv2
@@ -13,7 +13,8 @@ from dfm.data import images
 from dfm.data.faces import Face
 from dfm.data.manifest import Entry
 from dfm.errors import DfmError, ImageError, InputError
-from dfm.methods.base import Matches
+from dfm.methods.base import Arrays, Matches
+from dfm.methods.locating import locate, training_faces
 from dfm.store.config import ConfigStore
 from dfm.store.images import Outcome
 from dfm.store.schema import AXES, Axis, Status, Tile
@@ -29,7 +30,7 @@ class Receipt:
     setback: str = ""  # a passing fault that left work pending
 
 
-def _load(source: Source) -> tuple[Face | None, Outcome]:
+def _read(source: Source) -> tuple[images.Grey | None, Outcome]:
     cv2.setNumThreads(1)  # it ignores the thread limits that Dask sets
     entry, expected = source
     digest = ""
@@ -38,27 +39,41 @@ def _load(source: Source) -> tuple[Face | None, Outcome]:
         digest = images.digest(content)
         if expected and digest != expected:
             raise changed_images_error([entry.label])
-        pixels = images.decode(content)
-        face = Face.locate(pixels, entry.box, entry.eyes)
+        pixels = images.decode(content, entry.label)
     except ImageError as error:
         return None, Outcome(digest, failure=str(error))
-    return face, Outcome(digest, images.pixel_digest(pixels))
+    return pixels, Outcome(digest, images.pixel_digest(pixels))
 
 
-def fit_model(config: ConfigStore, sources: Sequence[Source], *_after: Receipt) -> Receipt:
+def _load(source: Source, model: Arrays | None) -> tuple[Face | None, Outcome]:
+    pixels, outcome = _read(source)
+    try:
+        return None if pixels is None else locate(pixels, source[0], model), outcome
+    except ImageError as error:
+        return None, replace(outcome, failure=str(error))
+
+
+def fit_model(
+    config: ConfigStore, sources: Sequence[Source], detecting: bool, *_after: Receipt
+) -> Receipt:
     if config.has_model:
         return Receipt()
-    method = stored_method(config)
-    # A passing I/O error ends the task: a model must not be frozen without that image.
-    loaded = {source[0].label: _load(source) for source in sources}
-    faces = [face for face, _ in loaded.values() if face is not None]
+    method, outcomes = stored_method(config), {}
+
+    def load(source: Source) -> Face | None:
+        # A passing I/O error ends the task: a model must not be frozen without that image.
+        face, outcomes[source[0].label] = _load(source, None)
+        return face
+
+    faces, model = training_faces(sources, [entry for entry, _ in sources], load, detecting)
     if not faces:
         entry = sources[0][0]
-        reason = loaded[entry.label][1].failure
+        reason = outcomes[entry.label].failure
         raise InputError(f"no image to fit the model on can be used; {entry.path}: {reason}")
-    model = method.fit(faces)
-    samples = {axis: method.prepare(faces[:1], axis, model) for axis in AXES}
-    config.save_model(model, {label: outcome for label, (_, outcome) in loaded.items()}, samples)
+    model |= method.fit(faces)
+    config.save_model(
+        model, outcomes, {axis: method.prepare(faces[:1], axis, model) for axis in AXES}
+    )
     return Receipt()
 
 
@@ -70,7 +85,8 @@ def prepare_images(
     mates: Mapping[int, Sequence[Source]],
     *_after: Receipt,
 ) -> Receipt:
-    status, load = config.images[axis].read("status", block), cache(_load)
+    method, model = stored_method(config), config.load_model()
+    status, load = config.images[axis].read("status", block), cache(partial(_load, model=model))
     faces, companies, outcomes, setback = [], [], {}, ""
     for index, source in sorted(sources.items()):
         if status[index - block.start] == Status.DONE:
@@ -86,7 +102,6 @@ def prepare_images(
             companies.append([mate for mate in company if mate is not None])
     prepared = {}
     if faces:
-        method, model = stored_method(config), config.load_model()
         if axis == "gallery":
             prepared = method.enrol(faces, companies, model)
         else:

@@ -1,0 +1,119 @@
+"""Looking a database over before a sweep."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from dfm.data import images
+from dfm.data.faces import Face
+from dfm.data.manifest import Entry, Manifest
+from dfm.data.source import Source
+from dfm.errors import ImageError
+from dfm.methods.base import Arrays
+from dfm.methods.framing import Frame, picture
+from dfm.methods.locating import locate, training_faces
+from dfm.sweep.inputs import current_digests
+
+MOST_NAMED = 8
+SHEET_COLUMNS, SHEET_ROWS = 12, 3  # for the gallery, and again for the probes
+SHEET_FRAME = Frame(rows=112, columns=100, face_height=92)
+CAPTION = 14  # pixels
+
+
+class Check:
+    """Iterating gives the report's lines. Afterwards `problems` says whether any was a fault."""
+
+    def __init__(self, source: Source, sheet: Path) -> None:
+        self._source, self._sheet, self.problems = source, sheet, False
+
+    def __iter__(self) -> Iterator[str]:
+        source, manifest = self._source, self._source.manifest
+        if source.protocol:
+            yield source.protocol.title
+        for tally in source.tallies:
+            self.problems |= not tally.complete
+            yield f"{tally}{'' if tally.complete else '  INCOMPLETE'}"
+            yield from self._faults("  missing", list(tally.missing))
+        rows = {axis: manifest.rows(axis) for axis in ("gallery", "probe", "train")}
+        labels, subjects = manifest.columns["path"].tolist(), manifest.columns["subject"].tolist()
+        enrolled = {subjects[row] for row in rows["gallery"]}
+        strangers = sum(subjects[row] not in enrolled for row in rows["probe"])
+        yield (
+            f"{len(rows['gallery']):,} gallery images of {len(enrolled):,} subjects, "
+            f"{len(rows['probe']):,} probes ({strangers:,} of others), "
+            f"{len(rows['train']):,} to train"
+        )
+        entries = [manifest.entry(row) for row in range(len(manifest))]
+        kinds = [_placed_by(entry) for entry in entries]
+        yield "Faces: " + ", ".join(f"{kinds.count(k):,} {k}" for k in dict.fromkeys(kinds))
+
+        digests = current_digests(manifest)
+        yield from self._faults(
+            "Cannot be read", [n for n, d in zip(labels, digests, strict=True) if not d]
+        )
+        known = defaultdict(list)
+        for row in (*rows["gallery"], *rows["train"]):
+            known[digests[row]].append(labels[row])
+        copies = [
+            f"{labels[row]} = {other}"
+            for row in rows["probe"]
+            for other in known[digests[row]]
+            if digests[row] and other != labels[row]
+        ]
+        yield from self._faults("Probes that are copies of a gallery or train file", copies)
+        yield from self._faults(
+            "Unusable among the sheet's images", draw_sheet(manifest, self._sheet)
+        )
+        yield f"Contact sheet: {self._sheet}"
+
+    def _faults(self, heading: str, names: list[str]) -> Iterator[str]:
+        if names:
+            self.problems = True
+            more = ", ..." * (len(names) > MOST_NAMED)
+            yield f"{heading} ({len(names):,}): {', '.join(names[:MOST_NAMED])}{more}"
+
+
+def _placed_by(entry: Entry) -> str:
+    if entry.box or entry.eyes:
+        return "by box" if entry.box else "by eyes"
+    return "to be searched for" if entry.detect else "filling the image"
+
+
+def draw_sheet(manifest: Manifest, path: Path) -> list[str]:
+    """Draw evenly spaced gallery faces, then probes, as they are framed. Returns the failures."""
+    failures: dict[str, str] = {}
+
+    def load(entry: Entry, model: Arrays | None = None) -> Face | None:
+        try:
+            failures.pop(entry.label, None)
+            return locate(images.decode(images.read_bytes(entry.path), entry.label), entry, model)
+        except ImageError as error:
+            failures[entry.label] = f"{entry.label} ({error})"
+            return None
+
+    model = None
+    if manifest.detects:
+        entries = [manifest.entry(row) for row in manifest.training_rows()]
+        model = training_faces(entries, entries, load, detecting=True)[1] or None
+        failures.clear()
+    width, height = SHEET_FRAME.columns, SHEET_FRAME.rows + CAPTION
+    sheet = Image.new("L", (SHEET_COLUMNS * width, 2 * SHEET_ROWS * height), "white")
+    top = 0
+    for axis in ("gallery", "probe"):
+        rows = manifest.rows(axis)
+        shown = rows[
+            np.linspace(0, len(rows) - 1, min(len(rows), SHEET_COLUMNS * SHEET_ROWS)).astype(int)
+        ]
+        for n, entry in enumerate(map(manifest.entry, shown)):
+            cell = Image.new("L", (width, height), "white")
+            if (face := load(entry, model)) is not None:
+                cell.paste(Image.fromarray(picture(SHEET_FRAME.crop(face, 0)).astype(np.uint8)))
+            caption = f"{axis if face else 'FAILED'} {entry.subject}"
+            ImageDraw.Draw(cell).text((2, SHEET_FRAME.rows), caption, fill="black")
+            sheet.paste(cell, (n % SHEET_COLUMNS * width, top + n // SHEET_COLUMNS * height))
+        top += -(-len(shown) // SHEET_COLUMNS) * height
+    sheet.crop((0, 0, sheet.width, top)).save(path, "PNG")
+    return list(failures.values())

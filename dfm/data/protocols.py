@@ -1,0 +1,78 @@
+"""Protocol files: which images of a database play which part. docs/protocols.md has the format."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from dfm.errors import InputError
+
+# A wheel has the files inside the package; a checkout has them beside it.
+_PACKAGE = Path(__file__).parents[1]
+FOLDER = (
+    _PACKAGE / "protocols" if (_PACKAGE / "protocols").is_dir() else _PACKAGE.parent / "protocols"
+)
+
+Values = list[str | int] | str | int
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class ImageSet(_Strict):
+    role: Literal["gallery", "probe", "train", "dev"]
+    name: str | None = None  # a true-or-false column that marks the set's images
+    where: dict[str, Values] = {}
+    unless: dict[str, Values] = {}
+    lists: list[str] = []  # endings of paths: the first file found names the set's images
+    one_per: list[str] = []  # keep one image for each combination of these columns
+    count: int | None = None  # of images
+    subjects: int | None = None  # the fewest people, where no number of images is known
+
+
+class Published(_Strict):
+    source: str
+    solver: str
+    metric: str
+    by: str | None = None
+    figures: dict[str, float]
+
+
+class Protocol(_Strict):
+    name: str
+    title: str
+    reader: str | None = None
+    pattern: str | None = None
+    detect: bool = False
+    groups: dict[str, str] = {}  # words, which `where` refers to as "@name"
+    sets: list[ImageSet] = Field(min_length=2)
+    paper: dict[str, dict[str, Any]] = {}  # by solver: what `--preset paper` changes
+    published: list[Published] = []
+    differences: list[str] = []
+
+
+def shipped() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(FOLDER.glob("*.toml"), key=lambda path: path.stem)}
+
+
+def read_protocol(path: Path) -> Protocol:
+    content = _read(path)
+    if (base := content.pop("extends", None)) is not None:
+        if not isinstance(base, str) or base not in shipped():
+            raise InputError(f"{path}: 'extends' must be one of {', '.join(shipped())}")
+        content = read_protocol(shipped()[base]).model_dump() | content
+    try:
+        return Protocol(**content | {"name": path.stem})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(str(part + 1 if isinstance(part, int) else part) for part in fault["loc"])
+        raise InputError(f"{path}: {place}: {fault['msg']}") from error
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read the protocol {path}: {error}") from error

@@ -1,0 +1,200 @@
+"""Applying a protocol to a folder: its rows, and what the folder lacks."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dfm.data.databases import READERS, Reader, Record, pattern_reader
+from dfm.data.protocols import ImageSet, Protocol, Values
+from dfm.data.scan import Tree, stem
+from dfm.data.table import column_name
+from dfm.errors import InputError
+
+PER_PERSON = "{subject}/*"
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One set of a protocol, as found."""
+
+    name: str
+    found: int
+    expected: int | None
+    missing: Sequence[str]
+    complete: bool
+
+    @classmethod
+    def of(cls, part: ImageSet, members: Sequence[Record], missing: Sequence[str]) -> "Tally":
+        name = f"{part.role} ({part.name})" if part.name else part.role
+        if part.subjects is not None:
+            people = len({record["subject"] for record in members})
+            return cls(f"{name} subjects", people, part.subjects, missing, people >= part.subjects)
+        complete = part.count in (None, len(members)) and not missing
+        return cls(name, len(members), part.count, missing, complete)
+
+    def __str__(self) -> str:
+        expected = self.found + len(self.missing) if self.expected is None else self.expected
+        known = self.expected is not None or self.missing
+        return f"{self.name} {self.found:,}" + (f" of {expected:,}" if known else "")
+
+
+def select(protocol: Protocol, tree: Tree) -> tuple[list[Record], list[Tally]]:
+    """The images in the order of the sets. Each takes the role of the first set that has it."""
+    reader = _reader(protocol)
+    records = reader.read(tree)
+    if not records:
+        raise InputError(f"{tree.root} has no image named like {reader.example}")
+    if protocol.reader and not protocol.pattern:
+        _refuse_namesakes(records)
+    if protocol.pattern == PER_PERSON:
+        _refuse_shared_folder_names(records)
+    chosen: dict[str, Record] = {}
+    flags: dict[str, set[str]] = {}
+    tallies = []
+    for part in protocol.sets:
+        members, missing = _members(part, protocol, records, tree)
+        members = [r for r in members if chosen.get(r["path"], {}).get("role") in (None, part.role)]
+        for record in members:
+            chosen.setdefault(record["path"], record | {"role": part.role})
+        if part.name:
+            flags.setdefault(column_name(part.name), set()).update(r["path"] for r in members)
+        if not part.lists and not Tally.of(part, members, ()).complete:
+            missing = _gaps(members, _conditions(part.where, protocol).get("subject", []), records)
+        tallies.append(Tally.of(part, members, missing))
+
+    rows = list(chosen.values())
+    for role in ("gallery", "probe"):
+        if not any(row["role"] == role for row in rows):
+            raise InputError(
+                f"{protocol.name}: none of the {len(records):,} images found is a {role} image"
+            )
+    reader.geometry(tree, rows)
+    for name, paths in flags.items():
+        if name in rows[0]:
+            raise InputError(f"{protocol.name}: a set and a column are both named '{name}'")
+        for row in rows:
+            row[name] = str(row["path"] in paths)
+    return rows, tallies
+
+
+def _reader(protocol: Protocol) -> Reader:
+    if protocol.pattern:
+        return pattern_reader(protocol.pattern)
+    if not protocol.reader:
+        fields = dict.fromkeys(["subject", *(key for part in protocol.sets for key in part.where)])
+        example = "_".join(f"{{{name}}}" for name in fields)
+        raise InputError(
+            f"{protocol.name} needs a --pattern for your file names, such as '{example}'"
+        )
+    if protocol.reader not in READERS:
+        raise InputError(f"no reader {protocol.reader!r}; there are {', '.join(READERS)}")
+    return READERS[protocol.reader]
+
+
+def _refuse_namesakes(records: Sequence[Record]) -> None:
+    seen: dict[object, str] = {}
+    for record in records:
+        path = record["path"]
+        if (other := seen.setdefault(frozenset((record | {"path": ""}).items()), path)) != path:
+            raise InputError(f"both {other} and {path} fit one place: give a narrower --data")
+
+
+def _refuse_shared_folder_names(records: Sequence[Record]) -> None:
+    """In `ann/day1/` and `bob/day1/`, the folder of the images is not the person."""
+    folders: dict[str, str] = {}
+    for record in records:
+        folder = record["path"].rpartition("/")[0]
+        if (other := folders.setdefault(record["subject"], folder)) != folder:
+            raise InputError(
+                f"{other} and {folder} would be one person: give a --pattern like '{{subject}}/*/*'"
+            )
+
+
+def _plain(value: str | int) -> str:
+    """So that 5 in a protocol selects `05`, and `N` selects `n`."""
+    text = str(value).lower()
+    return str(int(text)) if re.fullmatch(r"[-+]?[0-9]{1,18}", text) else text
+
+
+def _wanted(values: Values, protocol: Protocol) -> list[str]:
+    words: list[str | int] = []
+    for value in values if isinstance(values, list) else [values]:
+        if not str(value).startswith("@"):
+            words.append(value)
+        elif str(value)[1:] in protocol.groups:
+            words += protocol.groups[str(value)[1:]].split()
+        else:
+            raise InputError(f"{protocol.name} has no group {value}")
+    return [_plain(word) for word in words]
+
+
+def _conditions(given: dict[str, Values], protocol: Protocol) -> dict[str, list[str]]:
+    return {column_name(key): _wanted(values, protocol) for key, values in given.items()}
+
+
+def _members(
+    part: ImageSet, protocol: Protocol, records: Sequence[Record], tree: Tree
+) -> tuple[list[Record], list[str]]:
+    """A set's images, and the names of those that should be there too."""
+    where, unless = _conditions(part.where, protocol), _conditions(part.unless, protocol)
+    one_per = list(map(column_name, part.one_per))
+    for key in (*where, *unless, *one_per):
+        if key not in records[0]:
+            raise InputError(
+                f"{protocol.name} needs a field '{key}'; there are {', '.join(records[0])}"
+            )
+    members, missing = list(records), []
+    if part.lists:
+        by_stem = {stem(record["path"]): record for record in records}
+        names = _listed(part.lists, tree)
+        members = [by_stem[name] for name in names if name in by_stem]
+        missing = [name for name in names if name not in by_stem]
+    for key, values in where.items():
+        allowed = set(values)
+        members = [record for record in members if _plain(record[key]) in allowed]
+    for key, values in unless.items():
+        members = [record for record in members if _plain(record[key]) not in values]
+    if one_per:
+        kept: dict[tuple[str, ...], Record] = {}
+        # The order of the values in `where` is an order of preference.
+        for record in sorted(
+            members, key=lambda r: [v.index(_plain(r[k])) for k, v in where.items()]
+        ):
+            kept.setdefault(tuple(record[key] for key in one_per), record)
+        paths = {record["path"] for record in kept.values()}
+        members = [record for record in members if record["path"] in paths]
+    return members, missing
+
+
+def _listed(endings: Sequence[str], tree: Tree) -> list[str]:
+    for ending in endings:
+        # FERET's disc has a sample gallery.names in a folder named test.
+        found = [
+            path
+            for path in tree.ending(ending.lower())
+            if f"/{path}".lower().endswith(f"/{ending.lower()}")
+            and not f"/{path}".lower().endswith(f"/test/{ending.lower()}")
+        ]
+        if len({tuple(tree.text(path).split()) for path in found}) > 1:
+            raise InputError(f"the lists {' and '.join(found)} differ: keep one")
+        if found:
+            lines = [line.split() for line in tree.text(found[0]).splitlines()]
+            # Colour FERET's lines start with the subject's number.
+            words = (w for line in lines for w in line[len(line) > 1 and line[0].isdigit() :])
+            return list(dict.fromkeys(map(stem, words)))
+    raise InputError(f"{tree.root} has none of the lists {', '.join(endings)}: copy one into it")
+
+
+def _gaps(
+    members: Sequence[Record], subjects: Sequence[str], records: Sequence[Record]
+) -> list[str]:
+    """The subjects that have fewer of a set's images than others do."""
+    counts = Counter(_plain(record["subject"]) for record in members)
+    spelled = {_plain(record["subject"]): record["subject"] for record in records}
+    usual = max(counts.values(), default=1)
+    return [
+        f"subject {spelled.get(subject, subject)} ({counts[subject]} of {usual})"
+        for subject in subjects or spelled
+        if counts[subject] < usual
+    ]

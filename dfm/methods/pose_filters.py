@@ -1,0 +1,138 @@
+"""Linear detectors of a face at several poses, learned from frontal faces alone.
+
+The frontal faces are painted onto a rendered head and turned. Each pose's mean is then whitened
+against generated clutter (linear discriminant analysis), which discounts what any scene has, such
+as long straight edges. A response is in standard deviations of that clutter's responses.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+
+import cv2
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from dfm.data import heads
+from dfm.data.faces import Face, resample, similarity
+from dfm.data.heads import Pose
+from dfm.data.images import Grey
+from dfm.methods.base import Arrays
+from dfm.methods.descriptors import Descriptors
+from dfm.methods.framing import Frame, with_mirror_images
+
+FRAME = Frame(rows=40, columns=32, face_height=44)
+DESCRIPTORS = Descriptors(components=16)
+STRIDE = 2
+POSES = [
+    *(Pose(yaw, pitch) for yaw in (0, -28, 28, -50, 50) for pitch in (0, -22, 22)),
+    *(Pose(yaw) for yaw in (-72, 72)),
+]
+MOST_FACES = 32
+PAINT = Frame(rows=112, columns=96, face_height=80)
+CLUTTER_SCENES, CLUTTER_SIDE = 200, 32  # descriptors on a side
+RIDGE = 3  # of the mean power: damps what the clutter hardly has
+
+
+@cache
+def _view(pose: Pose) -> tuple[Grey, Grey, NDArray[np.float64]]:
+    """For each pixel of a turned frame, the paint's x and y; then the `box_offset`."""
+    view, shape = heads.Head(0).render(pose), np.array(heads.SHAPE[::-1])
+    front = pose.rotation() @ [0, 0, 0.3]  # the frame follows the eyes and mouth, not the skull
+    border, zoom = DESCRIPTORS.border, 2
+    to_view = (
+        similarity(heads.FACE_HEIGHT, *(shape - 1) / 2)
+        @ similarity(1, *front[:2])
+        @ FRAME.to_face
+        @ similarity(1 / zoom, -border - 0.25, -border - 0.25)
+    )
+    size = zoom * (FRAME.rows + 2 * border), zoom * (FRAME.columns + 2 * border)
+    x, y = (
+        resample(np.nan_to_num(view.surface[..., n], nan=99), to_view, size) * PAINT.face_height
+        + (length - 1) / 2
+        for n, length in enumerate((PAINT.columns, PAINT.rows))
+    )
+    return x, y, np.array([-0.35 * front[0], 0.0])
+
+
+def box_offset(pose: int) -> NDArray[np.float64]:
+    """From the centre of a pose's filter to that of the face box, in face heights."""
+    return _view(POSES[pose])[2]
+
+
+def fit_filters(faces: Sequence[Face]) -> Arrays:
+    faces = with_mirror_images(faces[:: -(-len(faces) // MOST_FACES)])
+    model = DESCRIPTORS.fit_descriptors(
+        (FRAME.crop(f, DESCRIPTORS.border) for f in faces), "finder"
+    )
+    rng, paints = np.random.default_rng(0), [PAINT.crop(face, 0) for face in faces]
+
+    def turned(paint: Grey, pose: Pose) -> NDArray[np.int8]:
+        background = float(paint.mean() * np.exp(rng.uniform(-0.7, 0.7)))
+        fine = cv2.remap(paint, *_view(pose)[:2], cv2.INTER_LINEAR, borderValue=background)
+        crop = cv2.resize(fine, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        return describe(np.asarray(crop, np.float32), model)
+
+    means = np.array([np.mean([turned(paint, pose) for paint in paints], 0) for pose in POSES])
+    clutter = np.array([describe(_clutter(rng), model) for _ in range(CLUTTER_SCENES)], np.float32)
+    centre = clutter.mean(axis=(0, 1, 2))
+    # Clutter is alike everywhere, so its covariance is one small matrix for each frequency.
+    spectra = np.fft.fft2(clutter - centre, axes=(1, 2), norm="ortho").transpose(1, 2, 3, 0)
+    power = spectra @ spectra.conj().swapaxes(2, 3) / CLUTTER_SCENES
+    damped = power + RIDGE * np.einsum("yxcc->", power).real / power[..., 0].size * np.eye(
+        len(centre)
+    )
+
+    def spectrum(filters: NDArray[np.floating]) -> NDArray[np.complexfloating]:
+        return np.fft.fft2(filters, (CLUTTER_SIDE,) * 2, (1, 2), "ortho")[..., None]
+
+    whitened = np.fft.ifft2(
+        np.linalg.solve(damped, spectrum(means - centre))[..., 0], axes=(1, 2)
+    ).real
+    whitened = whitened[:, : means.shape[1], : means.shape[2]]
+    filters = np.rint(127 * whitened / np.maximum(np.abs(whitened).max(), 1e-9))
+    variance = (spectrum(filters).conj() * (power @ spectrum(filters))).real.sum(axis=(1, 2, 3, 4))
+    levels = np.stack([(filters @ centre).sum(axis=(1, 2)), np.sqrt(variance)], axis=1)
+    return model | {
+        "finder_filters": filters.astype(np.int8),
+        "finder_levels": np.rint(levels).astype(np.int32),
+    }
+
+
+def describe(crop: Grey, model: Arrays) -> NDArray[np.int8]:
+    return DESCRIPTORS.describe(crop, model, "finder", STRIDE)
+
+
+def respond(descriptors: NDArray[np.int8], model: Arrays) -> NDArray[np.float32]:
+    """Every filter's response at every place: (y, x, pose). BLAS only sums whole numbers."""
+    poses, rows, columns, _ = model["finder_filters"].shape
+    strips = (
+        sliding_window_view(descriptors, rows, axis=0).swapaxes(2, 3).astype(np.float32, order="C")
+    )
+    height, width = len(strips), descriptors.shape[1] - columns + 1
+    weights = model["finder_filters"].transpose(1, 3, 2, 0).reshape(-1, columns * poses)
+    by_column = strips.reshape(-1, len(weights)) @ weights.astype(np.float32)
+    by_column = by_column.reshape(height, -1, columns, poses)
+    total = np.sum([by_column[:, n : n + width, n] for n in range(columns)], axis=0)
+    mean, deviation = model["finder_levels"].T.astype(np.float32)
+    return np.asarray((total - mean) / np.maximum(deviation, 1), np.float32)
+
+
+def _clutter(rng: np.random.Generator) -> Grey:
+    """Overlapping rectangles and ellipses of all sizes, which have a real scene's statistics."""
+    side = STRIDE * CLUTTER_SIDE + 2 * DESCRIPTORS.border
+    scene = np.full((2 * side, 2 * side), 100, np.uint8)
+    count = rng.integers(8, 120)
+    sizes = side * np.exp(rng.uniform(-3, 1, (count, 2)))
+    for size in sizes[np.argsort(-sizes.prod(axis=1))]:
+        angle = rng.uniform(0, 180) if rng.random() < 0.6 else 0.0
+        shape, level = (
+            (tuple(rng.uniform(0, 2 * side, 2)), tuple(size), angle),
+            rng.uniform(20, 255),
+        )
+        if rng.random() < 0.5:
+            cv2.ellipse(scene, shape, (level,), -1)
+        else:
+            cv2.fillConvexPoly(scene, cv2.boxPoints(shape).astype(np.int32), (level,))
+    reduced = cv2.resize(scene, (side, side), interpolation=cv2.INTER_AREA)
+    return np.asarray(reduced + rng.normal(0, 1, reduced.shape), np.float32)
