@@ -64,6 +64,16 @@ def on_the_face(ds, table: pd.DataFrame) -> pd.Series:
     return pd.Series(found)
 
 
+def empty_scenes_refused(data: Path, store: Path, scenes: int = 30) -> str:
+    rng, refused, gallery = np.random.default_rng(1), 0, dfm.open(store).gallery.values[0]
+    for _ in range(scenes):
+        try:
+            dfm.match(gallery, clutter(data, rng), model=store)
+        except dfm.InputError as error:
+            refused += "no face found" in str(error)
+    return f"{refused} of {scenes} scenes without a face are refused"
+
+
 def main() -> None:
     data, out = Path(os.environ["DFM_DATA"]), Path(sys.argv[1])
     london = paste_london(data, out / "london")
@@ -85,11 +95,13 @@ def main() -> None:
             rates["detected" if detect else "boxes"] = (
                 ds.dfm.rank1("view").isel(config=0).to_series()
             )
-        rates["face found"] = on_the_face(ds, table).groupby(table.view).mean()
+        if name == "london":  # Pointing'04's boxes follow another convention
+            rates["face found"] = on_the_face(ds, table).groupby(table.view).mean()
         print(
             f"\n{name}: {len(ds.dfm.failures())} failures\n{(100 * pd.DataFrame(rates)).round(1)}",
             flush=True,
         )
+    print(empty_scenes_refused(data, out / "london-detected.zarr"))
 
 
 if __name__ == "__main__":

@@ -6,10 +6,21 @@ from typing import TYPE_CHECKING, Any
 from dfm.errors import DfmError, InputError
 
 if TYPE_CHECKING:
+    from dfm.api.demo import rendered_heads
     from dfm.api.pairs import Match, match
     from dfm.api.sweeps import open, resume, run, status
 
-__all__ = ["DfmError", "InputError", "Match", "match", "open", "resume", "run", "status"]
+__all__ = [
+    "DfmError",
+    "InputError",
+    "Match",
+    "match",
+    "open",
+    "rendered_heads",
+    "resume",
+    "run",
+    "status",
+]
 
 
 def __getattr__(name: str) -> Any:
@@ -18,7 +29,7 @@ def __getattr__(name: str) -> Any:
         return import_module("importlib.metadata").version("deformable-face-matching")
     if name not in __all__:
         raise AttributeError(f"module 'dfm' has no attribute {name!r}")
-    module = "pairs" if name.lower() == "match" else "sweeps"
+    module = {"match": "pairs", "Match": "pairs", "rendered_heads": "demo"}.get(name, "sweeps")
     return getattr(import_module(f"dfm.api.{module}"), name)
 
 

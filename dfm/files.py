@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from dfm.errors import InputError
+
 
 def flush_folder(folder: Path) -> None:
     """Make the renames in a folder last."""
@@ -48,3 +50,18 @@ def staged_folder(target: Path) -> Iterator[Path]:
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                 raise
     flush_folder(target.parent)
+
+
+@contextmanager
+def staged_files(folder: Path) -> Iterator[Path]:
+    """A folder to fill, whose entries then move into `folder`, unless one of the names is taken."""
+    if not folder.is_dir():
+        raise InputError(f"the folder {folder} does not exist")
+    with tempfile.TemporaryDirectory(".partial", ".", folder) as holder:
+        yield Path(holder)
+        entries = sorted(Path(holder).iterdir())
+        for entry in entries:
+            if (folder / entry.name).exists():
+                raise InputError(f"{folder / entry.name} exists already")
+        for entry in entries:
+            entry.rename(folder / entry.name)

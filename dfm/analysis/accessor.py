@@ -1,112 +1,136 @@
-"""`ds.dfm`: what a dataset from `dfm.open` can tell beyond its arrays."""
+"""`ds.dfm`: what a dataset from `dfm.open`, or any selection of one, can tell.
 
-from typing import Any
+Rates are fractions, for each config and, with `by`, each value of a probe coordinate. They use
+finished test probes only: the coordinates `probes` and `pending_probes` give the coverage.
+`interval=True` adds `low` and `high`, a 95% interval from resampling subjects.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dfm.analysis import identification
-from dfm.errors import InputError
-from dfm.methods.base import as_displacements
-from dfm.methods.configs import continue_method
-from dfm.store.config import ConfigStore
-from dfm.store.root import Store
-from dfm.store.schema import Axis, Status
-from dfm.store.status import failed_images
+from dfm.analysis import export, fusion, metrics
+from dfm.analysis.metrics import check_rate, evaluate, single
+from dfm.analysis.report import Report
+from dfm.analysis.stored import StoredDetails
+from dfm.analysis.trials import Trials, with_dimensions
+from dfm.analysis.verification import CURVE_POINTS
 
-Label = str | int | None
+if TYPE_CHECKING:
+    from dfm.analysis.plots import Plots
 
 
 @xr.register_dataset_accessor("dfm")
-class Accessor:
-    """Images are named by label, or by position in this dataset. An axis of one needs no name."""
+class Accessor(StoredDetails):
+    def rank1(self, by: str | None = None, *, interval: bool = False) -> xr.DataArray:
+        """The share of enrolled probes whose best match is their own subject. A tie is a miss."""
+        return self.rank(1, by, interval=interval)
 
-    def __init__(self, ds: xr.Dataset) -> None:
-        self._ds = ds
+    def rank(self, k: int, by: str | None = None, *, interval: bool = False) -> xr.DataArray:
+        """The share of enrolled probes whose subject is among the k best subjects."""
+        found = evaluate(
+            self._ds, lambda t, _: metrics.rank_figures(t, k, interval), by, enrolled_only=True
+        )
+        return single(found, f"rank{k}")
 
-    def rank1(self, by: str | None = None) -> xr.DataArray:
-        """The share of probes whose best match is their own subject, for each config.
+    def cmc(self, ranks: int | None = None, by: str | None = None) -> xr.DataArray:
+        """Rank-k for every k, up to `ranks` or the number of subjects."""
+        subjects = len(np.unique(self._ds.gallery_subject.values))
+        most = min(ranks or subjects, subjects)
+        along = {"rank": np.arange(1, most + 1)}
+        found = evaluate(
+            self._ds, lambda t, _: metrics.cmc_figures(t, most), by, enrolled_only=True, along=along
+        )
+        return single(found, "cmc")
 
-        A tie is a miss, and so is a failed probe. An image is not compared with itself. Probes
-        count if their subject is in the gallery and their row is finished: the coordinates
-        `probes` and `pending_probes` say how many are and are not. `dev` probes count only
-        where there are no others, or with `by="probe_role"`.
-        """
-        return identification.rank1(self._ds, by)
+    def roc(self, by: str | None = None) -> xr.Dataset:
+        """`fmr`, `fnmr` and `threshold` along `point`: the ROC and DET curves."""
+        along = {"point": np.arange(CURVE_POINTS + 2)}
+        return evaluate(
+            self._ds,
+            lambda t, _: metrics.curve_figures(self._claims(t), CURVE_POINTS + 2),
+            by,
+            along=along,
+        )
 
-    def field(
-        self, config: Label = None, probe: Label = None, gallery: Label = None
-    ) -> xr.DataArray:
-        """A pair's (dy, dx) from the template into the target; NaN outside the matched side.
+    def eer(self, by: str | None = None, *, interval: bool = False) -> xr.DataArray:
+        found = evaluate(
+            self._ds, lambda t, _: metrics.error_figures(self._claims(t), None, interval), by
+        )
+        return single(found, "eer")
 
-        A field that was not kept is computed again, from the prepared images.
-        """
-        stored = self._config(config)
-        row, column = self._index("probe", probe), self._index("gallery", gallery)
-        status = Status(stored.pairs.read("status", (row, column)).item())
-        if status != Status.DONE:
-            raise InputError(f"this pair has no field: it is {status.name.lower()}")
-        field = stored.read_field(row, column)
-        if field is None:
-            first = np.zeros(1, np.intp)
-            matches = continue_method(stored.name, stored.spec).match(
-                stored.images["gallery"].load(first + column),
-                stored.images["probe"].load(first + row),
-                (first, first),
-                stored.load_model(),
-                fields=True,
-            )
-            assert matches.field is not None
-            field = matches.field[0]
-        dimensions, components = ("y", "x", "component"), {"component": ["dy", "dx"]}
-        return xr.DataArray(as_displacements(field), components, dimensions, name="field")
+    def fnmr(self, fmr: float, by: str | None = None, *, interval: bool = False) -> xr.DataArray:
+        """The false non-match rate where the false match rate is at most `fmr`."""
+        check_rate(fmr)
+        found = evaluate(
+            self._ds, lambda t, _: metrics.error_figures(self._claims(t), fmr, interval), by
+        )
+        return single(found, "fnmr")
 
-    def prepared(
-        self, config: Label = None, *, probe: Label = None, gallery: Label = None
-    ) -> dict[str, Any]:
-        """One image's prepared arrays, among them its crop's `transform` and `picture`."""
-        if (probe is None) == (gallery is None):
-            raise InputError("name either a probe or a gallery image")
-        axis: Axis = "gallery" if probe is None else "probe"
-        stored = self._config(config)
-        index = self._index(axis, gallery if probe is None else probe)
-        status = Status(stored.image_notes(axis, "status")[index])
-        if status != Status.DONE:
-            raise InputError(f"this image is not prepared: it is {status.name.lower()}")
-        return {name: rows[0] for name, rows in stored.images[axis].load(np.array([index])).items()}
+    def hter(self, by: str | None = None, *, per_client: bool = False) -> xr.Dataset:
+        """`far`, `frr` and `hter`, at the equal-error threshold of the `dev` probes."""
 
-    def model(self, config: Label = None) -> dict[str, Any]:
-        """The arrays that were fitted for a config."""
-        stored = self._config(config)
-        if not stored.has_model:
-            raise InputError(f"{stored.name} has no model yet")
-        return stored.load_model()
+        def measure(tests: Trials, everyone: Trials) -> metrics.Figures:
+            dev = self._claims(everyone.take(everyone.dev))
+            return metrics.hter_figures(self._claims(tests.take(~tests.dev)), dev, per_client)
 
-    def failures(self, config: Label = None) -> pd.DataFrame:
-        """The images that failed, with their reasons."""
-        failed = failed_images(self._store, self._config(config))
-        return pd.DataFrame(failed, columns=["path", "role", "reason"])
+        return evaluate(self._ds, measure, by)
+
+    def dir(self, far: float, by: str | None = None, *, rank: int = 1) -> xr.DataArray:
+        """The open-set identification rate where at most `far` of strangers raise an alarm."""
+        check_rate(far)
+        return single(
+            evaluate(self._ds, lambda t, _: metrics.open_set_figures(t, far, rank), by), "dir"
+        )
+
+    def failure_rate(self, by: str | None = None) -> xr.DataArray:
+        """The share of pairs that failed."""
+        return single(
+            evaluate(self._ds, lambda t, _: metrics.failure_figures(t), by), "failure_rate"
+        )
+
+    def compare(self, first: str, second: str, *, rank: int = 1) -> dict[str, Any]:
+        """The first config's rank-k less the second's, with an interval and a paired p-value."""
+        return metrics.compare(self._ds, first, second, rank)
+
+    def errors(self, config: str | None = None, most: int | None = 20) -> pd.DataFrame:
+        """The missed probes, worst rank first, each with the gallery image that was chosen."""
+        return metrics.worst_errors(self._ds, config, most)
+
+    def fuse(self, weights: Mapping[str, float], name: str | None = None) -> xr.Dataset:
+        """A weighted sum. Keys are configs, `CONFIG:COMPONENT`, or an only config's components."""
+        return fusion.fuse(self._ds, weights, name)
+
+    def fit_fusion(self, first: str, second: str, *, on: str = fusion.DEV) -> xr.Dataset:
+        """The sum of two terms with the best rank-1 on "dev", or on "test probes"."""
+        return fusion.fit_fusion(self._ds, first, second, on)
+
+    def z_norm(self, cohort: str = fusion.DEV) -> xr.Dataset:
+        """Standardise each gallery image's scores by its scores for "dev", or "test probes"."""
+        return fusion.z_normalise(self._ds, cohort)
+
+    def t_norm(self, cohort: Sequence[str] | None = None) -> xr.Dataset:
+        """Standardise each probe's scores by its scores for some gallery images, or for all."""
+        return fusion.t_normalise(self._ds, cohort)
+
+    def report(self, by: str | None = None) -> Report:
+        """With `figures`, `text()`, `markdown()` and `latex()`."""
+        return Report(self._ds, by)
+
+    def export(self, format: str, out: str | os.PathLike[str], config: str | None = None) -> str:
+        """As `dfm export`. Returns the coverage, in words."""
+        return export.export(self._ds, format, Path(out).expanduser(), config)
 
     @property
-    def _store(self) -> Store:
-        if "store" not in self._ds.attrs:
-            raise InputError("this dataset has lost its `store` attribute; use dfm.open")
-        return Store(self._ds.attrs["store"])
+    def plot(self) -> "Plots":
+        from dfm.analysis.plots import Plots
 
-    def _label(self, dimension: str, label: Any) -> str:
-        here = np.atleast_1d(self._ds[dimension].values)
-        if label is None and len(here) != 1:
-            raise InputError(f"name a {dimension}: this dataset has {len(here)}")
-        label = np.asarray(0 if label is None else label).item()
-        return str(here[label] if isinstance(label, int) else label)
+        return Plots(self._ds)
 
-    def _config(self, name: Label) -> ConfigStore:
-        return self._store.config(self._label("config", name))
-
-    def _index(self, axis: Axis, label: Label) -> int:
-        manifest, name = self._store.manifest, self._label(axis, label)
-        found = np.flatnonzero(manifest.columns["path"][manifest.rows(axis)] == name)
-        if not len(found):
-            raise InputError(f"there is no {axis} image {name!r}")
-        return int(found[0])
+    def _claims(self, trials: Trials) -> Trials:
+        return trials.claims(with_dimensions(self._ds))

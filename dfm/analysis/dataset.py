@@ -67,6 +67,6 @@ def open_dataset(store: Store) -> xr.Dataset:
             "store": str(store.path),
             "score_direction": "lower is more alike",
             "protocol": store.protocol.get("name", ""),
-            "incomplete": store.protocol.get("incomplete", ""),
+            **{key: store.protocol.get(key, "") for key in ("incomplete", "impostors", "sets")},
         },
     )

@@ -1,5 +1,6 @@
 """A picture of one match."""
 
+import io
 from typing import Any
 
 import cv2
@@ -8,6 +9,15 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 GRID_LINES = 20
+
+
+class ShownFigure(Figure):
+    """A figure that a notebook displays without pyplot, which would keep every figure alive."""
+
+    def _repr_png_(self) -> bytes:
+        file = io.BytesIO()
+        self.savefig(file, format="png")
+        return file.getvalue()
 
 
 def pair_figure(
@@ -25,7 +35,7 @@ def pair_figure(
         "target, warped back": np.where(np.isnan(x), np.nan, warped),
         "deformation": target,
     }
-    figure = Figure(figsize=(11, 3.8), layout="constrained")
+    figure = ShownFigure(figsize=(11, 3.8), layout="constrained")
     for axes, (title, image) in zip(figure.subplots(1, 4), panels.items(), strict=True):
         axes.imshow(image, cmap="gray", vmin=0, vmax=255)
         axes.set_title(title)

@@ -4,18 +4,30 @@ from collections.abc import Iterator
 
 import xarray as xr
 
+from dfm.analysis.report import probe_sets
+
 
 def rank1_lines(ds: xr.Dataset, by: str | None = None) -> Iterator[str]:
-    rates = ds.dfm.rank1(by=by)
-    for config in rates.config.values:
-        rate = rates.sel(config=config)
-        for part in rate if by else [rate]:
-            name = f"{config}, {by.removeprefix('probe_')} {part[by].item()}" if by else config
-            counted, pending = int(part.probes), int(part.pending_probes)
-            figure = f"{100 * float(part):.1f}% of {counted:,} probes" if counted else "n/a"
-            if not counted and not pending:
-                figure += " (no probe's subject is in the gallery)"
-            figure += f" ({pending:,} more pending)" * bool(pending)
-            yield f"{name}: rank-1 {figure}" + " [incomplete database]" * (
-                "incomplete" in rates.attrs
-            )
+    """For each config: in all, or for each value of `by`, or for each of the protocol's sets."""
+    parts = {f", {name}": ds.sel(probe=ds[f"probe_{name}"]) for name in probe_sets(ds)}
+    if by:
+        values = sorted(set(ds[by].values.tolist()))
+        parts = {f", {by.removeprefix('probe_')} {v}": ds.sel(probe=ds[by] == v) for v in values}
+    rates = {
+        label: part.dfm.rank1()
+        for label, part in (parts or {"": ds}).items()
+        if part.sizes["probe"]
+    }
+    for config in ds.config.values:
+        for label, rate in rates.items():
+            yield f"{config}{label}: rank-1 {_figure(rate.sel(config=config))}"
+
+
+def _figure(rate: xr.DataArray) -> str:
+    counted, pending = int(rate.probes), int(rate.pending_probes)
+    text = f"{100 * float(rate):.1f}% of {counted:,} probes" if counted else "n/a"
+    if pending:
+        text += f" ({pending:,} more pending)"
+    elif not counted:
+        text += " (no probe's subject is in the gallery)"
+    return text + " [incomplete database]" * ("incomplete" in rate.attrs)

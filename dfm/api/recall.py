@@ -15,7 +15,7 @@ from dfm.store.schema import AXES, Status
 
 class Recall:
     def __init__(self, path: str | os.PathLike[str], name: str | None, solver: str | None) -> None:
-        store = Store(path)
+        store = Store(path).require_faces()
         self.config, self.manifest = store.config(name or solver), store.manifest
         if solver not in (None, self.config.spec.solver):
             raise InputError(f"{self.config.name} is a config of another solver than {solver}")

@@ -112,7 +112,7 @@ def plan(
 
 
 def plan_resume(store: PathLike, data: PathLike | None) -> Sweep:
-    return Sweep.plan_resume(Store(store), data_folder(data))
+    return Sweep.plan_resume(Store(store).require_faces(), data_folder(data))
 
 
 def execute(sweep: Sweep, venue: Venue, *, quiet: bool = False, by: str | None = None) -> bool:

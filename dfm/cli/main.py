@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from dfm.cli import databases, solvers, sweeps
+from dfm.cli import databases, results, solvers, sweeps
 from dfm.errors import DfmError, InputError
 
 BAD_INPUT, OTHER_FAULT = 2, 1
@@ -23,6 +23,8 @@ for command in (
     sweeps.run,
     sweeps.resume,
     sweeps.status,
+    results.report,
+    results.export,
     solvers.match,
     solvers.solvers,
     databases.protocols,

@@ -20,14 +20,13 @@ from dfm.cli.options import (
     Workers,
     assignments,
 )
-from dfm.errors import InputError
 
 if TYPE_CHECKING:
     from dfm.sweep.cluster import Venue
     from dfm.sweep.sweep import Sweep
 
 SOME_FAILED, INTERRUPTED = 3, 130
-DEMO_PEOPLE, DEMO_YAWS = 36, (-45, -20, 20, 45)
+DEMO_PEOPLE = 36
 
 
 def run(
@@ -123,25 +122,19 @@ def demo(
 ) -> None:
     """Sweep a few dozen rendered heads, with and without warping."""
     from dfm.api import sweeps
-    from dfm.data.heads import Pose, write_heads
+    from dfm.api.demo import rendered_heads
     from dfm.data.source import open_source
-    from dfm.files import staged_folder
     from dfm.store.root import Store, is_vacant, store_path
     from dfm.sweep.cluster import Venue
 
     venue, path = Venue(workers), store_path(out)
-    heads = path.with_name(f"{path.stem}-heads")
     if not is_vacant(path):
         Store(path)  # refuses what is not ours, before anything is put beside it
     print(f"These {DEMO_PEOPLE} heads are synthetic: the figures say nothing about real faces.")
-    if is_vacant(heads):
-        with staged_folder(heads) as staged:
-            write_heads(staged, DEMO_PEOPLE, [Pose(yaw) for yaw in DEMO_YAWS])
-    elif not (heads / "faces.csv").exists():
-        raise InputError(f"{heads} is in the way of the demo's images: choose another --out")
-    print(f"Manifest: {heads / 'faces.csv'}\nStore: {path}", flush=True)
+    manifest = rendered_heads(path.with_name(f"{path.stem}-heads"), DEMO_PEOPLE)
+    print(f"Manifest: {manifest}\nStore: {path}", flush=True)
     _execute(
-        sweeps.plan(open_source(heads / "faces.csv"), path, ["none", "p2dw-fose"]),
+        sweeps.plan(open_source(manifest), path, ["none", "p2dw-fose"]),
         venue,
         by="probe_yaw",
     )

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from dfm.data.table import column_name
 from dfm.errors import InputError
 
 # A wheel has the files inside the package; a checkout has them beside it.
@@ -46,6 +47,7 @@ class Protocol(_Strict):
     reader: str | None = None
     pattern: str | None = None
     detect: bool = False
+    impostors: str = ""  # the set that alone makes false claims, which are then of subjects
     groups: dict[str, str] = {}  # words, which `where` refers to as "@name"
     sets: list[ImageSet] = Field(min_length=2)
     paper: dict[str, dict[str, Any]] = {}  # by solver: what `--preset paper` changes
@@ -64,11 +66,15 @@ def read_protocol(path: Path) -> Protocol:
             raise InputError(f"{path}: 'extends' must be one of {', '.join(shipped())}")
         content = read_protocol(shipped()[base]).model_dump() | content
     try:
-        return Protocol(**content | {"name": path.stem})
+        protocol = Protocol(**content | {"name": path.stem})
     except ValidationError as error:
         fault = error.errors()[0]
         place = ".".join(str(part + 1 if isinstance(part, int) else part) for part in fault["loc"])
         raise InputError(f"{path}: {place}: {fault['msg']}") from error
+    if protocol.impostors and protocol.impostors not in [part.name for part in protocol.sets]:
+        raise InputError(f"{path}: impostors: no set is named {protocol.impostors!r}")
+    protocol.impostors = column_name(protocol.impostors)
+    return protocol
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from dfm.data.manifest import (
 from dfm.data.protocols import Protocol, read_protocol, shipped
 from dfm.data.scan import scan
 from dfm.data.selection import Tally, select
-from dfm.data.table import Table
+from dfm.data.table import Table, column_name
 from dfm.errors import InputError
 
 PathLike = str | os.PathLike[str]
@@ -37,7 +37,11 @@ class Source:
         """What a store keeps of the protocol, for its reports."""
         if self.protocol is None:
             return {}
-        kept = self.protocol.model_dump(include={"name", "title", "published", "differences"})
+        kept = self.protocol.model_dump(
+            include={"name", "title", "published", "differences", "impostors"}
+        )
+        named = (part.name for part in self.protocol.sets if part.name and part.role == "probe")
+        kept["sets"] = " ".join(dict.fromkeys(map(column_name, named)))
         return kept | {"incomplete": "; ".join(str(t) for t in self.tallies if not t.complete)}
 
 

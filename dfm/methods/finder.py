@@ -23,7 +23,7 @@ SCALE_STEP = 1.2
 CANDIDATES = 12
 MOST_ELONGATED = 10
 FIT_WEIGHT = 40  # a proposal's merit is its response plus this times (1 - its distance)
-LEAST_MERIT = 2  # clutter stays below this
+LEAST_MERIT = 2.75  # scenes without people seldom pass 2.5
 # Small faces cost the most to search for. So each stage goes down to a share of the image's
 # shorter side, and ends the search if it has found a face of this merit.
 STAGES = ((1 / 4, 7), (1 / 8, LEAST_MERIT), (1 / 12, LEAST_MERIT))

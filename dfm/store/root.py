@@ -77,6 +77,11 @@ class Store:
         """Its name, title, published figures and differences, and what was `incomplete`."""
         return dict(arrays.read_attributes(self.path)["protocol"])
 
+    def require_faces(self) -> "Store":
+        if arrays.read_attributes(self.path).get("scores_only"):
+            raise InputError(f"{self.path} holds scores only: no faces, fields or model")
+        return self
+
     def first_digests(self) -> NDArray[Any]:
         """The digest of each row's file when the store was made."""
         return arrays.Arrays(self.path / MANIFEST).read(DIGESTS)

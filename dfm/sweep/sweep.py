@@ -45,7 +45,7 @@ class Sweep:
     ) -> "Sweep":
         manifest = source.manifest
         probes = manifest.select_probes(where)
-        store = None if is_vacant(path) else Store(path)
+        store = None if is_vacant(path) else Store(path).require_faces()
         stored = store.configs() if store else {}
         if store:
             _check_manifest(store, manifest)

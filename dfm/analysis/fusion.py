@@ -1,0 +1,118 @@
+"""New scores from stored ones. Each result is a dataset like any other, under new config names.
+
+The name says how it was made, so what was fitted on test probes is labelled wherever it appears.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from dfm.analysis.metrics import pick_config
+from dfm.analysis.trials import Trials, with_dimensions
+from dfm.errors import InputError
+from dfm.store.schema import Status
+
+DEV, TEST = "dev", "test probes"
+WEIGHTS = np.linspace(0, 1, 21)
+
+
+def _term(whole: xr.Dataset, key: str) -> tuple[xr.DataArray, xr.DataArray]:
+    """A config's score, or with `CONFIG:COMPONENT` one of its components; and the status."""
+    config, _, component = key.rpartition(":")
+    if key in whole.config.values:
+        config, component = key, "score"
+    one = pick_config(whole, config or (None if component in whole else component))
+    if component not in whole.data_vars:
+        raise InputError(f"there is no component {component!r}")
+    one = one.drop_vars(["config", "solver"], errors="ignore")
+    return one[component], one.status
+
+
+def fuse(ds: xr.Dataset, weights: Mapping[str, float], name: str | None = None) -> xr.Dataset:
+    if not weights:
+        raise InputError("there is nothing to fuse")
+    whole = with_dimensions(ds)
+    values, statuses = zip(*(_term(whole, key) for key in weights), strict=True)
+    score = sum(w * v.astype(np.float64) for w, v in zip(weights.values(), values, strict=True))
+    each = xr.concat(statuses, "term", coords="minimal", compat="override")
+    # Failed if any part failed; else pending if any is.
+    status = xr.where((each == Status.FAILED).any("term"), Status.FAILED.value, each.min("term"))
+    parts = " + ".join(f"{weight:.4g} {key}" for key, weight in weights.items())
+    if name and TEST in parts and TEST not in name:
+        name += f" [uses {TEST}]"
+    return xr.Dataset({"score": score, "status": status}, attrs=ds.attrs).expand_dims(
+        config=[name or parts]
+    )
+
+
+def _fitting_probes(whole: xr.Dataset, choice: str) -> Any:
+    if choice not in (DEV, TEST):
+        raise InputError(f"choose {DEV!r} or {TEST!r}, not {choice!r}")
+    chosen = (whole.probe_role.values == "dev") == (choice == DEV)
+    if not chosen.any():
+        raise InputError(
+            f"the selection has no {choice!r}; to use the others, ask for them by name"
+        )
+    return chosen
+
+
+def _finished(one: xr.Dataset, choice: str) -> Trials:
+    trials = Trials.of(one)
+    if not trials.complete.all():
+        raise InputError(
+            f"{(~trials.complete).sum():,} of the {choice!r} are pending: finish them first"
+        )
+    return trials
+
+
+def fit_fusion(ds: xr.Dataset, first: str, second: str, on: str) -> xr.Dataset:
+    whole = with_dimensions(ds)
+    part = whole.isel(probe=_fitting_probes(whole, on)).compute()
+    a, b = (_finished(fuse(part, {key: 1}).isel(config=0), on) for key in (first, second))
+    spreads = [float(t.score[np.isfinite(t.score)].std()) or 1 for t in (a, b)]
+
+    def weights(share: float) -> dict[str, float]:
+        return {first: share / spreads[0], second: (1 - share) / spreads[1]}
+
+    def errors(share: float) -> tuple[int, float]:
+        trials = Trials.of(fuse(part, weights(share)).isel(config=0))
+        return int((trials.rank[trials.enrolled] > 1).sum()), abs(share - 0.5)
+
+    fused = fuse(whole, weights(min(WEIGHTS, key=errors)))
+    return fused.assign_coords(config=[f"{fused.config.item()} [weights fitted on {on}]"])
+
+
+def _standardised(whole: xr.Dataset, cohort: xr.DataArray, over: str, label: str) -> xr.Dataset:
+    spread = cohort.std(over, dtype=np.float64)
+    score = (whole.score - cohort.mean(over, dtype=np.float64)) / spread.where(spread > 0, 1)
+    # Without a cohort score there is no normalised one, and that is no pending pair.
+    status = whole.status.where(
+        score.notnull() | (whole.status != Status.DONE), Status.FAILED.value
+    )
+    names = [f"{name} [{label}]" for name in whole.config.values]
+    return xr.Dataset({"score": score, "status": status}, attrs=whole.attrs).assign_coords(
+        config=names
+    )
+
+
+def z_normalise(ds: xr.Dataset, cohort: str) -> xr.Dataset:
+    whole = with_dimensions(ds)
+    part = whole.isel(probe=_fitting_probes(whole, cohort))
+    for n in range(part.sizes["config"]):
+        _finished(part.isel(config=n), cohort)
+    # The test probes' labels are never used, so their cohort includes genuine pairs.
+    others = part.probe != part.gallery
+    others = others & (part.probe_subject != part.gallery_subject) if cohort == DEV else others
+    return _standardised(whole, part.score.where(others), "probe", f"Z-norm, cohort of {cohort}")
+
+
+def t_normalise(ds: xr.Dataset, cohort: Sequence[str] | None) -> xr.Dataset:
+    whole = with_dimensions(ds)
+    if unknown := set(cohort or ()) - set(whole.gallery.values):
+        raise InputError(f"there is no gallery image {min(unknown)!r}")
+    part = whole if cohort is None else whole.sel(gallery=list(cohort))
+    found = _standardised(whole, part.score.where(part.probe != part.gallery), "gallery", "T-norm")
+    waiting = (part.status == Status.PENDING).any("gallery").assign_coords(config=found.config)
+    return found.assign(score=found.score.where(~waiting), status=found.status.where(~waiting, 0))

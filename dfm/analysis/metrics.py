@@ -1,0 +1,214 @@
+"""Metrics of a dataset, for each config and group of probes. docs/analysis.md defines them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from dfm.analysis import resampling
+from dfm.analysis.trials import Trials, each_config, with_dimensions
+from dfm.analysis.verification import Scores, threshold_at
+from dfm.errors import InputError
+
+Figures = dict[str, Any]
+# From a group's finished test probes, and all the config's probes, to some named figures.
+Measure = Callable[[Trials, Trials], Figures]
+
+
+def probe_coordinate(ds: xr.Dataset, name: str) -> str:
+    full = name if name in ds.coords else f"probe_{name.lower()}"
+    if full not in ds.coords or not full.startswith("probe"):
+        known = ", ".join(str(n) for n in ds.coords if str(n).startswith("probe_"))
+        raise InputError(f"the probes have no {name!r}; they have {known}")
+    return full
+
+
+def groups(ds: xr.Dataset, trials: Trials, by: str | None) -> Iterator[tuple[Any, Trials]]:
+    """The test probes with each value of a coordinate, finished or not."""
+    tests = trials if by == "probe_role" else trials.tests()
+    if by is None:
+        yield None, tests
+        return
+    values = ds[by].values
+    for value in np.unique(values[pd.notna(values)]):
+        yield value, tests.take(values[tests.row] == value)
+
+
+def evaluate(
+    ds: xr.Dataset,
+    measure: Measure,
+    by: str | None,
+    *,
+    enrolled_only: bool = False,
+    along: Mapping[str, Any] | None = None,
+) -> xr.Dataset:
+    """Figures over (config, by, along), with the coverage as coordinates."""
+    whole, along = with_dimensions(ds), dict(along or {})
+    by = by and probe_coordinate(whole, by)
+    rows: list[Figures] = []
+    for _, trials in each_config(whole):
+        values = []
+        for value, group in groups(whole, trials, by):
+            group = group.take(group.enrolled) if enrolled_only else group
+            done = group.take(group.complete)
+            coverage = {"probes": len(done), "pending_probes": len(group) - len(done)}
+            rows.append(measure(done, trials) | coverage)
+            values.append(value)
+    if not rows:
+        raise InputError("this selection holds no config or no probe")
+    outer = {"config": whole.config.values} | ({by: values} if by else {})
+    shape, variables = [len(labels) for labels in outer.values()], {}
+    for name in rows[0]:
+        stacked = np.array([row[name] for row in rows])
+        dimensions = [*outer, *along][: len(outer) + stacked.ndim - 1]
+        variables[name] = dimensions, stacked.reshape(*shape, *stacked.shape[1:])
+    labels = {"incomplete": ds.attrs["incomplete"]} if ds.attrs.get("incomplete") else {}
+    found = xr.Dataset(variables, outer | along, labels).set_coords(["probes", "pending_probes"])
+    return found if "config" in ds.dims else found.isel(config=0)
+
+
+def single(found: xr.Dataset, name: str) -> xr.DataArray:
+    """One figure, with its interval and threshold as coordinates."""
+    others = [other for other in found.data_vars if other != name]
+    return found.set_coords(others)[name].assign_attrs(found.attrs)
+
+
+def _mean(values: Any) -> float:
+    return float(np.mean(values)) if np.size(values) else np.nan
+
+
+def _bounds(interval: resampling.Interval) -> Figures:
+    return dict(zip(("low", "high"), interval, strict=True))
+
+
+def check_rate(rate: float) -> float:
+    if not 0 <= rate <= 1:
+        raise InputError(f"a rate is a fraction from 0 to 1, not {rate}")
+    return rate
+
+
+def rank_figures(trials: Trials, k: int, interval: bool) -> Figures:
+    if k < 1:
+        raise InputError(f"ranks start at 1, not {k}")
+    hits = trials.rank <= k
+    if not interval:
+        return {f"rank{k}": _mean(hits)}
+    bounds = resampling.rate_interval(
+        trials.subject, resampling.mean_interval(trials.subject, hits)
+    )
+    return {f"rank{k}": _mean(hits)} | _bounds(bounds)
+
+
+def cmc_figures(trials: Trials, most: int) -> Figures:
+    reached = np.searchsorted(np.sort(trials.rank), np.arange(1, most + 1), "right")
+    return {"cmc": reached / (len(trials) or np.nan)}
+
+
+def error_figures(claims: Trials, fmr: float | None, interval: bool) -> Figures:
+    """The FNMR at an FMR, or with None the EER."""
+    scores = Scores.of(claims)
+    bounds = _bounds(resampling.error_interval(claims, scores, fmr)) if interval else {}
+    if fmr is None:
+        return {"eer": scores.eer(), "threshold": scores.equal_error_threshold()} | bounds
+    return {"fnmr": scores.fnmr(fmr), "threshold": threshold_at(scores.impostor, fmr)} | bounds
+
+
+def curve_figures(claims: Trials, points: int) -> Figures:
+    scores = Scores.of(claims)
+    thresholds = scores.thresholds(points - 1)
+    thresholds = np.pad(thresholds, (0, points - len(thresholds)), mode="edge")
+    return dict(zip(("fmr", "fnmr"), scores.rates(thresholds), strict=True)) | {
+        "threshold": thresholds
+    }
+
+
+def hter_figures(claims: Trials, dev: Trials, per_client: bool) -> Figures:
+    """Errors at the threshold that equalises them on the evaluation set."""
+    if not len(dev):
+        raise InputError("thresholds need an evaluation set: no selected probe has the role dev")
+    threshold: Any = Scores.of(dev).equal_error_threshold() if dev.complete.all() else np.nan
+    if per_client and not np.isnan(threshold):
+        own = {}
+        for client in np.unique(dev.reference_subject):
+            columns = dev.reference_subject == client
+            score = dev.score[:, columns]
+            sides = (np.sort(score[mask[:, columns]]) for mask in (dev.genuine, dev.impostor))
+            own[client] = Scores(*sides).equal_error_threshold()
+        each = np.array([own[client] for client in claims.reference_subject])
+        threshold = np.where(np.isnan(each), threshold, each)
+    if np.isnan(threshold).any():
+        return dict.fromkeys(("far", "frr", "hter"), np.nan)
+    taken = claims.score <= np.asarray(threshold, np.float64)
+    far, frr = _mean(taken[claims.impostor]), _mean(~taken[claims.genuine])
+    return {"far": far, "frr": frr, "hter": (far + frr) / 2}
+
+
+def open_set_figures(trials: Trials, far: float, k: int) -> Figures:
+    strangers = trials.score[~trials.enrolled].min(axis=1, initial=np.inf)
+    threshold = threshold_at(np.sort(strangers), far)
+    known = trials.take(trials.enrolled)
+    found = (known.rank <= k) & (known.best_genuine <= np.float64(threshold))
+    return {"dir": np.nan if np.isnan(threshold) else _mean(found), "threshold": threshold}
+
+
+def failure_figures(trials: Trials) -> Figures:
+    return {"failure_rate": _mean(np.isinf(trials.score[trials.genuine | trials.impostor]))}
+
+
+def compare(ds: xr.Dataset, first: str, second: str, k: int) -> Figures:
+    """The difference in rank-k, on the probes that both configs have finished."""
+    whole = with_dimensions(ds)
+    a, b = (Trials.of(pick_config(whole, name)) for name in (first, second))
+    eligible = np.isin(a.row, a.tests().row) & a.enrolled & b.enrolled
+    both = eligible & a.complete & b.complete
+    gains = (a.rank[both] <= k).astype(int) - (b.rank[both] <= k)
+    return {
+        "difference": _mean(gains),
+        **_bounds(resampling.mean_interval(a.subject[both], gains)),
+        "p_value": resampling.sign_flip_p(a.subject[both], gains) if both.any() else np.nan,
+        "only_first": int((gains > 0).sum()),
+        "only_second": int((gains < 0).sum()),
+        "probes": int(both.sum()),
+        "pending_probes": int(eligible.sum() - both.sum()),
+    }
+
+
+def pick_config(whole: xr.Dataset, name: str | None) -> xr.Dataset:
+    names = [str(config) for config in whole.config.values]
+    if name is None and len(names) == 1:
+        name = names[0]
+    if name not in names:
+        problem = "name a config" if name is None else f"there is no config {name!r}"
+        raise InputError(f"{problem}; there are {'; '.join(names)}")
+    return whole.isel(config=names.index(name))
+
+
+def worst_errors(ds: xr.Dataset, config: str | None, most: int | None) -> pd.DataFrame:
+    one = pick_config(with_dimensions(ds), config)
+    tests = Trials.of(one).tests()
+    missed = tests.take(tests.complete & tests.enrolled & (tests.rank > 1))
+    own, rival = (
+        np.where(mask, missed.score, np.inf) for mask in (missed.genuine, missed.impostor)
+    )
+
+    def best(scores: Any, labels: str) -> Any:
+        return np.where(
+            np.isfinite(scores.min(axis=1)), one[labels].values[scores.argmin(axis=1)], None
+        )
+
+    table = pd.DataFrame(
+        {
+            "probe": one.probe.values[missed.row],
+            "subject": one.probe_subject.values[missed.row],
+            "rank": missed.rank,
+            "genuine": best(own, "gallery"),
+            "genuine_score": own.min(axis=1),
+            "chosen": best(rival, "gallery"),
+            "chosen_subject": best(rival, "gallery_subject"),
+            "chosen_score": rival.min(axis=1),
+        }
+    )
+    table.attrs["pending_probes"] = int((~tests.complete).sum())
+    return table.sort_values("rank", ascending=False, kind="stable", ignore_index=True)[:most]

@@ -1,0 +1,64 @@
+"""A report as one HTML page that needs no other file."""
+
+import base64
+import io
+from collections.abc import Iterator
+from importlib.resources import files
+
+from jinja2 import Environment
+from matplotlib.figure import Figure
+
+from dfm.analysis.report import Report, Table
+
+MOST_DETAILED = 6  # configs that get plots of their own
+MOST_ERRORS = 4
+
+
+def _figures(report: Report, faces: bool) -> Iterator[tuple[str, Figure]]:
+    ds, plot = report.ds, report.ds.dfm.plot
+    yield "Cumulative match characteristic", plot.cmc()
+    yield "Detection error trade-off", plot.det()
+    yield "Receiver operating characteristic", plot.roc()
+    if report.by:
+        yield "Rank-1, with 95% intervals", plot.rank1(report.by)
+    settings = ds.dfm.settings()
+    for key in settings:
+        if sum(f"{key}=" in name for name in settings.index) > 1 and settings[key].nunique() > 1:
+            yield f"Error against {key}", plot.setting(key)
+    for name in list(report.figures)[:MOST_DETAILED]:
+        yield f"Scores of {name}", plot.distributions(name)
+        yield f"Score matrix of {name}", plot.matrix(name)
+        if faces and name in settings.index:
+            errors = ds.dfm.errors(name, None).dropna(subset=["genuine", "chosen"])[:MOST_ERRORS]
+            for probe, genuine, chosen in zip(
+                errors.probe, errors.genuine, errors.chosen, strict=True
+            ):
+                for kind, gallery in (("its own", genuine), ("the chosen", chosen)):
+                    yield f"{name}: {probe} and {kind} {gallery}", plot.pair(name, probe, gallery)
+
+
+def _encoded(figure: Figure) -> str:
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=110)
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def render_page(report: Report, faces: bool = False) -> str:
+    """With `faces`, it shows the worst errors' crops, to which the database's licence applies."""
+    settings, details = report.ds.dfm.settings(), []
+    for title, frame in (("Settings", settings), ("Versions", report.ds.dfm.versions())):
+        if len(frame):
+            rows = [[str(key), *map(str, cells)] for key, cells in frame.fillna("").T.iterrows()]
+            details.append(Table(title, ["", *frame.index], rows))
+    template = files("dfm.analysis").joinpath("page.html").read_text(encoding="utf-8")
+    return (
+        Environment(autoescape=True)
+        .from_string(template)
+        .render(
+            title=report.protocol.get("title", "Face matching report"),
+            notes=report.notes(),
+            tables=report.tables(),
+            figures=[(caption, _encoded(figure)) for caption, figure in _figures(report, faces)],
+            details=details,
+        )
+    )

@@ -1,0 +1,180 @@
+"""`ds.dfm.plot`: each method gives a Matplotlib figure that states its coverage."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from scipy.special import ndtr, ndtri
+
+from dfm.analysis import metrics
+from dfm.analysis.pair_figure import ShownFigure, pair_figure
+from dfm.analysis.trials import Trials, with_dimensions
+from dfm.analysis.verification import Scores
+from dfm.errors import InputError
+
+DET_TICKS = np.array([0.001, 0.01, 0.1, 1, 5, 20, 50, 80, 95])
+MOST_CELLS = 1500  # on a side of the matrix; beyond that, each cell shows its block's best score
+
+
+def _text(label: object) -> str:
+    """Users' names stay text: not mathematics between dollars, nor hidden for a leading `_`."""
+    return " " * str(label).startswith("_") + str(label).replace("$", r"\$")
+
+
+def _labelled(name: object, found: Any) -> str:
+    probes, pending = int(np.sum(found.probes)), int(np.sum(found.pending_probes))
+    return _text(name) + f" ({probes:,} probes" + (f", {pending:,} pending)" if pending else ")")
+
+
+class Plots:
+    def __init__(self, ds: xr.Dataset) -> None:
+        self._ds = with_dimensions(ds)
+
+    def cmc(self, ranks: int | None = 50, by: str | None = None) -> Figure:
+        figure, axes = self._start("rank", "identified, %")
+        for name, curve in self._curves(self._ds.dfm.cmc(ranks, by), by):
+            axes.plot(curve["rank"], 100 * curve, ".-", label=_labelled(name, curve))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        return self._finish(figure, axes)
+
+    def roc(self, by: str | None = None) -> Figure:
+        figure, axes = self._start("false match rate", "true match rate, %")
+        for name, curve in self._curves(self._ds.dfm.roc(by), by):
+            axes.plot(
+                curve.fmr.where(curve.fmr > 0), 100 - 100 * curve.fnmr, label=_labelled(name, curve)
+            )
+        axes.set(
+            xscale="log",
+            xlim=(None, 1)
+            if any(np.isfinite(n.get_xdata()).any() for n in axes.lines)
+            else (1e-3, 1),
+        )
+        return self._finish(figure, axes)
+
+    def det(self, by: str | None = None) -> Figure:
+        figure, axes = self._start("false match rate, %", "false non-match rate, %")
+        scale = (lambda p: ndtri(np.clip(p / 100, 1e-7, 1 - 1e-7)), lambda z: 100 * ndtr(z))
+        for name, curve in self._curves(self._ds.dfm.roc(by), by):
+            axes.plot(100 * curve.fmr, 100 * curve.fnmr, label=_labelled(name, curve))
+        axes.set_xscale("function", functions=scale)
+        axes.set_yscale("function", functions=scale)
+        for axis, ticks in ((axes.xaxis, DET_TICKS), (axes.yaxis, DET_TICKS[2:])):
+            axis.set_ticks(ticks, [f"{tick:g}" for tick in ticks])
+        axes.set(xlim=DET_TICKS[[0, -1]], ylim=DET_TICKS[[2, -1]])
+        return self._finish(figure, axes)
+
+    def distributions(self, config: str | None = None) -> Figure:
+        one, tests, title = self._one(config)
+        figure, axes = self._start("score (lower is more alike)", "density")
+        scores = Scores.of(tests.take(tests.complete).claims(one))
+        finite = {name: side[np.isfinite(side)] for name, side in vars(scores).items()}
+        ends = [end for side in finite.values() for end in side[:: max(1, len(side) - 1)]]
+        edges = np.histogram_bin_edges(ends, 60)
+        for name, side in finite.items():
+            density = np.histogram(side, edges)[0] / max(1, len(side)) / np.diff(edges)
+            axes.stairs(density, edges, fill=True, alpha=0.55, label=f"{name} ({len(side):,})")
+        axes.set_title(title, fontsize="medium")
+        return self._finish(figure, axes)
+
+    def matrix(self, config: str | None = None) -> Figure:
+        """Both axes are sorted by subject, so genuine pairs form a diagonal. Grey has no score."""
+        _, tests, title = self._one(config)
+        figure, axes = self._start("gallery, by subject", "probes, by subject")
+        score = tests.score
+        for axis, subjects in enumerate((tests.subject, tests.reference_subject)):
+            starts = np.arange(0, len(subjects), -(-len(subjects) // MOST_CELLS) or 1)
+            score = np.minimum.reduceat(
+                score.take(np.argsort(subjects, kind="stable"), axis), starts, axis
+            )
+        extent = 0, tests.score.shape[1], max(1, len(tests)), 0
+        image = axes.imshow(
+            np.ma.masked_invalid(score), aspect="auto", interpolation="nearest", extent=extent
+        )
+        axes.set(facecolor="0.7")
+        axes.set_title(title, fontsize="medium")
+        axes.grid(False)
+        figure.colorbar(image, label="score (lower is more alike)")
+        return figure
+
+    def rank1(self, by: str) -> Figure:
+        """Rank-1 against a probe coordinate, such as the pose, with 95% intervals."""
+        rates = self._ds.dfm.rank1(by, interval=True)
+        by = str(rates.dims[1])
+        figure, axes = self._start(by.removeprefix("probe_"), "rank-1, %")
+        x = rates[by].values if rates[by].dtype.kind in "if" else list(map(_text, rates[by].values))
+        style = "o" if isinstance(x, list) else "o-"
+        for name, rate in self._curves(rates, None):
+            (line,) = axes.plot(x, 100 * rate, style, label=_labelled(name, rate))
+            axes.vlines(x, 100 * rate.low, 100 * rate.high, line.get_color(), alpha=0.5)
+        return self._finish(figure, axes)
+
+    def setting(self, key: str) -> Figure:
+        """Rank-1 error against a swept setting. Configs that differ in it alone share a line."""
+        rates, settings = self._ds.dfm.rank1(), self._ds.dfm.settings()
+        if key not in settings:
+            raise InputError(f"no selected config has a setting {key!r}")
+        lines: dict[str, list[tuple[Any, str]]] = {}
+        for name, row in settings[settings[key].notna()].iterrows():
+            lines.setdefault(row.drop(key).to_json(), []).append((row[key], str(name)))
+        values = sorted(
+            {v for line in lines.values() for v, _ in line}, key=lambda v: (isinstance(v, str), v)
+        )
+        numeric = not any(isinstance(value, str | bool) for value in values)
+        place = {value: value if numeric else n for n, value in enumerate(values)}
+        figure, axes = self._start(key, "rank-1 error, %")
+        for line in lines.values():
+            x, names = zip(*sorted((place[value], name) for value, name in line), strict=True)
+            solver, _, rest = names[0].partition("@")
+            kept = ",".join(part for part in rest.split(",") if not part.startswith(f"{key}="))
+            rate = rates.sel(config=list(names))
+            label = _labelled(
+                f"{solver}@{kept}".rstrip("@"), rate[int(np.argmin(rate.probes.values))]
+            )
+            axes.plot(x, 100 - 100 * rate, "o-", label=label)
+        axes.set_xticks(list(place.values()), [_text(v).removesuffix(".0") for v in values])
+        return self._finish(figure, axes)
+
+    def pair(self, config: Any = None, probe: Any = None, gallery: Any = None) -> Figure:
+        """The template, the target, the target warped back, and the deformation grid."""
+        accessor = self._ds.dfm
+        field = accessor.field(config, probe, gallery).values
+        pictures = [
+            accessor.prepared(config, gallery=0 if gallery is None else gallery)["picture"],
+            accessor.prepared(config, probe=0 if probe is None else probe)["picture"],
+        ]
+        method = accessor.method(config)
+        template, target = pictures[:: 1 if method.template_role == "gallery" else -1]
+        return pair_figure(template, target, field, method.margin)
+
+    def _one(self, config: str | None) -> tuple[xr.Dataset, Trials, str]:
+        one = metrics.pick_config(self._ds, config)
+        tests = Trials.of(one).tests()
+        coverage = xr.Dataset(
+            {"probes": tests.complete.sum(), "pending_probes": (~tests.complete).sum()}
+        )
+        return one, tests, _labelled(one.config.item(), coverage)
+
+    def _curves(self, found: Any, by: str | None) -> list[tuple[str, Any]]:
+        curves = [(str(name), found.isel(config=n)) for n, name in enumerate(found.config.values)]
+        if by is None:
+            return curves
+        by = metrics.probe_coordinate(self._ds, by)
+        return [
+            (f"{name}, {v}", curve.sel({by: v})) for name, curve in curves for v in found[by].values
+        ]
+
+    def _start(self, x: str, y: str) -> tuple[Figure, Axes]:
+        figure = ShownFigure(figsize=(6.4, 4.4), layout="constrained")
+        axes = figure.subplots()
+        axes.set(xlabel=_text(x), ylabel=y)
+        axes.grid(alpha=0.3)
+        if self._ds.attrs.get("incomplete"):
+            figure.suptitle("incomplete database", color="firebrick", fontsize="medium")
+        return figure, axes
+
+    def _finish(self, figure: Figure, axes: Axes) -> Figure:
+        axes.legend(fontsize="small")
+        return figure

@@ -1,0 +1,125 @@
+"""The part of `ds.dfm` that goes back to the store: fields, prepared images, settings."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from dfm.errors import InputError
+from dfm.methods.base import Method, as_displacements
+from dfm.methods.configs import continue_method
+from dfm.store.config import ConfigStore
+from dfm.store.root import Store
+from dfm.store.schema import Axis, ConfigSpec, Status
+from dfm.store.status import failed_images
+
+Label = str | int | None
+
+
+class StoredDetails:
+    """Images are named by label, or by position in this dataset. An axis of one needs no name."""
+
+    def __init__(self, ds: xr.Dataset) -> None:
+        self._ds = ds
+
+    def settings(self) -> pd.DataFrame:
+        """A row for each selected config that is stored."""
+        return pd.DataFrame.from_dict(
+            {n: s.settings for n, s in self._specs().items()}, "index", object
+        )
+
+    def versions(self) -> pd.DataFrame:
+        specs = self._specs().items()
+        rows = {name: {"results": str(s.results_version), **s.versions} for name, s in specs}
+        return pd.DataFrame.from_dict(rows, "index")
+
+    def protocol(self) -> dict[str, Any]:
+        """Its title, published figures and known differences; empty for a plain manifest."""
+        return self._store.protocol if "store" in self._ds.attrs else {}
+
+    def method(self, config: Label = None) -> Method[Any]:
+        stored = self._config(config)
+        return continue_method(stored.name, stored.spec)
+
+    def field(
+        self, config: Label = None, probe: Label = None, gallery: Label = None
+    ) -> xr.DataArray:
+        """A pair's (dy, dx) from the template into the target; NaN outside the matched side.
+
+        A field that was not kept is computed again, from the prepared images.
+        """
+        stored = self._config(config)
+        row, column = self._index("probe", probe), self._index("gallery", gallery)
+        status = Status(stored.pairs.read("status", (row, column)).item())
+        if status != Status.DONE:
+            raise InputError(f"this pair has no field: it is {status.name.lower()}")
+        field = stored.read_field(row, column)
+        if field is None:
+            first = np.zeros(1, np.intp)
+            matches = self.method(config).match(
+                stored.images["gallery"].load(first + column),
+                stored.images["probe"].load(first + row),
+                (first, first),
+                stored.load_model(),
+                fields=True,
+            )
+            assert matches.field is not None
+            field = matches.field[0]
+        dimensions, components = ("y", "x", "component"), {"component": ["dy", "dx"]}
+        return xr.DataArray(as_displacements(field), components, dimensions, name="field")
+
+    def prepared(
+        self, config: Label = None, *, probe: Label = None, gallery: Label = None
+    ) -> dict[str, Any]:
+        """One image's prepared arrays, among them its crop's `transform` and `picture`."""
+        if (probe is None) == (gallery is None):
+            raise InputError("name either a probe or a gallery image")
+        axis: Axis = "gallery" if probe is None else "probe"
+        stored = self._config(config)
+        index = self._index(axis, gallery if probe is None else probe)
+        status = Status(stored.image_notes(axis, "status")[index])
+        if status != Status.DONE:
+            raise InputError(f"this image is not prepared: it is {status.name.lower()}")
+        return {name: rows[0] for name, rows in stored.images[axis].load(np.array([index])).items()}
+
+    def model(self, config: Label = None) -> dict[str, Any]:
+        """The arrays that were fitted for a config."""
+        stored = self._config(config)
+        if not stored.has_model:
+            raise InputError(f"{stored.name} has no model yet")
+        return stored.load_model()
+
+    def failures(self, config: Label = None) -> pd.DataFrame:
+        """The images that failed, with their reasons."""
+        failed = failed_images(self._store, self._config(config))
+        return pd.DataFrame(failed, columns=["path", "role", "reason"])
+
+    @property
+    def _store(self) -> Store:
+        if "store" not in self._ds.attrs:
+            raise InputError("this dataset has lost its `store` attribute; use dfm.open")
+        return Store(self._ds.attrs["store"])
+
+    def _specs(self) -> dict[str, ConfigSpec]:
+        stored = self._store.configs() if "store" in self._ds.attrs else {}
+        return {
+            str(n): stored[n].spec for n in np.atleast_1d(self._ds.config.values) if n in stored
+        }
+
+    def _label(self, dimension: str, label: Any) -> str:
+        here = np.atleast_1d(self._ds[dimension].values)
+        if label is None and len(here) != 1:
+            raise InputError(f"name a {dimension}: this dataset has {len(here)}")
+        label = np.asarray(0 if label is None else label).item()
+        return str(here[label] if isinstance(label, int) else label)
+
+    def _config(self, name: Label) -> ConfigStore:
+        return self._store.require_faces().config(self._label("config", name))
+
+    def _index(self, axis: Axis, label: Label) -> int:
+        manifest, name = self._store.manifest, self._label(axis, label)
+        found = np.flatnonzero(manifest.columns["path"][manifest.rows(axis)] == name)
+        if not len(found):
+            raise InputError(f"there is no {axis} image {name!r}")
+        return int(found[0])

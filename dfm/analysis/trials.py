@@ -1,0 +1,129 @@
+"""One config's scores as comparisons that count: the rules that every metric and export shares."""
+
+import posixpath
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from dfm.store.schema import Status
+
+Mask = NDArray[np.bool_]
+
+
+def with_dimensions(ds: xr.Dataset) -> xr.Dataset:
+    """Undo the dropping of axes by a selection of one label."""
+    for axis in ("config", "probe", "gallery"):
+        if axis not in ds.dims:
+            along = [n for n in ds.coords if str(n).startswith(f"{axis}_")]
+            along += ["solver"] * (axis == "config" and "solver" in ds.coords)
+            ds = ds.expand_dims(axis)
+            ds = ds.assign_coords({name: (axis, ds[name].values[None]) for name in along})
+    return ds.transpose("config", "probe", "gallery", ...)
+
+
+def _codes(probe: Any, gallery: Any) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    codes = np.unique(np.array([*probe, *gallery], object), return_inverse=True)[1]
+    return codes[: len(probe)], codes[len(probe) :]
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Probes by references. A reference is a gallery image or, `by_subject`, a subject."""
+
+    score: NDArray[np.floating]  # infinite where a pair failed or does not count
+    genuine: Mask
+    impostor: Mask
+    subject: NDArray[np.intp]  # of each probe, as a code
+    reference_subject: NDArray[np.intp]
+    complete: Mask  # of each probe: none of its pairs is pending
+    dev: Mask
+    row: NDArray[np.intp]  # each probe's position in the dataset
+    column: NDArray[np.intp]  # each reference's first image
+
+    @classmethod
+    def of(cls, ds: xr.Dataset) -> "Trials":
+        """From a dataset of one config, with both its axes."""
+        loaded = ds[["score", "status"]].transpose("probe", "gallery").compute()
+        score, status = loaded.score.values, loaded.status.values
+        files = _codes(*(list(map(posixpath.normpath, ds[a].values)) for a in ("probe", "gallery")))
+        # `where` leaves NaN in the status of what it drops.
+        counts = (status == status) & (files[0][:, None] != files[1])
+        failed = status == Status.FAILED.value
+        known = (status == Status.DONE.value) & ~np.isnan(score)
+        subjects = _codes(ds.probe_subject.values, ds.gallery_subject.values)
+        same = subjects[0][:, None] == subjects[1]
+        return cls(
+            np.where(counts & known, score, np.inf),
+            counts & same,
+            counts & ~same,
+            *subjects,
+            complete=~(counts & ~known & ~failed).any(axis=1),
+            dev=ds.probe_role.values == "dev",
+            row=np.arange(len(score)),
+            column=np.arange(score.shape[1]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def take(self, probes: Mask) -> "Trials":
+        if probes.all():
+            return self
+        per_probe = ("score", "genuine", "impostor", "subject", "complete", "dev", "row")
+        return replace(self, **{name: getattr(self, name)[probes] for name in per_probe})
+
+    def tests(self) -> "Trials":
+        """The probes with any pair that counts; `dev` ones only if there are no others."""
+        present = np.asarray((self.genuine | self.impostor).any(axis=1))
+        return self.take(present & ~self.dev if (present & ~self.dev).any() else present)
+
+    @cached_property
+    def enrolled(self) -> Mask:
+        return np.asarray(self.genuine.any(axis=1))
+
+    @cached_property
+    def best_genuine(self) -> NDArray[np.floating]:
+        return np.asarray(self.score.min(axis=1, where=self.genuine, initial=np.inf))
+
+    @cached_property
+    def rank(self) -> NDArray[np.float64]:
+        """Each probe's rank among subjects. Ties go against it; a failure's rank is infinite."""
+        subjects = self.by_subject()
+        ahead = (subjects.impostor & (subjects.score <= self.best_genuine[:, None])).sum(axis=1)
+        return np.where(np.isfinite(self.best_genuine), 1.0 + ahead, np.inf)
+
+    def by_subject(self) -> "Trials":
+        """With each subject's best score in place of its images'."""
+        order = np.argsort(self.reference_subject, kind="stable")
+        subjects, starts = np.unique(self.reference_subject[order], return_index=True)
+        if len(subjects) == len(order):
+            return self
+        return replace(
+            self,
+            score=np.minimum.reduceat(self.score[:, order], starts, axis=1),
+            genuine=np.logical_or.reduceat(self.genuine[:, order], starts, axis=1),
+            impostor=np.logical_or.reduceat(self.impostor[:, order], starts, axis=1),
+            reference_subject=subjects,
+            column=self.column[order[starts]],
+        )
+
+    def claims(self, ds: xr.Dataset) -> "Trials":
+        """The verification trials: every pair, unless the protocol names its impostors.
+
+        Then, as in the Lausanne protocol, they alone make false claims, and claims are of subjects.
+        """
+        if not (flag := ds.attrs.get("impostors")):
+            return self
+        subjects, outsiders = self.by_subject(), ds[f"probe_{flag}"].values[self.row]
+        return replace(subjects, impostor=subjects.impostor & outsiders[:, None])
+
+
+def each_config(ds: xr.Dataset) -> Iterator[tuple[str, Trials]]:
+    """One config at a time, so that memory holds one score matrix."""
+    for n, name in enumerate(ds.config.values):
+        yield str(name), Trials.of(ds.isel(config=n))

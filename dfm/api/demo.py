@@ -1,0 +1,22 @@
+"""Something to try the product on."""
+
+import os
+from pathlib import Path
+
+from dfm.data.heads import Pose, write_heads
+from dfm.errors import InputError
+from dfm.files import staged_folder
+from dfm.store.root import is_vacant
+
+YAWS = (-45, -20, 20, 45)
+
+
+def rendered_heads(folder: str | os.PathLike[str], people: int = 12) -> Path:
+    """The manifest of some synthetic people, each frontal and at four yaws. Rendered only once."""
+    path = Path(folder).expanduser().resolve()
+    if is_vacant(path):
+        with staged_folder(path) as staged:
+            write_heads(staged, people, [Pose(yaw) for yaw in YAWS])
+    if not (path / "faces.csv").exists() or len(list(path.glob("*-0.png"))) != people:
+        raise InputError(f"{path} holds something other than {people} rendered people")
+    return path / "faces.csv"

@@ -1,0 +1,60 @@
+"""The commands that read a store's scores."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from dfm.cli.options import StoreArgument
+from dfm.errors import InputError
+
+
+def report(
+    store: StoreArgument,
+    by: Annotated[str | None, Option(metavar="COLUMN", help="Also for each of its values.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print fractions, as JSON.")] = False,
+    markdown: Annotated[bool, Option("--markdown", help="Print Markdown.")] = False,
+    latex: Annotated[bool, Option("--latex", help="Print LaTeX.")] = False,
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a page with plots.")
+    ] = None,
+    with_faces: Annotated[
+        bool, Option("--with-faces", help="Show errors' crops on it. Mind the images' licence.")
+    ] = False,
+) -> None:
+    """Print rank-1, error rates and their intervals. Safe while a sweep runs."""
+    from dfm.analysis.dataset import open_dataset
+    from dfm.analysis.report import Report
+    from dfm.store.root import Store
+
+    if as_json + markdown + latex > 1:
+        raise InputError("give only one of --json, --markdown and --latex")
+    if html is not None and (
+        html.suffix.lower() not in (".html", ".htm") or not html.parent.is_dir()
+    ):
+        raise InputError(f"--html {html} must be a .html in a folder that exists")
+    found = Report(open_dataset(Store(store)), by)
+    if as_json:
+        print(json.dumps(found.figures, indent=2))
+    else:
+        print(found.markdown() if markdown else found.latex() if latex else found.text())
+    if html is not None:
+        from dfm.analysis.page import render_page
+
+        html.write_text(render_page(found, with_faces), encoding="utf-8")
+
+
+def export(
+    store: StoreArgument,
+    kind: Annotated[str, Option("--format", metavar="csv|bob|bee|pyeer|zarr")],
+    out: Annotated[Path, Option(metavar="PATH", help="A new file or folder.")],
+    config: Annotated[
+        str | None, Option(metavar="NAME", help="bob, bee and pyeer hold one config.")
+    ] = None,
+) -> None:
+    """Write the scores for another tool, or as a store without faces."""
+    from dfm.analysis.dataset import open_dataset
+    from dfm.store.root import Store
+
+    print(open_dataset(Store(store)).dfm.export(kind, out, config))
