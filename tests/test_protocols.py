@@ -115,6 +115,11 @@ def test_the_preset_takes_the_protocols_experiment(tree, tmp_path):
     assert {"warp_range": "unlimited", "side": "best"}.items() <= plans[0].spec.settings.items()
 
 
+def test_absent_subjects_are_named(tree):
+    gallery = open_source("pie-illumination", tree(mock.pie, 4)).tallies[0]
+    assert len(gallery.missing) == 64 and gallery.missing[0] == "subject 04004 (0 of 1)"
+
+
 def test_one_folder_per_person_needs_no_pattern(tmp_path):
     data = names(tmp_path, "Zoë/10.jpg", "Zoë/2.jpg", "007/a.PNG", "007/b.png", "007/notes.txt")
     (data / "007/loop").symlink_to(data)

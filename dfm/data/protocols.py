@@ -64,7 +64,10 @@ def read_protocol(path: Path) -> Protocol:
     if (base := content.pop("extends", None)) is not None:
         if not isinstance(base, str) or base not in shipped():
             raise InputError(f"{path}: 'extends' must be one of {', '.join(shipped())}")
-        content = read_protocol(shipped()[base]).model_dump() | content
+        inherited = read_protocol(shipped()[base]).model_dump()
+        if isinstance(content.get("groups"), dict):
+            content["groups"] = inherited["groups"] | content["groups"]
+        content = inherited | content
     try:
         protocol = Protocol(**content | {"name": path.stem})
     except ValidationError as error:

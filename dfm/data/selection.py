@@ -192,9 +192,10 @@ def _gaps(
     """The subjects that have fewer of a set's images than others do."""
     counts = Counter(_plain(record["subject"]) for record in members)
     spelled = {_plain(record["subject"]): record["subject"] for record in records}
+    digits = min(map(len, spelled.values()))
     usual = max(counts.values(), default=1)
     return [
-        f"subject {spelled.get(subject, subject)} ({counts[subject]} of {usual})"
+        f"subject {spelled.get(subject, subject.zfill(digits))} ({counts[subject]} of {usual})"
         for subject in subjects or spelled
         if counts[subject] < usual
     ]
