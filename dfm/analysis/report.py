@@ -12,6 +12,7 @@ from dfm.analysis.trials import Trials, each_config, with_dimensions
 from dfm.analysis.verification import Scores
 from dfm.store.status import incomplete_line
 
+MOST_HELD = 2**26  # pairs, over all configs
 HEADINGS = {
     "rank1": "rank-1",
     "rank5": "rank-5",
@@ -103,7 +104,10 @@ class Report:
     """`figures` is what `--json` prints: fractions by config, or None where there is none."""
 
     def __init__(self, ds: xr.Dataset, by: str | None = None) -> None:
-        self.ds = ds = with_dimensions(ds)
+        ds = with_dimensions(ds)
+        if ds.score.size <= MOST_HELD:  # read once, so that tables and plots show the same moment
+            ds = ds.assign(ds[["score", "status"]].compute().data_vars)
+        self.ds = ds
         self.protocol = ds.dfm.protocol()
         compared = (p["by"] for p in self.protocol.get("published", ()) if f"probe_{p['by']}" in ds)
         by = by or next(compared, None)
