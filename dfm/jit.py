@@ -14,25 +14,31 @@ from platformdirs import user_cache_path
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+KERNEL_FOLDERS = ("solvers", "scoring", "cuda")
+
 # Kernels are handed their scratch memory, so they can do without reference counting.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def step(function: Function) -> Function:
     """Compile a function that only kernels call."""
-    dispatcher = numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
+    dispatcher = numba.njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+    return cast(Function, literals_as_integers(dispatcher))
+
+
+def literals_as_integers(dispatcher: Any) -> Any:
+    """Numba would compile a function again for each literal that it is called with."""
     resolve = dispatcher.get_call_template
-    # Numba would compile the function again for each literal that it is called with.
     dispatcher.get_call_template = lambda args, keywords: resolve(
         tuple(map(numba.types.unliteral, args)), keywords
     )
-    return cast(Function, dispatcher)
+    return dispatcher
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, once per machine."""
     dispatcher = numba.njit(function, **_OPTIONS)
-    folder = _cache_folder()
+    folder = cache_folder()
     if folder is None:
         return cast(Function, dispatcher)
 
@@ -55,17 +61,16 @@ def kernel(function: Function) -> Function:
 
 
 @cache
-def _cache_folder() -> Path | None:
+def cache_folder() -> Path | None:
     """A folder for this host and these sources, or None where none can be written.
 
     Numba notices an edit to a kernel's own file only, not to the files of its callees.
     """
     package = Path(__file__).parent
-    sources = hashlib.sha256(numba.__version__.encode())
-    for path in sorted(
-        [package / "jit.py", *package.glob("solvers/*.py"), *package.glob("scoring/*.py")]
-    ):
-        sources.update(path.read_bytes())
+    sources = hashlib.sha256(numba.__version__.encode() + Path(__file__).read_bytes())
+    for folder_name in KERNEL_FOLDERS:
+        for path in sorted(package.glob(f"{folder_name}/*.py")):
+            sources.update(path.read_bytes())
     base = Path(numba.config.CACHE_DIR or user_cache_path("dfm"))
     folder = base / f"{platform.node()}-{sources.hexdigest()[:16]}"
     try:

@@ -113,7 +113,7 @@ class Rgt(TwoLayerMethod[RgtSettings]):
 
         def plausible(nodes: NDArray[np.int16], batch: slice) -> NDArray[Any]:
             assert shape_model is not None and prototypes is not None
-            expected = projective_motion(nodes) + prototypes[batch]
+            expected = projective_motion(nodes) + prototypes(batch)
             return expected + shape_model.measure(nodes - expected)[1]
 
         guide = plausible if settings.prior and shape_model is not None else None

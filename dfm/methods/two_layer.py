@@ -1,7 +1,7 @@
 """What the thesis's matchers share: their features, and a score of texture and shape."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil
 from typing import Any, ClassVar, TypeVar
@@ -22,6 +22,7 @@ from dfm.scoring import texture
 from dfm.scoring.projective import NODE, node_means, projective_motion
 from dfm.scoring.shape import KINDS, ShapeModel, fit_shape_model
 from dfm.solvers import multilevel
+from dfm.solvers.device import active
 from dfm.solvers.multilevel import DataTerm, Level
 
 SQUARED_SHIFT = 4
@@ -31,18 +32,21 @@ LEAST_SPREAD = 1e-6  # below this, shapes differ only by rounding, as when nothi
 FILTER_BORDER = 10  # covers the blurs, Sobel and LBP
 
 
+Prototypes = Callable[[slice], NDArray[Any]]  # (pairs, y, x, 2), for a batch
+
+
 @dataclass(frozen=True)
 class Context:
     """What a schedule of levels may depend on."""
 
     reach: int
     shape_model: ShapeModel | None = None
-    prototypes: NDArray[Any] | None = None  # (pairs, y, x, 2), given with a shape model
+    prototypes: Prototypes | None = None  # given with a shape model
 
 
 @dataclass(frozen=True)
 class Aligned:
-    """A batch of matched pairs."""
+    """A batch of matched pairs. Fields and residuals stay on the active device."""
 
     batch: slice
     energy: NDArray[np.int64]
@@ -185,21 +189,25 @@ class TwoLayerMethod(FramedMethod[Own]):
         rows, width = templates["picture"].shape[1:]
         columns = (side or Side.FULL).columns(width)
         nodes = -(-rows // NODE), -(-(columns.stop - columns.start) // NODE)
-        learned, prototypes = None, np.zeros((len(pairs[0]), 1, 1, 2), np.float32)
+        device, learned = active(), None
+        prototypes = device.xp.zeros((len(templates["picture"]), 1, 1, 2), np.float32)
         if side is not None:
-            prototypes = templates["prototype"][pairs[0], side, :, : nodes[1]]
+            prototypes = device.put(templates["prototype"][:, int(side), :, : nodes[1]])
             if "shape_scale" in model:
                 learned = ShapeModel(
                     *(model[f"{side.name.lower()}_{k}"] for k in ShapeModel._fields)
                 )
         shape_model = learned or fit_shape_model(np.empty((0, *nodes, 2)), 1)
 
+        def prototypes_of(batch: slice) -> NDArray[Any]:
+            return prototypes[device.put(pairs[0][batch])]
+
         parts: list[tuple[NDArray[Any], ...]] = []
         kept = []
-        for found in self._align(templates, targets, pairs, side, learned, prototypes):
-            distances = shape_model.measure(found.residual - prototypes[found.batch])[0]
-            parts.append((found.energy, found.texture, distances))
-            kept += [found.field] if fields else []
+        for found in self._align(templates, targets, pairs, side, learned, prototypes_of):
+            distances = shape_model.measure(found.residual - prototypes_of(found.batch))[0]
+            parts.append((device.get(found.energy), found.texture, device.get(distances)))
+            kept += [device.get(found.field)] if fields else []
         energy, textures, distances = map(np.concatenate, zip(*parts, strict=True))
         # From the components as they are stored, so that a notebook can repeat the sum exactly.
         textures, distances = (
@@ -243,7 +251,7 @@ class TwoLayerMethod(FramedMethod[Own]):
         pairs: Pairs,
         side: Side | None,
         shape_model: ShapeModel | None = None,
-        prototypes: NDArray[Any] | None = None,
+        prototypes: Prototypes | None = None,
     ) -> Iterator[Aligned]:
         settings, reach = self.settings, self.margin
         shape = templates["picture"].shape[1:]
@@ -260,8 +268,8 @@ class TwoLayerMethod(FramedMethod[Own]):
 
         fixed, moving = layered(templates)[:, :, :, columns], layered(targets)
         levels = self.levels(Context(reach, shape_model, prototypes))
-        own = np.ascontiguousarray(templates[settings.texture][:, :, columns])
-        other = np.ascontiguousarray(targets[settings.texture])
+        own = active().put(templates[settings.texture][:, :, columns])
+        other = active().put(targets[settings.texture])
         for found in multilevel.solve(
             fixed, moving, pairs, self.data, levels, reach=reach, origin=origin
         ):

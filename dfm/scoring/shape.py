@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dfm.jit import kernel
+from dfm.solvers.device import active
+from dfm.solvers.work import spread
 
 KINDS = ("euclidean", "mahalanobis", "pca")
 ROUNDING_VARIANCE = 1 / 12  # of displacements in whole pixels: no mode can be surer than that
@@ -24,9 +26,11 @@ class ShapeModel(NamedTuple):
 
         Each distance is a mean, over the nodes or the modes, so that halves and wholes compare.
         """
-        by_axis = np.ascontiguousarray(_by_axis(residuals), np.float64)
-        distances, projected = np.empty((len(by_axis), len(KINDS), 2)), np.zeros_like(by_axis)
-        _measure(by_axis, self.modes, self.variances, distances, projected)
+        device = active()
+        by_axis = device.put(_by_axis(residuals).astype(np.float64, copy=False))
+        distances = device.xp.empty((len(by_axis), len(KINDS), 2))
+        projected, model = device.xp.zeros_like(by_axis), map(device.put, self)
+        device.run(_measure, by_axis, *model, distances, projected, items=2 * len(by_axis))
         return distances, projected.swapaxes(1, 2).reshape(residuals.shape)
 
 
@@ -58,21 +62,21 @@ def _measure(
 ) -> None:  # fmt: skip
     pairs, _, nodes = residuals.shape
     count = modes.shape[1]
-    for pair in range(pairs):
-        for axis in range(2):
-            residual, out = residuals[pair, axis], projected[pair, axis]
-            total, inside, energy = 0.0, 0.0, 0.0
+    for item in spread(2 * pairs):
+        pair, axis = divmod(item, 2)
+        residual, out = residuals[pair, axis], projected[pair, axis]
+        total, inside, energy = 0.0, 0.0, 0.0
+        for n in range(nodes):
+            total += residual[n] * residual[n]
+        for m in range(count):
+            mode, weight = modes[axis, m], 0.0
             for n in range(nodes):
-                total += residual[n] * residual[n]
-            for m in range(count):
-                mode, weight = modes[axis, m], 0.0
-                for n in range(nodes):
-                    weight += mode[n] * residual[n]
-                for n in range(nodes):
-                    out[n] += weight * mode[n]
-                inside += weight * weight
-                energy += weight * weight / variances[axis, m]
-            outside = max(0.0, total - inside) / variances[axis, count]
-            distances[pair, 0, axis] = total / nodes
-            distances[pair, 1, axis] = (energy + outside) / nodes
-            distances[pair, 2, axis] = energy / count
+                weight += mode[n] * residual[n]
+            for n in range(nodes):
+                out[n] += weight * mode[n]
+            inside += weight * weight
+            energy += weight * weight / variances[axis, m]
+        outside = max(0.0, total - inside) / variances[axis, count]
+        distances[pair, 0, axis] = total / nodes
+        distances[pair, 1, axis] = (energy + outside) / nodes
+        distances[pair, 2, axis] = energy / count

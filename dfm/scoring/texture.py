@@ -1,10 +1,15 @@
 """How unlike two images look, where a field says that they correspond."""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from dfm.features.lbp import PATTERNS
 from dfm.jit import kernel
+from dfm.solvers.device import active
+from dfm.solvers.work import local_array, spread
 
 Indices = NDArray[np.intp]
 
@@ -21,9 +26,7 @@ def chi_squared(
 
     A window's counterpart holds the target pixels that its own pixels map to.
     """
-    out, counts = np.empty(len(fields)), np.zeros((2, PATTERNS), np.int32)
-    _chi_squared(templates, targets, *pairs, fields, origin, window, counts, out)
-    return out
+    return _for_each_pair(_chi_squared, (templates, targets, *pairs, fields), origin, window)
 
 
 def descriptor_distance(
@@ -35,19 +38,30 @@ def descriptor_distance(
     threshold: int,
 ) -> NDArray[np.float64]:
     """The mean truncated L1 distance between descriptors (images, y, x, channels)."""
-    out = np.empty(len(fields))
-    _descriptor_distance(templates, targets, *pairs, fields, origin, threshold, out)
-    return out
+    arrays = (templates, targets, *pairs, fields)
+    return _for_each_pair(_descriptor_distance, arrays, origin, threshold)
+
+
+def _for_each_pair(
+    measure: Callable[..., None], arrays: Sequence[NDArray[Any]], *numbers: Any
+) -> NDArray[np.float64]:
+    device, pairs = active(), len(arrays[-1])
+    out = device.xp.empty(pairs)
+    device.run(measure, *map(device.put, arrays), *numbers, out, items=pairs)
+    return device.get(out)
 
 
 @kernel
 def _chi_squared(
     templates: NDArray[np.int8], targets: NDArray[np.int8], template_of: Indices,
     target_of: Indices, fields: NDArray[np.int16], origin: tuple[int, int], window: int,
-    counts: NDArray[np.int32], out: NDArray[np.float64],
+    out: NDArray[np.float64],
 ) -> None:  # fmt: skip
     pairs, rows, columns, _ = fields.shape
-    for pair in range(pairs):
+    own, other = local_array(np.int32(0), PATTERNS), local_array(np.int32(0), PATTERNS)
+    for code in range(PATTERNS):
+        own[code], other[code] = 0, 0
+    for pair in spread(pairs):
         template, target = templates[template_of[pair]], targets[target_of[pair]]
         field, total = fields[pair], 0.0
         for top in range(0, rows, window):
@@ -55,13 +69,13 @@ def _chi_squared(
                 for y in range(top, min(top + window, rows)):
                     for x in range(left, min(left + window, columns)):
                         v, u = origin[0] + y + field[y, x, 0], origin[1] + x + field[y, x, 1]
-                        counts[0, template[y, x]] += 1
-                        counts[1, target[v, u]] += 1
+                        own[template[y, x]] += 1
+                        other[target[v, u]] += 1
                 # Counts, not shares: a window at the edge then weighs as much as its area.
                 for code in range(PATTERNS):
-                    a, b = counts[0, code], counts[1, code]
-                    total += (a - b) ** 2 / max(1, a + b)
-                    counts[0, code], counts[1, code] = 0, 0
+                    a, b = own[code], other[code]
+                    total += (a - b) * (a - b) / max(1, a + b)
+                    own[code], other[code] = 0, 0
         out[pair] = total / (rows * columns)
 
 
@@ -72,7 +86,7 @@ def _descriptor_distance(
     out: NDArray[np.float64],
 ) -> None:  # fmt: skip
     pairs, rows, columns, _ = fields.shape
-    for pair in range(pairs):
+    for pair in spread(pairs):
         template, target = templates[template_of[pair]], targets[target_of[pair]]
         field, total = fields[pair], 0
         for y in range(rows):

@@ -11,12 +11,16 @@ from numpy.typing import ArrayLike, NDArray
 from dfm.errors import InputError
 from dfm.solvers import trws
 from dfm.solvers.data_term import Layout, fill_costs
+from dfm.solvers.device import Batch, active
 from dfm.solvers.lanes import Constant, Lanes
-from dfm.solvers.packing import Packed, descriptor_words, interleave, pack_descriptors
+from dfm.solvers.packing import Packed, descriptor_words
 
 WIDE, NARROW = Lanes(32, 16), Lanes(1, 16)
 WIDE_BYTES, NARROW_BYTES = 12 * 10**8, 4 * 10**9
 LAST_PORTION = 7 * 2**13  # seven eighths
+MOST_CELL = 32  # the side of the largest squares of a template that share a patch of the target
+LOCAL_LABELS = (3, 5)  # passes are compiled for each of these numbers, and once for all others
+FIELD_WORDS = 24  # about as many for each pixel go to a batch's fields, guides and shapes
 FEW_PAIRS = 2  # so few are quicker one by one than in a batch of mostly idle lanes
 
 # Takes a batch's displacements (pairs, y, x, 2), and gives the centres of the next windows.
@@ -61,6 +65,8 @@ class Level:
 
 @dataclass(frozen=True)
 class Solution:
+    """Its arrays are on the active device."""
+
     batch: slice  # of the pairs
     energy: NDArray[np.int64]  # at the last level
     field: NDArray[np.int16]  # (pairs, rows, columns, 2)
@@ -78,32 +84,34 @@ class Problem:
     reach: int  # no displacement exceeds it
 
     def words(self, lanes: Lanes) -> int:
-        return descriptor_words(self.channels, lanes) if self.data.shift is None else self.channels
+        return descriptor_words(self.channels, lanes, squared=self.data.shift is not None)
 
     def grid(self, level: Level) -> trws.Grid:
         rows, columns = (-(-n // level.block) for n in self.shape)
         radius = min(level.radius, self.reach // level.step)
         return trws.Grid(rows, columns, 2 * radius + 1, level.step)
 
-    def tables(self, lanes: Lanes) -> dict[str, int]:
-        """The length of each table: the most that any level needs."""
-        words, needs = self.words(lanes), []
+    def lengths(self, lanes: Lanes) -> dict[str, int]:
+        """Of each table: the most that any level needs."""
+        needs = []
         for level in self.levels:
             grid = self.grid(level)
-            sites, side = grid.rows * grid.columns, level.block + (grid.labels - 1) * grid.step
+            sites = grid.rows * grid.columns
+            side = max(level.block, MOST_CELL) + (grid.labels - 1) * grid.step
             needs.append(
                 {
-                    "templates": max(self.shape[0] * self.shape[1] * words, lanes.width),
-                    "patch": side * (side + lanes.width // words + 1) * words,
+                    "patch": 0 if lanes.threaded else side**2 * self.words(lanes) + lanes.width,
                     "costs": sites * grid.labels**2,
                     "messages": (sites + grid.columns) * trws.SLOTS * grid.labels,
-                    "penalties": 2 * grid.labels + trws.SPARE,
                     "data": sites,
                     **dict.fromkeys(("offsets", "shifts"), 2 * sites),
-                    **dict.fromkeys(("shares", "given", "sent"), grid.labels + trws.SPARE),
                 }
             )
         return {name: max(need[name] for need in needs) for name in needs[0]}
+
+    def pair_bytes(self, lanes: Lanes) -> int:
+        image = FIELD_WORDS if lanes.threaded else self.words(lanes)
+        return 2 * (sum(self.lengths(lanes).values()) + self.shape[0] * self.shape[1] * image)
 
     def choose_lanes(self, pairs: int) -> Lanes:
         for level in self.levels:
@@ -111,7 +119,7 @@ class Problem:
                 raise InputError(f"the truncation is too high for blocks of {level.block} pixels")
             if max(level.weight, level.jump or 0) > trws.MAX_MESSAGE:
                 raise InputError(f"the smoothness is too high for blocks of {level.block} pixels")
-        size = 2 * sum(self.tables(WIDE).values())
+        size = self.pair_bytes(WIDE)
         if pairs > FEW_PAIRS and size * WIDE.width <= WIDE_BYTES:
             return WIDE
         if size > NARROW_BYTES:
@@ -145,81 +153,90 @@ def solve(
         if start < reach or start + size + reach > room:
             raise ValueError("the target does not cover the template's reach")
     problem = Problem(shape, templates.shape[-1], data, levels, reach)
-    lanes = lanes or problem.choose_lanes(np.size(pairs[0]))
+    device, squared = active(), data.shift is not None
+    lanes = device.lanes(lanes or problem.choose_lanes(np.size(pairs[0])))
+    batch = device.batch(lanes, np.size(pairs[0]), problem.pair_bytes(lanes))
+    xp, words, lengths = device.xp, problem.words(lanes), problem.lengths(lanes)
 
-    def pack(image: NDArray[np.int8]) -> NDArray[Any]:
-        return pack_descriptors(image, lanes) if data.shift is None else image
-
-    fixed, moving = Packed(templates, pairs[0], lanes, pack), Packed(targets, pairs[1], lanes, pack)
-    tables = {name: lanes.table(length) for name, length in problem.tables(lanes).items()}
-    own, patch = tables.pop("templates"), tables.pop("patch")
-    scratch, words = trws.Scratch(**tables), problem.words(lanes)
+    fixed = Packed(templates, pairs[0], batch, squared=squared)
+    moving = Packed(targets, pairs[1], batch, squared=squared)
+    fill, patch = batch.images(shape[0] * shape[1] * words), batch.bulk(lengths.pop("patch"))
+    bulk = {name: batch.bulk(lengths.pop(name)) for name in ("costs", "messages")}
+    scratch = trws.Scratch(**bulk, **{name: batch.table(n) for name, n in lengths.items()})
     target_rows, target_columns = targets.shape[2:4]
 
-    for start in range(0, len(fixed), lanes.width):
-        batch = slice(start, min(start + lanes.width, len(fixed)))
-        count = batch.stop - start
+    for start in range(0, len(fixed), batch.width):
+        part = slice(start, min(start + batch.width, len(fixed)))
+        count = part.stop - start
         # (y, x, 2, lane), for squares of `cell` pixels
-        moved, cell, layer = np.zeros((1, 1, 2, lanes.width), np.int16), max(shape), None
+        moved, cell, layer = xp.zeros((1, 1, 2, batch.width), np.int16), max(shape), None
         for level in levels:
             grid, finer = problem.grid(level), 1 if level.adapted else level.block
             if level.guide is not None:
                 cells = [-(-n // finer) for n in shape]
-                guided = level.guide(_by_pair(moved, count), batch)[:, : cells[0], : cells[1]]
-                moved = np.zeros((*guided.shape[1:], lanes.width), np.int16)
-                moved[..., :count] = np.moveaxis(np.rint(guided.clip(-reach, reach)), 0, -1)
-            else:
-                moved = _refine(moved, cell, finer, shape)
-            cell, span = finer, grid.labels // 2 * grid.step
-            moved = moved.clip(span - reach, reach - span)
+                guided = level.guide(_by_pair(moved, count), part)[:, : cells[0], : cells[1]]
+                moved = xp.zeros((*guided.shape[1:], batch.width), np.int16)
+                moved[..., :count] = xp.moveaxis(xp.rint(guided.clip(-reach, reach)), 0, -1)
+                cell = finer
+            # Large cells save gathering patches, and small ones give threads more to share.
+            side = finer
+            while not lanes.threaded and 2 * side <= MOST_CELL and _nests(2 * side, cell, shape):
+                side *= 2
+            span = grid.labels // 2 * grid.step
+            centres = _refine(moved, cell, side, shape).clip(span - reach, reach - span)
 
             if layer != level.layer:
                 layer = level.layer
-                starts = fixed.starts(batch) + layer * shape[0] * shape[1] * words
-                interleave(lanes, fixed.words, starts, own)
+                own = fill(fixed.words, fixed.starts(part, layer * shape[0] * shape[1] * words))
             corner = ((layer * target_rows + origin[0]) * target_columns + origin[1]) * words
-            layout = Layout(
-                *shape,
-                target_columns,
-                level.block,
-                cell,
-                level.block + 2 * span + lanes.width // words + 1,
-                data.threshold,
-                data.shift or 0,
-            )
-            fill_costs(
-                lanes, Constant(words), Constant(int(data.shift is not None)), grid, layout,
-                own, moving.words, moving.starts(batch) + corner, moved,
-                np.empty(lanes.width, np.intp), patch, scratch.costs,
+            layout = Layout(*shape, target_columns, level.block, side, data.threshold, data.shift or 0)
+            run = min((5, 3), key=lambda n: -grid.labels % n)
+            batch.run(
+                fill_costs, Constant(words), Constant(int(squared)), Constant(run), grid, layout,
+                own, moving.words, moving.starts(part, corner), centres, patch, scratch.costs,
+                items=grid.rows * grid.columns,
             )  # fmt: skip
+            moved, cell = _refine(centres, side, finer, shape), finer
             nodes = 2 * grid.rows * grid.columns
-            scratch.offsets[:nodes] = 0 if level.adapted else moved.reshape(nodes, lanes.width)
-            lower = np.zeros(count if bound else 0, np.int64)
-            infer(lanes, grid, level, scratch, lower)
-            shifts = scratch.shifts[:nodes].reshape(grid.rows, grid.columns, 2, lanes.width)
+            scratch.offsets[:nodes] = 0 if level.adapted else moved.reshape(nodes, batch.width)
+            lower = xp.zeros(count if bound else 0, np.int64)
+            infer(batch, grid, level, scratch, lower)
+            shifts = scratch.shifts[:nodes].reshape(grid.rows, grid.columns, 2, batch.width)
             moved += _refine(shifts, level.block, cell, shape)
 
-        energy = np.zeros(count, np.int64)
-        trws.add_energy(grid, level.coupling(clamped=False), scratch, energy)
+        energy = xp.zeros((grid.rows, count), np.int64)
+        coupling = level.coupling(clamped=False)
+        batch.run(trws.add_energy, grid, coupling, scratch, energy, items=grid.rows)
         field = _by_pair(_refine(moved, cell, 1, shape), count)
-        yield Solution(batch, energy, field, lower if bound else None)
+        yield Solution(part, energy.sum(axis=0), field, lower if bound else None)
 
 
 def infer(
-    lanes: Lanes, grid: trws.Grid, level: Level, scratch: trws.Scratch, bound: NDArray[np.int64]
+    batch: Batch, grid: trws.Grid, level: Level, scratch: trws.Scratch, bound: NDArray[np.int64]
 ) -> None:
     """Label the grid from the scratch's costs and offsets."""
     coupling = level.coupling(clamped=True)
-    scratch.messages[: (grid.rows + 1) * grid.columns * trws.SLOTS * grid.labels] = 0
+    scratch.messages[..., : (grid.rows + 1) * grid.columns * trws.SLOTS * grid.labels, :] = 0
+    lengths = dict.fromkeys(("shares", "given", "sent"), grid.labels + trws.SPARE)
+    lengths["penalties"] = 2 * grid.labels + trws.SPARE
+    longest = 1 if len(bound) else min(grid.rows, grid.columns)  # of the fronts
+    buffers = trws.Buffers(**batch.private(lengths, longest))
+    local = Constant(lengths["penalties"] if grid.labels in LOCAL_LABELS else 0)
     passes = 2 * level.iterations
     last_plain = 0 if level.sharpen else passes - 1
     for n in range(passes):
         rise = (LAST_PORTION - trws.ONE_THIRD) * n // (passes - 1) if level.sharpen else 0
-        tallied = bound if n == last_plain else bound[:0]
-        trws.pass_messages(
-            lanes, grid, coupling, scratch, n % 2 == 0, trws.ONE_THIRD + rise, tallied
-        )
-    trws.read_labels(lanes, grid, coupling, scratch)
+        batch.run(
+            trws.pass_messages, local, grid, coupling, scratch, buffers, n % 2 == 0,
+            trws.ONE_THIRD + rise, bound if n == last_plain else bound[:0],
+            items=longest, in_step=True,
+        )  # fmt: skip
+    batch.run(trws.read_labels, grid, coupling, scratch, buffers, items=longest, in_step=True)
+
+
+def _nests(side: int, cell: int, shape: tuple[int, int]) -> bool:
+    """Whether each square of this side lies within one cell."""
+    return cell % side == 0 or cell >= max(shape)
 
 
 def _refine(
@@ -228,9 +245,9 @@ def _refine(
     """The same block-flat displacements, for smaller squares."""
     if cell == finer:
         return moved
-    y, x = (np.arange(0, n, finer) // cell for n in shape)
+    y, x = (active().xp.arange(0, n, finer) // cell for n in shape)
     return moved.take(y, axis=0).take(x, axis=1)
 
 
 def _by_pair(moved: NDArray[np.int16], count: int) -> NDArray[np.int16]:
-    return np.ascontiguousarray(np.moveaxis(moved[..., :count], -1, 0))
+    return active().put(active().xp.moveaxis(moved[..., :count], -1, 0))

@@ -4,16 +4,16 @@ Pishchulin, Gass, Dreuw and Ney's P2DW-FOSE. docs/pseudo-2d.md gives the energy.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dfm.errors import InputError
 from dfm.solvers import p2dw_kernels as kernels
+from dfm.solvers.device import active
 from dfm.solvers.lanes import Constant, Lanes
 from dfm.solvers.p2dw_kernels import Axis, Scratch, Weights
-from dfm.solvers.packing import Packed, descriptor_words, interleave, pack_descriptors
+from dfm.solvers.packing import Packed, descriptor_words
 
 MAX_DISTANCE = 255
 MAX_SIDE = 4096  # the bits that `trace_fields` has for a row
@@ -67,30 +67,53 @@ def solve(
         (dy, dx) from the template into the target, for the pixels inside the border.
     """
     problem = Problem.of(templates.shape[1:], targets.shape[1:], origin, warping, fields=fields)
+    device, count = active(), np.size(pairs[0])
     rows, columns, weights = problem.rows, problem.columns, problem.weights
-    lanes = lanes or problem.choose_lanes()
-    scratch = problem.allocate(lanes)
-    words, context = Constant(descriptor_words(problem.channels, lanes)), Constant(problem.context)
-
-    def by_columns(image: NDArray[np.int8]) -> NDArray[Any]:
-        return pack_descriptors(image.swapaxes(0, 1), lanes)
+    lanes = device.lanes(lanes or problem.choose_lanes())
+    batch, lengths = device.batch(lanes, count, problem.pair_bytes(lanes)), problem.lengths(lanes)
+    words = Constant(descriptor_words(problem.channels, lanes))
+    context, strip = Constant(problem.context), Constant(problem.strip)
+    strips, shape = columns.template * columns.band, (rows, columns)
 
     sides = [
-        (Packed(templates, pairs[0], lanes, by_columns), scratch.templates),
-        (Packed(targets, pairs[1], lanes, by_columns), scratch.targets),
+        Packed(images.swapaxes(1, 2), indices, batch)
+        for images, indices in zip((templates, targets), pairs, strict=True)
     ]
-    count = len(sides[0][0])
-    energy = np.empty(count, np.int64)
-    field = np.empty((count, rows.template, columns.template, 2), np.int16) if fields else None
-    for start in range(0, count, lanes.width):
-        batch = slice(start, start + lanes.width)
-        for packed, table in sides:
-            interleave(lanes, packed.words, packed.starts(batch), table)
-        kernels.solve_strips(lanes, words, context, rows, columns, weights, scratch, fields)
-        kernels.join_strips(rows, columns, weights, scratch, energy[batch])
+    fillers = [batch.images(side.size) for side in sides]
+    distances, costs = (batch.bulk(lengths[name], np.uint8) for name in ("distances", "costs"))
+    strip_energy, totals = batch.table(strips), batch.table(strips, np.int64)
+    centres = batch.table(columns.template)
+    row_sums, paths = (batch.private({n: lengths[n]}, strips)[n] for n in ("row_sums", "paths"))
+    energy, field = device.xp.empty(count, np.int64), None
+    if fields:
+        field = device.xp.empty((count, rows.template, columns.template, 2), np.int16)
+        chosen = batch.each(lengths["chosen"], columns.template, np.uint8)
+        all_paths = batch.each(lengths["all_paths"], columns.template)
+
+    for start in range(0, count, batch.width):
+        part = slice(start, start + batch.width)
+        own, other = (fill(s.words, s.starts(part)) for fill, s in zip(fillers, sides, strict=True))
+        scratch = Scratch(own, other, distances, problem.ring(lanes), costs, strip_energy)
+        if lanes.threaded:
+            slabs = problem.ring(lanes) * columns.padded_band
+            batch.run(kernels.all_distances, words, context, *shape, scratch, items=slabs)
+            batch.run(
+                kernels.all_costs, context, *shape, weights.threshold, scratch, row_sums,
+                items=strips,
+            )  # fmt: skip
+            batch.run(kernels.all_strips, strip, *shape, weights, scratch, paths, items=strips)
+        else:
+            batch.run(
+                kernels.solve_strips, words, context, strip, *shape, weights, scratch, row_sums,
+                paths, fields,
+            )  # fmt: skip
+        batch.run(kernels.join_strips, *shape, weights, strip_energy, totals, centres, energy[part])
         if field is not None:
-            kernels.trace_fields(lanes, rows, columns, weights, scratch, field[batch])
-    return energy, field
+            batch.run(
+                kernels.trace_fields, strip, *shape, weights, costs, centres, chosen, all_paths,
+                field[part], items=columns.template,
+            )  # fmt: skip
+    return device.get(energy), None if field is None else device.get(field)
 
 
 def _axis(padded_template: int, padded_target: int, origin: int, warping: Warping) -> Axis:
@@ -118,6 +141,7 @@ class Problem:
     columns: Axis
     weights: Weights
     context: int
+    strip: int  # its width
     channels: int
     fields: bool
 
@@ -137,50 +161,49 @@ class Problem:
             warping.step_penalty,
             warping.column_penalty,
             warping.deviation_penalty,
-            min(warping.delta, columns.band - 1),
         )
-        return cls(rows, columns, weights, warping.context, template[2], fields)
+        strip = 2 * min(warping.delta, columns.band - 1) + 1
+        return cls(rows, columns, weights, warping.context, strip, template[2], fields)
 
-    def tables(self, lanes: Lanes) -> dict[str, tuple[int, np.dtype[Any]]]:
-        """The length and type of each table of the scratch."""
+    def ring(self, lanes: Lanes) -> int:
+        """How many columns' distances are kept."""
+        return self.columns.template + self.context - 1 if lanes.threaded else self.context
+
+    def lengths(self, lanes: Lanes) -> dict[str, int]:
+        """Of the tables that matter."""
         rows, columns, padding = self.rows, self.columns, self.context - 1
-        words = descriptor_words(self.channels, lanes)
         slab, padded_slab = rows.template * rows.band, (rows.template + padding) * rows.padded_band
-        strip, strips = 2 * self.weights.delta + 1, columns.template * columns.band
-        template = (rows.template + padding) * (columns.template + padding) * words
-        target = (rows.target + padding) * (columns.target + padding) * words
-        byte = np.dtype(np.uint8)
+        kept = columns.template if self.fields or lanes.threaded else 1
         return {
-            "templates": (max(template, lanes.width), lanes.dtype),
-            "targets": (max(target, lanes.width), lanes.dtype),
-            "distances": (self.context * columns.padded_band * padded_slab, byte),
-            "row_sums": (padded_slab, lanes.dtype),
-            "costs": (((strips if self.fields else columns.band) + strip - 1) * slab, byte),
-            "deviations": (strip, lanes.dtype),
-            "paths": (rows.template * strip * (rows.band + 1), lanes.dtype),
-            "strip_energy": (strips, lanes.dtype),
-            "totals": (strips, np.dtype(np.int64)),
-            "centres": (columns.template, lanes.dtype),
-            "chosen_costs": (strip * slab, byte),
+            "distances": self.ring(lanes) * columns.padded_band * padded_slab,
+            "costs": kept * columns.band * slab,
+            "row_sums": self.context * rows.padded_band,
+            "paths": self.strip * (rows.band + 1),
+            "chosen": self.strip * slab * self.fields,
+            "all_paths": rows.template * self.strip * (rows.band + 1) * self.fields,
         }
 
-    def allocate(self, lanes: Lanes) -> Scratch:
-        tables = {name: lanes.table(*layout) for name, layout in self.tables(lanes).items()}
-        return Scratch(distinct=np.zeros(lanes.width, np.intp), **tables)
+    def pair_bytes(self, lanes: Lanes) -> int:
+        rows, columns, padding = self.rows, self.columns, self.context - 1
+        lengths, word = self.lengths(lanes), lanes.dtype.itemsize
+        tracing = lengths["chosen"] + word * lengths["all_paths"]
+        size = lengths["distances"] + lengths["costs"] + 12 * columns.template * columns.band
+        if lanes.threaded:
+            private = word * (lengths["row_sums"] + lengths["paths"]) * columns.band
+            return size + (tracing + private) * columns.template
+        pixels = (rows.template + padding) * (columns.template + padding)
+        pixels += (rows.target + padding) * (columns.target + padding)
+        return size + tracing + word * pixels * descriptor_words(self.channels, lanes)
 
     def choose_lanes(self) -> Lanes:
-        # A strip's best path costs no more than the one down its centre, which steps only where
-        # the target is too short. Saturation leaves every sum below infinity exact.
-        rows = self.rows
-        steps = max(0, rows.template + rows.origin - rows.target)
+        # Every pixel of a strip can be reached down its own column, by at most one step a row.
+        rows, weights = self.rows, self.weights
+        per_row = weights.threshold + weights.step + self.strip // 2 * weights.deviation
         largest = max(
-            rows.template * self.weights.threshold + steps * self.weights.step,
-            self.context**2 * (MAX_DISTANCE + 1),
-            self.weights.delta * self.weights.deviation,
+            rows.template * per_row + 4 * weights.step, self.context**2 * (MAX_DISTANCE + 1)
         )
         for lanes, limit in _LANES_AND_BYTES:
-            tables = self.tables(lanes).values()
-            size = lanes.width * sum(length * dtype.itemsize for length, dtype in tables)
+            size = lanes.width * self.pair_bytes(lanes)
             if largest < lanes.infinity and size <= limit:
                 return lanes
         raise InputError(

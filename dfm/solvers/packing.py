@@ -1,62 +1,57 @@
 """Getting the images of a batch of pairs into lanes."""
 
-from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dfm.jit import kernel
-from dfm.solvers.lanes import Lanes, interleave_block
+from dfm.solvers.device import Batch, active
+from dfm.solvers.lanes import Lanes
+
+WIDEST_LOAD = 16  # bytes, of a GPU's thread
+PACKED_AT_ONCE = {False: 2**18, True: 2**28}  # bytes, by `Lanes.threaded`: a CPU's cache is small
 
 
-def pack_descriptors(descriptors: NDArray[np.int8], lanes: Lanes) -> NDArray[Any]:
-    """Descriptors (..., channels) as words (..., words) for `load_descriptor`.
-
-    Each word holds one channel per byte. One more word at the end holds the sum of the channels.
-    """
-    per_word, channels = lanes.dtype.itemsize, descriptors.shape[-1]
-    packed = np.zeros((*descriptors.shape[:-1], descriptor_words(channels, lanes)), lanes.dtype)
-    packed.view(np.int8)[..., :channels] = descriptors
-    packed.view(np.int8)[..., -per_word] = np.einsum("...c->...", descriptors)
-    return packed
-
-
-def descriptor_words(channels: int, lanes: Lanes) -> int:
+def descriptor_words(channels: int, lanes: Lanes, *, squared: bool = False) -> int:
+    """Each word holds one channel per byte. The rest are 0, but for `Packed`'s sum."""
+    if squared:
+        return 1
+    if lanes.threaded:
+        return -(-channels // WIDEST_LOAD) * WIDEST_LOAD // lanes.dtype.itemsize
     return -(-channels // lanes.dtype.itemsize) + 1
 
 
 class Packed:
-    """The images on one side of some pairs, each packed once, as one run of words."""
+    """The images (images, ..., channels) on one side of some pairs, each once, as a run of words.
+
+    For a CPU's L1 distance, each descriptor's last word holds the sum of its channels. A GPU has
+    instructions for unsigned bytes, so there 128 is added to each.
+    """
 
     def __init__(
-        self,
-        images: NDArray[Any],
-        indices: ArrayLike,
-        lanes: Lanes,
-        pack: Callable[[NDArray[Any]], NDArray[Any]],
+        self, images: NDArray[np.int8], indices: ArrayLike, batch: Batch, *, squared: bool = False
     ) -> None:
+        xp, lanes, channels = active().xp, batch.lanes, images.shape[-1]
         used, position = np.unique(np.asarray(indices, np.intp), return_inverse=True)
-        size = pack(images[used[0]]).size
+        shape = (*images.shape[1:-1], descriptor_words(channels, lanes, squared=squared))
+        self.size = prod(shape)
         # Interleaving reads a whole block of words, which may run past the last image.
-        self.words = np.zeros(len(used) * size + lanes.width, lanes.dtype)
-        for n, index in enumerate(used):
-            self.words[n * size : (n + 1) * size] = pack(images[index]).ravel()
-        self._starts, self._lanes = position * size, lanes
+        self.words = xp.zeros(len(used) * self.size + lanes.width, lanes.dtype)
+        packed = self.words[: -lanes.width].view(np.int8).reshape(len(used), *shape[:-1], -1)
+        together = max(1, PACKED_AT_ONCE[lanes.threaded] // self.size)
+        for start in range(0, len(used), together):
+            part = slice(start, start + together)
+            packed[part, ..., :channels] = descriptors = xp.asarray(images[used[part]])
+            if lanes.threaded:
+                packed[part] ^= -128
+            elif not squared:
+                packed[part, ..., -lanes.dtype.itemsize] = np.einsum("...c->...", descriptors)
+        self._starts, self._width = position * self.size, batch.width
 
     def __len__(self) -> int:
         return len(self._starts)
 
-    def starts(self, batch: slice) -> NDArray[np.intp]:
-        """Where each lane's image begins. Spare lanes repeat the batch."""
-        return np.resize(self._starts[batch], self._lanes.width)
-
-
-@kernel
-def interleave(
-    lanes: Lanes, words: NDArray[Any], starts: NDArray[Any], table: NDArray[Any]
-) -> None:
-    """Fill each lane of a table, of at least `width` rows, with the words from its start on."""
-    for block in range(0, len(table), lanes.width):
-        row = min(block, len(table) - lanes.width)
-        interleave_block(lanes, table, row, words, starts, row)
+    def starts(self, pairs: slice, offset: int = 0) -> NDArray[Any]:
+        """Where each lane's image begins. Spare lanes repeat the pairs."""
+        return active().put(np.resize(self._starts[pairs], self._width) + offset)

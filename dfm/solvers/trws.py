@@ -5,8 +5,8 @@ lies on three chains: its row, its column and that joint. Nodes are ordered by s
 Label a stands for the displacement `offset + step * (a - radius)`, with an offset for each lane.
 
 An edge stores one message, which points to whichever of its nodes is visited next. Messages are
-clamped to 0..MAX_MESSAGE and data costs stay within MAX_COST, so a sum can only saturate where
-its message would be clamped anyway.
+clamped to 0..MAX_MESSAGE and data costs stay within MAX_COST. Sums that include a data cost are
+lowered by BIAS, and then none leaves 16 bits.
 """
 
 from typing import Any, NamedTuple
@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 
 from dfm.jit import kernel, step
 from dfm.solvers.lanes import (
+    Constant,
     Lanes,
+    Table,
     extremes,
     fraction_of,
     load,
@@ -24,15 +26,16 @@ from dfm.solvers.lanes import (
     store,
     where_equal,
 )
-
-Table = NDArray[Any]
+from dfm.solvers.work import barrier, own, own_pairs, spread, workspace
 
 MAX_MESSAGE = 6000
 MAX_COST = 16000
+BIAS = 10000
 CHAINS = 3
 ONE_THIRD = 21846  # in 65536ths: it divides every 15-bit number exactly
 SLOTS = 5  # a site's edges: to the right and down in each layer, then the joint
 JOINT = 4
+LEAD_ROWS = 48  # of the data table: about how far ahead memory is fetched
 SPARE = 2  # rows past the labels in a buffer: messages are made three labels at a time
 
 
@@ -55,12 +58,49 @@ class Scratch(NamedTuple):
     costs: Table  # (site, dy label, dx label)
     offsets: Table  # (site, layer)
     messages: Table  # (site, slot, label), after one row of sites that stays 0
+    shifts: Table  # (site, layer): the result, as a displacement from the offset
+    data: Table  # (site): the data cost of the result
+
+
+class Buffers(NamedTuple):
+    """Private tables for the node in hand."""
+
     shares: Table  # (label)
     given: Table  # (label)
     sent: Table  # (label)
     penalties: Table  # (difference of labels)
-    shifts: Table  # (site, layer): the result, as a displacement from the offset
-    data: Table  # (site): the data cost of the result
+
+
+@step
+def specialise(
+    lanes: Lanes, local: Constant, grid: Grid, buffers: Buffers
+) -> tuple[Grid, Buffers]:
+    """With a `local` length, which is that of the penalties, the buffers can be registers."""
+    labels = (local.value - SPARE) // 2 if local.value else grid.labels
+    return Grid(grid.rows, grid.columns, labels, grid.step), Buffers(
+        workspace(lanes, own(lanes, buffers.shares), local),
+        workspace(lanes, own(lanes, buffers.given), local),
+        workspace(lanes, own(lanes, buffers.sent), local),
+        workspace(lanes, own(lanes, buffers.penalties), local),
+    )
+
+
+@step
+def fronts(lanes: Lanes, grid: Grid) -> int:
+    """Sites are visited in fronts: rows, or for many threads anti-diagonals.
+
+    Either way a site comes after its left and upper neighbours, so the results are the same.
+    """
+    return grid.rows + lanes.threaded * (grid.columns - 1)
+
+
+@step
+def front_span(lanes: Lanes, grid: Grid, front: int) -> tuple[int, int]:
+    """A front's first column, and how many it has."""
+    if not lanes.threaded:
+        return 0, grid.columns
+    first = max(0, front - grid.rows + 1)
+    return first, min(grid.columns, front + 1) - first
 
 
 @step
@@ -78,42 +118,43 @@ def penalty(lanes: Lanes, coupling: Coupling, difference: Any) -> Any:
 
 
 @step
-def take_share(lanes: Lanes, labels: int, scratch: Scratch, row: int) -> Any:
+def take_share(lanes: Lanes, labels: int, messages: Table, buffers: Buffers, row: int) -> Any:
     """Set `given` to the node's share less the edge's message. Returns the least of it."""
     least = splat(lanes, lanes.infinity)
     for a in range(labels):
-        given = load(lanes, scratch.shares, a) - load(lanes, scratch.messages, row + a)
-        store(scratch.given, a, given)
+        given = load(lanes, buffers.shares, a) - load(lanes, messages, row + a)
+        store(buffers.given, a, given)
         least = min(least, given)
     return least
 
 
 @step
-def deliver(lanes: Lanes, labels: int, scratch: Scratch, row: int) -> Any:
+def deliver(lanes: Lanes, labels: int, messages: Table, sent: Table, row: int) -> Any:
     """Store `sent` as an edge's message, less its minimum, which is returned."""
     least = splat(lanes, lanes.infinity)
     for b in range(labels):
-        least = min(least, load(lanes, scratch.sent, b))
+        least = min(least, load(lanes, sent, b))
+    most, lower = least + splat(lanes, MAX_MESSAGE), splat(lanes, 0) - least
     for b in range(labels):
-        message = min(load(lanes, scratch.sent, b) - least, splat(lanes, MAX_MESSAGE))
-        store(scratch.messages, row + b, message)
+        store(messages, row + b, min(load(lanes, sent, b), most) + lower)
     return least
 
 
 @step
 def send_along(
-    lanes: Lanes, grid: Grid, coupling: Coupling, scratch: Scratch, row: int, gap: Any,
-    ahead: int,
+    lanes: Lanes, local: Constant, grid: Grid, coupling: Coupling, scratch: Scratch,
+    buffers: Buffers, row: int, gap: Any, ahead: int,
 ) -> Any:  # fmt: skip
     """Send to a neighbour whose offset is `gap` below this node's.
 
     This is all arithmetic, so meanwhile the data table is fetched from its row `ahead` on.
     """
-    labels, given, penalties = grid.labels, scratch.given, scratch.penalties
-    worst = take_share(lanes, labels, scratch, row) + splat(lanes, coupling.ceiling)
+    labels, given, penalties, sent = grid.labels, buffers.given, buffers.penalties, buffers.sent
+    worst = take_share(lanes, labels, scratch.messages, buffers, row)
+    worst += splat(lanes, coupling.ceiling)
     # Outside this band of label differences every lane pays the ceiling.
     low, high = -labels, labels
-    if labels * grid.step > coupling.limit:
+    if not local.value and labels * grid.step > coupling.limit:
         least_gap, greatest_gap = extremes(gap)
         low = max(low, -((coupling.limit + greatest_gap) // grid.step))
         high = min(high, (coupling.limit - least_gap) // grid.step)
@@ -122,156 +163,202 @@ def send_along(
         store(penalties, zero + k, penalty(lanes, coupling, gap + splat(lanes, k * grid.step)))
     for b in range(0, labels, 3):
         first, second, third = worst, worst, worst
-        for a in range(max(0, b + low), min(labels, b + SPARE + high + 1)):
+        start = 0 if local.value else max(0, b + low)
+        stop = labels if local.value else min(labels, b + SPARE + high + 1)
+        to_second = load(lanes, penalties, zero + start - b - 1) if start < stop else worst
+        to_third = load(lanes, penalties, zero + start - b - 2) if start < stop else worst
+        for a in range(start, stop):
             prefetch(lanes, scratch.costs, ahead)
             ahead += 1
-            value = load(lanes, given, a)
-            first = min(first, value + load(lanes, penalties, zero + a - b))
-            second = min(second, value + load(lanes, penalties, zero + a - b - 1))
-            third = min(third, value + load(lanes, penalties, zero + a - b - 2))
-        store(scratch.sent, b, first)
-        store(scratch.sent, b + 1, second)
-        store(scratch.sent, b + 2, third)
-    return deliver(lanes, labels, scratch, row)
+            value, to_first = load(lanes, given, a), load(lanes, penalties, zero + a - b)
+            first = min(first, value + to_first)
+            second = min(second, value + to_second)
+            third = min(third, value + to_third)
+            to_second, to_third = to_first, to_second
+        store(sent, b, first)
+        store(sent, b + 1, second)
+        store(sent, b + 2, third)
+    return deliver(lanes, labels, scratch.messages, sent, row)
 
 
 @step
 def send_across(
-    lanes: Lanes, labels: int, scratch: Scratch, site: int, layer: int, row: int
+    lanes: Lanes, labels: int, scratch: Scratch, buffers: Buffers, site: int, layer: int, row: int
 ) -> Any:
-    """Send to the site's other node. Either way the data table is read in its own order."""
-    given, sent, costs = scratch.given, scratch.sent, scratch.costs
-    take_share(lanes, labels, scratch, row)
-    for b in range(labels):
-        store(sent, b, splat(lanes, lanes.infinity))
-    for y in range(labels):
-        first = (site * labels + y) * labels
-        if layer == 0:
-            value = load(lanes, given, y)
-            for x in range(labels):
-                store(sent, x, min(load(lanes, sent, x), value + load(lanes, costs, first + x)))
-        else:
-            best = splat(lanes, lanes.infinity)
-            for x in range(labels):
-                best = min(best, load(lanes, given, x) + load(lanes, costs, first + x))
-            store(sent, y, best)
-    return deliver(lanes, labels, scratch, row)
+    """Send to the site's other node, three labels at a time."""
+    given, sent, costs = buffers.given, buffers.sent, scratch.costs
+    take_share(lanes, labels, scratch.messages, buffers, row)
+    own_stride, other_stride = (1, labels) if layer else (labels, 1)
+    for b in range(0, labels, 3):
+        first = second = third = splat(lanes, lanes.infinity)
+        cell = site * labels * labels + b * other_stride
+        to_second = other_stride if b + 1 < labels else 0
+        to_third = 2 * other_stride if b + 2 < labels else 0
+        for a in range(labels):
+            value = load(lanes, given, a) + splat(lanes, -BIAS)
+            first = min(first, value + load(lanes, costs, cell))
+            second = min(second, value + load(lanes, costs, cell + to_second))
+            third = min(third, value + load(lanes, costs, cell + to_third))
+            cell += own_stride
+        store(sent, b, first)
+        store(sent, b + 1, second)
+        store(sent, b + 2, third)
+    return deliver(lanes, labels, scratch.messages, sent, row) + splat(lanes, BIAS)
 
 
 @step
-def tally(scratch: Scratch, bound: NDArray[Any], vector: Any, times: int) -> None:
+def tally(lanes: Lanes, scratch: Scratch, bound: NDArray[Any], vector: Any, times: int) -> None:
     if len(bound):
-        store(scratch.sent, 0, vector)
-        for lane in range(len(bound)):
-            bound[lane] += times * scratch.sent[0, lane]
+        store(scratch.data, 0, vector)
+        for lane in own_pairs(lanes, len(bound)):
+            bound[lane] += times * scratch.data[0, lane]
+
+
+@step
+def visit(
+    lanes: Lanes, local: Constant, grid: Grid, coupling: Coupling, scratch: Scratch,
+    buffers: Buffers, forward: bool, portion: int, bound: NDArray[Any], y: int, x: int, layer: int,
+) -> None:  # fmt: skip
+    labels, messages, way = grid.labels, scratch.messages, 1 if forward else -1
+    site, second = y * grid.columns + x, (layer == 0) != forward
+    left, right = edge(grid, site - 1, 2 * layer), edge(grid, site, 2 * layer)
+    up, down = edge(grid, site - grid.columns, 2 * layer + 1), right + labels
+    joint = edge(grid, site, JOINT)
+    # The fewer the labels, the more sites it takes to hide the memory's delay.
+    lead = way * (1 + LEAD_ROWS // (labels * labels))
+    least = splat(lanes, lanes.infinity)
+    for a in range(labels):
+        total = load(lanes, messages, left + a) + load(lanes, messages, right + a)
+        total += load(lanes, messages, up + a) + load(lanes, messages, down + a)
+        total += load(lanes, messages, joint + a)
+        prefetch(lanes, messages, right + lead * SLOTS * labels + a)
+        prefetch(lanes, messages, down + lead * SLOTS * labels + a)
+        prefetch(lanes, messages, (joint if layer else up) + lead * SLOTS * labels + a)
+        share = fraction_of(total, splat(lanes, portion))
+        store(buffers.shares, a, share)
+        least = min(least, share)
+    for a in range(labels):
+        store(buffers.shares, a, load(lanes, buffers.shares, a) - least)
+    tally(lanes, scratch, bound, least, CHAINS)
+
+    offset = load(lanes, scratch.offsets, 2 * site + layer)
+    prefetch(lanes, scratch.offsets, 2 * (site + way * grid.columns + lead) + layer)
+    for vertical in range(2):
+        if 0 <= y + way < grid.rows if vertical else 0 <= x + way < grid.columns:
+            neighbour = site + way * (grid.columns if vertical else 1)
+            gap = offset - load(lanes, scratch.offsets, 2 * neighbour + layer)
+            row = edge(grid, min(site, neighbour), 2 * layer + vertical)
+            ahead = (4 * (site + lead) + 2 * second + vertical) * labels * labels // 4
+            gain = send_along(lanes, local, grid, coupling, scratch, buffers, row, gap, ahead)
+            tally(lanes, scratch, bound, gain, 1)
+    if not second:
+        gain = send_across(lanes, labels, scratch, buffers, site, layer, joint)
+        tally(lanes, scratch, bound, gain, 1)
 
 
 @kernel
 def pass_messages(
-    lanes: Lanes, grid: Grid, coupling: Coupling, scratch: Scratch, forward: bool,
-    portion: int, bound: NDArray[Any],
+    lanes: Lanes, local: Constant, any_grid: Grid, coupling: Coupling, scratch: Scratch,
+    private: Buffers, forward: bool, portion: int, bound: NDArray[Any],
 ) -> None:  # fmt: skip
     """One pass over the nodes. Each passes on `portion` / 2**16 of its belief along each edge.
 
-    With ONE_THIRD this is TRW-S, and adds a lower bound on the energy to `bound`, if that has
-    entries. Rounding a share down and clamping a message both leave the bound valid.
+    With ONE_THIRD this is TRW-S, and a team of one adds a lower bound on the energy to `bound`, if
+    that has entries. Rounding a share down and clamping a message both leave the bound valid.
     """
-    labels, messages, way = grid.labels, scratch.messages, 1 if forward else -1
-    for n in range(grid.rows):
-        y = n if forward else grid.rows - 1 - n
-        for m in range(2 * grid.columns):
-            x, layer = divmod(m if forward else 2 * grid.columns - 1 - m, 2)
-            site = y * grid.columns + x
-            left, right = edge(grid, site - 1, 2 * layer), edge(grid, site, 2 * layer)
-            up, down = edge(grid, site - grid.columns, 2 * layer + 1), right + labels
-            joint = edge(grid, site, JOINT)
-            least = splat(lanes, lanes.infinity)
-            for a in range(labels):
-                total = load(lanes, messages, left + a) + load(lanes, messages, right + a)
-                total += load(lanes, messages, up + a) + load(lanes, messages, down + a)
-                total += load(lanes, messages, joint + a)
-                prefetch(lanes, messages, right + way * SLOTS * labels + a)
-                prefetch(lanes, messages, down + way * SLOTS * labels + a)
-                prefetch(lanes, messages, (joint if layer else up) + way * SLOTS * labels + a)
-                share = fraction_of(total, splat(lanes, portion))
-                store(scratch.shares, a, share)
-                least = min(least, share)
+    grid, buffers = specialise(lanes, local, any_grid, private)
+    for front in range(fronts(lanes, grid)):
+        first, count = front_span(lanes, grid, front)
+        for n in spread(count):
+            x = first + n
+            y = front - lanes.threaded * x
+            if not forward:
+                y, x = grid.rows - 1 - y, grid.columns - 1 - x
+            for m in range(2):
+                visit(
+                    lanes, local, grid, coupling, scratch, buffers, forward, portion, bound,
+                    y, x, m if forward else 1 - m,
+                )  # fmt: skip
+        barrier()
 
-            for a in range(labels):
-                store(scratch.shares, a, load(lanes, scratch.shares, a) - least)
-            tally(scratch, bound, least, CHAINS)
 
-            offset = load(lanes, scratch.offsets, 2 * site + layer)
-            for vertical in range(2):
-                if 0 <= y + way < grid.rows if vertical else 0 <= x + way < grid.columns:
-                    neighbour = site + way * (grid.columns if vertical else 1)
-                    gap = offset - load(lanes, scratch.offsets, 2 * neighbour + layer)
-                    row = edge(grid, min(site, neighbour), 2 * layer + vertical)
-                    ahead = (4 * (site + way) + 2 * (m % 2) + vertical) * labels * labels // 4
-                    gain = send_along(lanes, grid, coupling, scratch, row, gap, ahead)
-                    tally(scratch, bound, gain, 1)
-            if (layer == 0) == forward:
-                tally(scratch, bound, send_across(lanes, labels, scratch, site, layer, joint), 1)
+@step
+def read_label(
+    lanes: Lanes, grid: Grid, coupling: Coupling, scratch: Scratch, costs: Table, y: int, x: int,
+    layer: int,
+) -> None:  # fmt: skip
+    """Ties go to the label nearest the window's centre."""
+    labels, radius, messages = grid.labels, grid.labels // 2, scratch.messages
+    site = y * grid.columns + x
+    node, joint = 2 * site + layer, edge(grid, site, JOINT)
+    for a in range(labels):
+        store(costs, a, load(lanes, messages, joint + a))
+    if layer == 1:  # each lane's row of the data table, in place of the message
+        chosen = load(lanes, scratch.shifts, node - 1)
+        least, greatest = extremes(chosen)
+        for shift in range(least, greatest + 1, grid.step):
+            here = splat(lanes, shift)
+            if extremes(where_equal(chosen, here, splat(lanes, 1), splat(lanes, 0)))[1]:
+                row = (site * labels + radius + shift // grid.step) * labels
+                for a in range(labels):
+                    cost = load(lanes, scratch.costs, row + a)
+                    store(costs, a, where_equal(chosen, here, cost, load(lanes, costs, a)))
+
+    offset, right = load(lanes, scratch.offsets, node), edge(grid, site, 2 * layer)
+    to_left = to_up = offset
+    if x:
+        to_left -= load(lanes, scratch.offsets, node - 2) + load(lanes, scratch.shifts, node - 2)
+    if y:
+        up = node - 2 * grid.columns
+        to_up -= load(lanes, scratch.offsets, up) + load(lanes, scratch.shifts, up)
+    best, best_shift, data = splat(lanes, lanes.infinity), offset, offset
+    for n in range(labels):
+        rank = labels - 1 - n
+        a = radius + (rank // 2 if rank % 2 == 0 else -1 - rank // 2)
+        moved, cost = splat(lanes, (a - radius) * grid.step), load(lanes, costs, a)
+        total = cost + splat(lanes, -BIAS) + load(lanes, messages, right + a)
+        total += load(lanes, messages, right + labels + a)
+        if x:
+            total += penalty(lanes, coupling, to_left + moved)
+        if y:
+            total += penalty(lanes, coupling, to_up + moved)
+        best = min(best, total)
+        best_shift = where_equal(best, total, moved, best_shift)
+        data = where_equal(best, total, cost, data)
+    store(scratch.shifts, node, best_shift)
+    store(scratch.data, site, data)
 
 
 @kernel
-def read_labels(lanes: Lanes, grid: Grid, coupling: Coupling, scratch: Scratch) -> None:
-    """Eq. 4.11, after a backward pass: fix each node given those before it.
-
-    Ties go to the label nearest the window's centre.
-    """
-    labels, radius, messages, own = grid.labels, grid.labels // 2, scratch.messages, scratch.given
-    for site in range(grid.rows * grid.columns):
-        for layer in range(2):
-            node, joint = 2 * site + layer, edge(grid, site, JOINT)
-            for a in range(labels):
-                store(own, a, load(lanes, messages, joint + a))
-            if layer == 1:  # each lane's row of the data table, in place of the message
-                chosen = load(lanes, scratch.shifts, node - 1)
-                for y in range(labels):
-                    shift = splat(lanes, (y - radius) * grid.step)
-                    for a in range(labels):
-                        cost = load(lanes, scratch.costs, (site * labels + y) * labels + a)
-                        store(own, a, where_equal(chosen, shift, cost, load(lanes, own, a)))
-
-            has_left, has_up = site % grid.columns > 0, site >= grid.columns
-            left = node - 2 if has_left else node
-            up = node - 2 * grid.columns if has_up else node
-            offset, right = load(lanes, scratch.offsets, node), edge(grid, site, 2 * layer)
-            to_left = (
-                offset - load(lanes, scratch.offsets, left) - load(lanes, scratch.shifts, left)
-            )
-            to_up = offset - load(lanes, scratch.offsets, up) - load(lanes, scratch.shifts, up)
-            best, best_shift, data = splat(lanes, lanes.infinity), offset, offset
-            for n in range(labels - 1, -1, -1):
-                a = radius + (n // 2 if n % 2 == 0 else -1 - n // 2)
-                shift, cost = splat(lanes, (a - radius) * grid.step), load(lanes, own, a)
-                total = cost + load(lanes, messages, right + a)
-                total += load(lanes, messages, right + labels + a)
-                if has_left:
-                    total += penalty(lanes, coupling, to_left + shift)
-                if has_up:
-                    total += penalty(lanes, coupling, to_up + shift)
-                best = min(best, total)
-                best_shift = where_equal(best, total, shift, best_shift)
-                data = where_equal(best, total, cost, data)
-            store(scratch.shifts, node, best_shift)
-            store(scratch.data, site, data)
+def read_labels(
+    lanes: Lanes, grid: Grid, coupling: Coupling, scratch: Scratch, private: Buffers
+) -> None:
+    """Eq. 4.11, after a backward pass: fix each node given those before it."""
+    for front in range(fronts(lanes, grid)):
+        first, count = front_span(lanes, grid, front)
+        for n in spread(count):
+            y = front - lanes.threaded * (first + n)
+            for layer in range(2):
+                costs = own(lanes, private.given)
+                read_label(lanes, grid, coupling, scratch, costs, y, first + n, layer)
+        barrier()
 
 
 @kernel
-def add_energy(grid: Grid, coupling: Coupling, scratch: Scratch, energy: NDArray[Any]) -> None:
-    """The energy of the labels that were read off, in 64 bits."""
+def add_energy(lanes: Lanes, grid: Grid, coupling: Coupling, scratch: Scratch, rows: Table) -> None:
+    """Add the energy of the labels that were read off to `rows` (y, lane), in 64 bits."""
     offsets, shifts = scratch.offsets, scratch.shifts
-    for site in range(grid.rows * grid.columns):
-        for lane in range(len(energy)):
-            energy[lane] += scratch.data[site, lane]
-        for node in range(2 * site, 2 * site + 2):
-            for vertical in range(2):
-                if site >= grid.columns if vertical else site % grid.columns > 0:
-                    other = node - 2 * (grid.columns if vertical else 1)
-                    for lane in range(len(energy)):
-                        size = offsets[node, lane] + shifts[node, lane]
-                        size = abs(size - offsets[other, lane] - shifts[other, lane])
-                        near = size <= coupling.limit
-                        energy[lane] += coupling.weight * size**2 if near else coupling.ceiling
+    for y in spread(grid.rows):
+        for x in range(grid.columns):
+            site = y * grid.columns + x
+            for lane in own_pairs(lanes, rows.shape[1]):
+                rows[y, lane] += scratch.data[site, lane]
+            for node in range(2 * site, 2 * site + 2):
+                for vertical in range(2):
+                    if y if vertical else x:
+                        other = node - 2 * (grid.columns if vertical else 1)
+                        for lane in own_pairs(lanes, rows.shape[1]):
+                            size = offsets[node, lane] + shifts[node, lane]
+                            size = abs(size - offsets[other, lane] - shifts[other, lane])
+                            near = coupling.weight * size * size
+                            rows[y, lane] += near if size <= coupling.limit else coupling.ceiling

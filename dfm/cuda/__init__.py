@@ -1,0 +1,1 @@
+"""The kernels of `dfm.solvers` and `dfm.scoring` on an NVIDIA GPU."""

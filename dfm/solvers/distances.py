@@ -1,0 +1,136 @@
+"""Lane operations on images: fetching each lane's pixels, and the distances between them."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numpy.typing import NDArray
+
+from dfm.jit import kernel, step
+from dfm.solvers.lanes import (
+    Lanes,
+    Table,
+    Vector,
+    call_llvm,
+    elements_at,
+    llvm_type,
+    operation,
+    repeat,
+    row_at,
+    shuffle,
+)
+from dfm.solvers.work import local_array
+
+
+@operation
+def load_descriptor(_: Any, lanes: Any, table: Any, pixel: Any, words: Any) -> Any:
+    """Each lane's descriptor of one pixel, held in registers."""
+    known, count = lanes.known, words.known.value
+    descriptor = types.UniTuple(Vector(known), count)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = builder.mul(args[2], args[2].type(count))
+        start = row_at(context, builder, table, args[1], first, known.width)
+        rows = (builder.load(cgutils.gep(builder, start, n), align=1) for n in range(count))
+        return context.make_tuple(builder, descriptor, list(rows))
+
+    return descriptor(lanes, table, types.intp, words), generate
+
+
+def _as_bytes(builder: Any, word: Any) -> Any:
+    count = word.type.count * word.type.element.width // 8
+    return builder.bitcast(word, ir.VectorType(ir.IntType(8), count))
+
+
+@operation
+def l1_distance(_: Any, left: Any, right: Any) -> Any:
+    """The L1 distance between descriptors, in the low byte of each lane.
+
+    |a - b| = a + b - 2 min(a, b) costs two byte operations for each word of channels. Bytes may
+    wrap around on the way: the result is exact modulo 256, and so exact when it is at most 255.
+    """
+    known = left.dtype.lanes
+    kind = llvm_type(known)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (*a, sum_a), (*b, sum_b) = (cgutils.unpack_tuple(builder, arg) for arg in args)
+        shared = _as_bytes(builder, repeat(kind, 0))
+        for words in zip(a, b, strict=True):
+            channels = (_as_bytes(builder, word) for word in words)
+            shared = builder.add(shared, call_llvm(builder, "smin", *channels))
+        folded = shared = builder.bitcast(shared, kind)
+        for shift in range(8, known.bits, 8):
+            folded = builder.add(folded, builder.lshr(shared, repeat(kind, shift)))
+        return builder.sub(builder.add(sum_a, sum_b), builder.add(folded, folded))
+
+    return left.dtype(left, right), generate
+
+
+@operation
+def squared_distance(_: Any, left: Any, right: Any, shift: Any) -> Any:
+    """The squared distance between 16-bit words of two channels within -63..63, shifted right."""
+    known = left.dtype.lanes
+    wide = llvm_type(known, 32)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        a, b = (_as_bytes(builder, builder.extract_value(arg, 0)) for arg in args[:2])
+        size = builder.sub(call_llvm(builder, "smax", a, b), call_llvm(builder, "smin", a, b))
+        # In the form that LLVM recognises as one multiply-add of bytes; the clamp never acts.
+        halves = (shuffle(builder, size, size, [*range(n, size.type.count, 2)]) for n in (0, 1))
+        total = builder.add(*(builder.mul(builder.zext(h, wide), builder.sext(h, wide)) for h in halves))
+        total = call_llvm(builder, "smax", total, repeat(wide, -known.infinity - 1))
+        total = call_llvm(builder, "smin", total, repeat(wide, known.infinity))
+        return builder.lshr(builder.trunc(total, llvm_type(known)), args[2])
+
+    return left.dtype(left, right, shift), generate
+
+
+@operation
+def _interleave_block(
+    _: Any, lanes: Any, table: Any, row: Any, source: Any, starts: Any, offset: Any
+) -> Any:
+    """`table[row + n, lane] = source[starts[lane] + offset + n]`, for n below the width."""
+    width = lanes.known.width
+    zipped = [index for n in range(width) for index in (n, width + n)]
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        rows = []
+        for lane in range(width):
+            start = builder.add(builder.load(cgutils.gep(builder, args[4], lane)), args[5])
+            pointer = elements_at(context, builder, source, args[3], start, width)
+            rows.append(builder.load(pointer, align=1))
+        for _ in range(width.bit_length() - 1):  # log2(width) perfect shuffles transpose a square
+            rows = [
+                shuffle(builder, upper, lower, half)
+                for upper, lower in zip(rows[: width // 2], rows[width // 2 :], strict=True)
+                for half in (zipped[:width], zipped[width:])
+            ]
+        first = row_at(context, builder, table, args[1], args[2], width)
+        for n, vector in enumerate(rows):
+            builder.store(vector, cgutils.gep(builder, first, n), align=1)
+
+    return types.none(lanes, table, types.intp, source, starts, types.intp), generate
+
+
+@step
+def window(
+    lanes: Lanes, patch: Table, images: NDArray[Any], starts: Any, rows: int, words: int, line: int
+) -> tuple[Table, int]:
+    """A rectangle of each lane's image as a table, and that table's words from row to row.
+
+    `patch` needs room for `rows * words`, and for one more block of `lanes.width` words.
+    """
+    for y in range(rows):
+        for word in range(0, words, lanes.width):
+            _interleave_block(lanes, patch, y * words + word, images, starts, y * line + word)
+    return patch, words
+
+
+@kernel
+def interleave(lanes: Lanes, images: NDArray[Any], starts: NDArray[Any], table: Table) -> None:
+    """Fill each lane of a table, but for its last block, with the words from its start on."""
+    own = local_array(0, lanes)
+    for lane in range(lanes.width):
+        own[lane] = starts[lane]
+    window(lanes, table, images, own, 1, len(table) - lanes.width, 0)
