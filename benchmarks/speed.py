@@ -66,7 +66,8 @@ def main() -> None:
     solvers = args.solver or list(METHODS)
     configs = expand_configs(solvers, args.preset, assignments("--set", args.set))
 
-    with tempfile.TemporaryDirectory() as folder, Venue(workers=1).connect(1) as client:
+    with tempfile.TemporaryDirectory() as folder, Venue(workers=1).connect(1) as connection:
+        client = connection.client
         manifest = write_heads(Path(folder, "heads"), args.people, [Pose(args.yaw)])
         few = write_heads(Path(folder, "few"), 8, [Pose(args.yaw)])
         for config in configs:

@@ -8,7 +8,7 @@ from dfm.errors import DfmError, InputError
 if TYPE_CHECKING:
     from dfm.api.demo import rendered_heads
     from dfm.api.pairs import Match, match
-    from dfm.api.sweeps import open, resume, run, status
+    from dfm.api.sweeps import open, resume, run, status, verify
 
 __all__ = [
     "DfmError",
@@ -20,6 +20,7 @@ __all__ = [
     "resume",
     "run",
     "status",
+    "verify",
 ]
 
 

@@ -13,5 +13,13 @@ class ImageError(InputError):
     """One image is missing or unusable. In a sweep this costs its row or column."""
 
 
+class StoppedError(DfmError):
+    """A sweep ended with work left, which a resume takes up."""
+
+
+class OutOfTimeError(StoppedError):
+    """A sweep reached the time limit that it was given."""
+
+
 class DamagedStoreError(DfmError):
     """Part of a store is missing or fails its checksum."""

@@ -4,13 +4,12 @@ import sys
 
 SCRIPT = """
 import numpy as np
+from dfm.solvers.device import Batch
+from dfm.solvers.distances import interleave
 from dfm.solvers.lanes import Lanes
-from dfm.solvers.packing import interleave
-lanes = Lanes({width}, 16)
-table, starts = lanes.table(9), 9 * np.arange(lanes.width)
-source = np.arange(table.size, dtype=np.int16)
-interleave(lanes, source, starts, table)
-assert (table.T.ravel() == source).all()
+source = np.arange(12 * {width}, dtype=np.int16)
+table = Batch(Lanes({width}, 16), {width}).images(9)(source, 9 * np.arange({width}))
+assert (table[:9].T.ravel() == source[: 9 * {width}]).all()
 print(sum(interleave.stats.cache_misses.values()))
 """
 

@@ -13,10 +13,11 @@ from dfm.data import images
 from dfm.data.source import open_source
 from dfm.errors import DamagedStoreError
 from dfm.methods.pseudo2d import Fose
-from dfm.store import arrays
+from dfm.store import arrays, location
 from dfm.store.root import Store
 from dfm.store.schema import Run, Status
 from dfm.sweep import tasks
+from dfm.sweep.assignment import Assignment, Bench
 
 EVERYTHING = ("score", "energy", "status", "has_field", "field")
 
@@ -71,15 +72,15 @@ def test_a_stop_after_any_write_resumes_to_the_same_bits(manifest, tmp_path, mon
     def finish(plan):
         def work(jobs):
             for job in jobs:
-                job.function(*job.arguments)
+                tasks.perform(job.assignment, job.function, job.arguments)
                 work(job.then())
 
-        store, jobs = plan.claim()
-        work(jobs)
+        store, works = plan.claim()
+        work(plan.jobs(works))
         store.consolidate()
         return dfm.open(store.path)
 
-    out, stops, write = tmp_path / "run.zarr", [], arrays.write_durably
+    out, stops, write = tmp_path / "run.zarr", [], location.write_durably
 
     def write_and_copy(path, *arguments):
         write(path, *arguments)
@@ -87,7 +88,7 @@ def test_a_stop_after_any_write_resumes_to_the_same_bits(manifest, tmp_path, mon
             stops.append(shutil.copytree(out, tmp_path / f"stop-{len(stops)}"))
 
     with monkeypatch.context() as patch:
-        patch.setattr(arrays, "write_durably", write_and_copy)
+        patch.setattr(location, "write_durably", write_and_copy)
         whole = finish(sweeps.plan(open_source(manifest), out, **options))
     assert len(stops) > 20
     for stop in stops:
@@ -176,7 +177,9 @@ def test_an_older_driver_cannot_write(sweep):
     config.take_over(Run(id="newer", fields="none", folder="/"))
     before, tile = snapshot(sweep.out), (slice(0, 7), slice(0, 4))
     with pytest.raises(dfm.DfmError, match="taken over"):
-        tasks.add_fields(older, tile, config.pairs.read("status", tile) == Status.DONE)
+        tasks.add_fields(
+            Bench(Assignment.of(older)), tile, config.pairs.read("status", tile) == Status.DONE
+        )
     assert snapshot(sweep.out) == before
 
 

@@ -10,6 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 import dfm.analysis.accessor  # noqa: F401  (registers `ds.dfm`)
+from dfm.errors import DfmError
 from dfm.store.config import ConfigStore, coordinates
 from dfm.store.root import Store
 from dfm.store.schema import PAIR_DIMENSIONS
@@ -36,6 +37,8 @@ class _PairArray:
 def open_dataset(store: Store) -> xr.Dataset:
     configs, labels = store.configs(), coordinates(store.manifest)
     shape = len(labels["probe"][1]), len(labels["gallery"][1])
+    if any(config.pairs["status"].shape != shape for config in configs.values()):
+        raise DfmError(f"probes are being added to {store.path}; if that run stopped, resume it")
     tile_rows = max(config.spec.tile_shape[0] for config in configs.values())
     chunks = (tile_rows * max(1, CHUNK_PAIRS // (tile_rows * shape[1])), shape[1])
 

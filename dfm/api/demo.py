@@ -6,7 +6,7 @@ from pathlib import Path
 from dfm.data.heads import Pose, write_heads
 from dfm.errors import InputError
 from dfm.files import staged_folder
-from dfm.store.root import is_vacant
+from dfm.store.location import is_vacant
 
 YAWS = (-45, -20, 20, 45)
 

@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from dfm.data import images
 from dfm.data.faces import Affine, Box, Face
+from dfm.defaults import DEFAULT_SOLVER
 from dfm.errors import ImageError, InputError
 from dfm.methods.base import Arrays, Method, Role, as_displacements
-from dfm.methods.configs import DEFAULT_SOLVER, continue_method, expand_configs
+from dfm.methods.configs import continue_method, expand_configs
 from dfm.methods.finder import find_face
 from dfm.methods.locating import locate
 

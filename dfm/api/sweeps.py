@@ -1,17 +1,22 @@
 """Running, resuming and opening sweeps."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
 from dfm.data.manifest import data_folder
 from dfm.data.source import PathLike, Source, open_source
-from dfm.methods.configs import DEFAULT_SOLVER, expand_configs
-from dfm.store.root import Store, store_path
+from dfm.defaults import DEFAULT_FIELDS, DEFAULT_PATIENCE, DEFAULT_SOLVER
+from dfm.errors import OutOfTimeError
+from dfm.methods.configs import expand_configs
+from dfm.store.location import store_path
+from dfm.store.root import Store
 from dfm.store.status import failure_lines, read_status
-from dfm.sweep.cluster import Venue
-from dfm.sweep.fields import DEFAULT_FIELDS, FieldPolicy
+from dfm.store.verify import verify as verify_store
+from dfm.sweep.cluster import Duration, Venue
+from dfm.sweep.fields import FieldPolicy
 from dfm.sweep.sweep import Sweep
 
 if TYPE_CHECKING:
@@ -36,6 +41,9 @@ def run(
     workers: int | None = None,
     cluster: str | None = None,
     client: "Client | None" = None,
+    device: str = "cpu",
+    max_time: Duration | None = None,
+    patience: Duration = DEFAULT_PATIENCE,
     quiet: bool = False,
 ) -> "xr.Dataset":
     """Match every probe with every gallery image. What `out` holds is kept.
@@ -57,16 +65,21 @@ def run(
     faces, detect
         A CSV of boxes or eyes, and whether to search for the faces that have neither.
     workers, cluster, client
-        At most one: the size of a local cluster, a scheduler's address, or a Dask client.
+        At most one: the size of a local cluster, a profile or a scheduler's address, or a client.
+    device
+        "cpu", or "cuda" for workers with a GPU each.
+    max_time, patience
+        Durations such as "90m": when to return with what is done, and how long to wait for workers.
 
     Returns
     -------
     The whole store, as `dfm.open` gives it. Failed images raise nothing: see `ds.dfm.failures`.
     """
-    venue = Venue(workers, cluster, client)
+    venue = Venue(workers, cluster, client, device, max_time, patience)
     found = open_source(source, data, pattern, _lists(gallery), faces, detect)
     sweep = plan(found, out, solver, preset, settings, where, fields)
-    execute(sweep, venue, quiet=quiet)
+    with suppress(OutOfTimeError):
+        execute(sweep, venue, quiet=quiet)
     return open(sweep.path)
 
 
@@ -74,14 +87,22 @@ def resume(
     store: PathLike,
     *,
     data: PathLike | None = None,
+    solver: str | Sequence[str] = (),
     workers: int | None = None,
     cluster: str | None = None,
     client: "Client | None" = None,
+    device: str = "cpu",
+    max_time: Duration | None = None,
+    patience: Duration = DEFAULT_PATIENCE,
     quiet: bool = False,
 ) -> "xr.Dataset":
-    """Compute all that is pending in a store. `data` is where the images are, if they moved."""
-    venue = Venue(workers, cluster, client)
-    execute(plan_resume(store, data), venue, quiet=quiet)
+    """Compute all that is pending in a store.
+
+    `data` is where the images are, if they moved. `solver` names again any that is not dfm's own.
+    """
+    venue = Venue(workers, cluster, client, device, max_time, patience)
+    with suppress(OutOfTimeError):
+        execute(plan_resume(store, data, _listed(solver)), venue, quiet=quiet)
     return open(store)
 
 
@@ -95,6 +116,11 @@ def open(store: PathLike) -> "xr.Dataset":
 def status(store: PathLike) -> dict[str, Any]:
     """Counts of pairs, in all and for each config, and the failed images with their reasons."""
     return read_status(Store(store))
+
+
+def verify(store: PathLike, *, repair: bool = False) -> list[str]:
+    """Read a whole store, and say what is damaged. `repair` leaves that pending, for a resume."""
+    return verify_store(Store(store).require_faces(), repair=repair)
 
 
 def plan(
@@ -111,8 +137,8 @@ def plan(
     return Sweep.plan(store_path(out), source, configs, _lists(where), FieldPolicy(fields))
 
 
-def plan_resume(store: PathLike, data: PathLike | None) -> Sweep:
-    return Sweep.plan_resume(Store(store).require_faces(), data_folder(data))
+def plan_resume(store: PathLike, data: PathLike | None, solvers: Sequence[str] = ()) -> Sweep:
+    return Sweep.plan_resume(Store(store).require_faces(), data_folder(data), solvers)
 
 
 def execute(sweep: Sweep, venue: Venue, *, quiet: bool = False, by: str | None = None) -> bool:

@@ -23,6 +23,7 @@ for command in (
     sweeps.run,
     sweeps.resume,
     sweeps.status,
+    sweeps.verify,
     results.report,
     results.export,
     solvers.match,
@@ -38,6 +39,10 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # batch jobs often have an ASCII locale
     try:
         app(prog_name="dfm")
-    except (DfmError, OSError) as error:
+    except Exception as error:
+        from dfm.store.location import io_errors
+
+        if not isinstance(error, (DfmError, *io_errors())):
+            raise
         print("error:", " ".join(str(error).splitlines()), file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError) else OTHER_FAULT)

@@ -28,7 +28,15 @@ Detect = Annotated[
     Option("--detect/--no-detect", help="Search for faces that have no box or eyes, or do not."),
 ]
 Workers = Annotated[int | None, Option(help="Local workers; by default one for each core.")]
-Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to use instead.")]
+Cluster = Annotated[
+    str | None,
+    Option(
+        metavar="PROFILE|ADDRESS", help="slurm, pbs, sge, lsf, a profile's file or a scheduler."
+    ),
+]
+Device = Annotated[str, Option(metavar="cpu|cuda", help="With cuda, each worker takes one GPU.")]
+MaxTime = Annotated[str | None, Option(metavar="TIME", help="Stop after so long, like 1h30m.")]
+Patience = Annotated[str, Option(metavar="TIME", help="Stop after so long without any worker.")]
 
 
 def assignments(option: str, texts: list[str] | None) -> dict[str, list[str]]:

@@ -2,6 +2,9 @@
 
 import json
 import shlex
+import signal
+import sys
+from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,8 +14,11 @@ from dfm.cli.options import (
     Cluster,
     Data,
     Detect,
+    Device,
     Faces,
     Gallery,
+    MaxTime,
+    Patience,
     Pattern,
     Preset,
     SourceArgument,
@@ -20,12 +26,14 @@ from dfm.cli.options import (
     Workers,
     assignments,
 )
+from dfm.defaults import DEFAULT_FIELDS, DEFAULT_PATIENCE, DEFAULT_SOLVER
+from dfm.errors import InputError, OutOfTimeError, StoppedError
 
 if TYPE_CHECKING:
     from dfm.sweep.cluster import Venue
     from dfm.sweep.sweep import Sweep
 
-SOME_FAILED, INTERRUPTED = 3, 130
+DAMAGED, SOME_FAILED, INTERRUPTED = 1, 3, 130
 DEMO_PEOPLE = 36
 
 
@@ -38,7 +46,7 @@ def run(
     faces: Faces = None,
     detect: Detect = None,
     solver: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Repeatable; by default p2dw-fose.")
+        list[str] | None, Option(metavar="NAME", help=f"Repeatable; by default {DEFAULT_SOLVER}.")
     ] = None,
     preset: Preset = None,
     settings: Annotated[
@@ -51,9 +59,12 @@ def run(
     ] = None,
     fields: Annotated[
         str, Option(metavar="best:K|all|none", help="The displacement fields to keep.")
-    ] = "best:5",
+    ] = DEFAULT_FIELDS,
     workers: Workers = None,
     cluster: Cluster = None,
+    device: Device = "cpu",
+    max_time: MaxTime = None,
+    patience: Patience = DEFAULT_PATIENCE,
     dry_run: Annotated[bool, Option("--dry-run", help="Check and plan; write nothing.")] = False,
 ) -> None:
     """Match every probe with every gallery image. Work that is already stored is kept."""
@@ -61,11 +72,10 @@ def run(
 
     from dfm.api import sweeps
     from dfm.data.source import open_source
-    from dfm.methods.configs import DEFAULT_SOLVER
     from dfm.store.status import incomplete_line
     from dfm.sweep.cluster import Venue
 
-    venue = Venue(workers, cluster)
+    venue = Venue(workers, cluster, None, device, max_time, patience)
     swept, chosen = assignments("--set", settings), assignments("--where", where)
     found = open_source(source, data, pattern, assignments("--gallery", gallery), faces, detect)
     sweep = sweeps.plan(found, out, solver or DEFAULT_SOLVER, preset, swept, chosen, fields)
@@ -77,7 +87,7 @@ def run(
     for plan in sweep.plans:
         print(
             f"{plan.name}: {plan.pairs_left:,} of {plan.pairs_total:,} pairs to compute in "
-            f"{plan.tiles_left:,} tiles; {decimal(plan.field_bytes)} of fields before compression"
+            f"{plan.tiles_left:,} tiles; about {decimal(plan.disk_bytes)} to store"
         )
     inputs = sweep.plans[0].inputs
     labels = inputs.manifest.columns["path"]
@@ -88,20 +98,29 @@ def run(
 
 
 def resume(
-    store: StoreArgument, data: Data = None, workers: Workers = None, cluster: Cluster = None
+    store: StoreArgument,
+    data: Data = None,
+    solver: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Each stored solver that is not dfm's own.")
+    ] = None,
+    workers: Workers = None,
+    cluster: Cluster = None,
+    device: Device = "cpu",
+    max_time: MaxTime = None,
+    patience: Patience = DEFAULT_PATIENCE,
 ) -> None:
     """Compute all that is pending in a store."""
     from dfm.api import sweeps
     from dfm.sweep.cluster import Venue
 
-    venue = Venue(workers, cluster)
-    _execute(sweeps.plan_resume(store, data), venue)
+    venue = Venue(workers, cluster, None, device, max_time, patience)
+    _execute(sweeps.plan_resume(store, data, solver or ()), venue)
 
 
 def status(
     store: StoreArgument, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False
 ) -> None:
-    """Count a store's done, failed and pending pairs. Safe while it runs."""
+    """Show a store's progress, rate and failures. Safe while it runs."""
     from dfm.store.root import Store
     from dfm.store.status import failure_lines, read_status
 
@@ -111,9 +130,30 @@ def status(
         return
     line = "{pairs_done:,} of {pairs_total:,} pairs done, {pairs_failed:,} failed, "
     for name, counts in found["configs"].items():
-        print(f"{name}: {line.format(**counts)}{counts['pairs_pending']:,} pending")
+        speed, rate = "", counts["pairs_per_second"]
+        if rate:
+            speed = (
+                f"; {rate:,.0f} pairs/s, {timedelta(seconds=round(counts['seconds_left']))} left"
+            )
+        print(f"{name}: {line.format(**counts)}{counts['pairs_pending']:,} pending{speed}")
     for text in failure_lines(found):
         print(text)
+
+
+def verify(
+    store: StoreArgument,
+    repair: Annotated[bool, Option("--repair", help="Make what is damaged pending.")] = False,
+) -> None:
+    """Read a whole store, and list what is damaged or lost."""
+    from dfm.api import sweeps
+
+    found, name = sweeps.verify(store, repair=repair), shlex.quote(store)
+    print("\n".join(found) or "No damage.")
+    if found and repair:
+        print(f"Repaired. To compute what is pending: dfm resume {name}")
+    elif found:
+        print(f"To repair it: dfm verify {name} --repair")
+        raise typer.Exit(DAMAGED)
 
 
 def demo(
@@ -124,10 +164,13 @@ def demo(
     from dfm.api import sweeps
     from dfm.api.demo import rendered_heads
     from dfm.data.source import open_source
-    from dfm.store.root import Store, is_vacant, store_path
+    from dfm.store.location import is_remote, is_vacant, store_path
+    from dfm.store.root import Store
     from dfm.sweep.cluster import Venue
 
     venue, path = Venue(workers), store_path(out)
+    if is_remote(path):
+        raise InputError("the demo puts its images beside its store, so that must be a folder")
     if not is_vacant(path):
         Store(path)  # refuses what is not ours, before anything is put beside it
     print(f"These {DEMO_PEOPLE} heads are synthetic: the figures say nothing about real faces.")
@@ -143,10 +186,30 @@ def demo(
 def _execute(sweep: "Sweep", venue: "Venue", by: str | None = None) -> None:
     from dfm.api import sweeps
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         clean = sweeps.execute(sweep, venue, by=by)
     except KeyboardInterrupt:
-        typer.echo(f"Interrupted. To go on: dfm resume {shlex.quote(str(sweep.path))}", err=True)
+        typer.echo(f"Interrupted. To go on: {_resume_command(sweep, venue)}", err=True)
+        raise typer.Exit(INTERRUPTED) from None
+    except StoppedError as error:
+        message = f"{error}. To go on: {_resume_command(sweep, venue)}"
+        if not isinstance(error, OutOfTimeError):
+            raise StoppedError(message) from error
+        typer.echo(f"Stopped: {message}", err=True)
         raise typer.Exit(INTERRUPTED) from None
     if not clean:
         raise typer.Exit(SOME_FAILED)
+
+
+def _resume_command(sweep: "Sweep", venue: "Venue") -> str:
+    from dfm.methods.configs import METHODS
+    from dfm.store.location import is_vacant
+
+    if is_vacant(sweep.path):
+        return shlex.join(["dfm", *sys.argv[1:]])
+    options = [("--solver", name) for name in dict.fromkeys(sweep.plugins) if name not in METHODS]
+    options += [("--workers", str(venue.workers))] if venue.workers else []
+    options += [("--cluster", venue.cluster)] if venue.cluster else []
+    options += [("--device", venue.device)] if venue.device != "cpu" else []
+    return shlex.join(["dfm", "resume", str(sweep.path), *(w for pair in options for w in pair)])

@@ -2,11 +2,11 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from importlib.metadata import version
-from types import FunctionType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -17,23 +17,11 @@ from numba.cuda import dispatcher
 from numba.cuda.cudadrv import nvvm
 
 from dfm.cuda.operations import FORMS
+from dfm.cuda.retarget import Function, retarget
 from dfm.files import write_durably
 from dfm.jit import cache_folder, literals_as_integers
 
-Function = Callable[..., Any]
 Capability = tuple[int, int]
-
-
-def retarget(kernel: Any, forms: Mapping[str, Any], step: Function) -> Function:
-    """A kernel's own code, with `forms` for its operations and `step(...)` for each of its steps."""
-    source = kernel.py_func
-    names = source.__globals__ | forms
-    for name in source.__code__.co_names:
-        if name not in forms and hasattr(names.get(name), "py_func"):
-            names[name] = step(names[name])
-    # Numba refuses a global that hides a builtin, so `range` gets another name.
-    used = tuple("short_range" if name == "range" else name for name in source.__code__.co_names)
-    return FunctionType(source.__code__.replace(co_names=used), names, source.__name__)
 
 
 @cache
@@ -64,19 +52,23 @@ def compile_ptx(
         return str(cuda.compile_ptx(function, signature, cc=capability, launch_bounds=threads)[0])
 
 
+def assemble(ptx: str, capability: Capability) -> bytes:
+    """A cubin whose one entry is named "kernel"."""
+    source = ObjectCode.from_ptx(re.sub(r"\.entry \w+\(", ".entry kernel(", ptx).encode())
+    options = LinkerOptions(arch="sm_{}{}".format(*capability))
+    return bytes(Linker(source, options=options).link("cubin").code)
+
+
 def machine_code(
     kernel: Any, signature: tuple[Any, ...], capability: Capability, threads: int
 ) -> bytes:
-    """A cubin whose one entry is named "kernel", compiled once per machine."""
+    """Compiled once per machine."""
     identity = kernel.__module__, kernel.__name__, signature, capability, threads
     key = hashlib.sha256(f"{identity} {version('numba-cuda')}".encode()).hexdigest()[:32]
     folder = cache_folder()
     if folder and (folder / f"{key}.cubin").exists():
         return (folder / f"{key}.cubin").read_bytes()
-    ptx = compile_ptx(kernel, signature, capability, threads)
-    ptx = re.sub(r"\.entry \w+\(", ".entry kernel(", ptx)
-    options = LinkerOptions(arch="sm_{}{}".format(*capability))
-    code = bytes(Linker(ObjectCode.from_ptx(ptx.encode()), options=options).link("cubin").code)
+    code = assemble(compile_ptx(kernel, signature, capability, threads), capability)
     if folder:
         write_durably(folder / f"{key}.cubin", code, lambda: None)
     return code

@@ -26,6 +26,7 @@ MOST_OWNERS = 128  # of tables in the device's memory, in a team
 @dataclass(frozen=True)
 class Hardware:
     name: str
+    identity: str
     capability: tuple[int, int]
     processors: int
     memory: int

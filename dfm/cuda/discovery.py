@@ -1,5 +1,6 @@
 """Finding the GPU of this process, or saying why there is none."""
 
+import platform
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -34,6 +35,7 @@ def first_gpu() -> Gpu:
     about = cupy.cuda.runtime.getDeviceProperties(0)
     hardware = Hardware(
         name=about["name"].decode(),
+        identity=f"{platform.node()} {cupy.cuda.Device(0).pci_bus_id} {about['uuid']!r}",
         capability=(about["major"], about["minor"]),
         processors=about["multiProcessorCount"],
         memory=cupy.cuda.runtime.memGetInfo()[0],
@@ -42,3 +44,7 @@ def first_gpu() -> Gpu:
     if hardware.capability < OLDEST:
         raise InputError(f"the {hardware.name} is older than compute capability 7.5")
     return Gpu(cupy, hardware)
+
+
+def first_hardware() -> Hardware:
+    return first_gpu().hardware

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -61,7 +62,7 @@ class Face:
         near = pixels[top : math.ceil(y + height) + 1, left : math.ceil(x + height) + 1]
         size = [n // factor for n in near.shape]
         whole_blocks = near[: size[0] * factor, : size[1] * factor]
-        kept = cv2.resize(whole_blocks, size[::-1], interpolation=cv2.INTER_AREA)
+        kept = cv2.resize(whole_blocks.astype(float), size[::-1], interpolation=cv2.INTER_AREA)
         to_kept = np.linalg.inv(similarity(factor, left + (factor - 1) / 2, top + (factor - 1) / 2))
         return cls(placement, np.asarray(kept, np.float32), to_kept)
 
@@ -74,13 +75,18 @@ class Face:
         return resample(self.kept, self.to_kept @ self.placement @ to_face, shape)
 
 
+def reduce(pixels: NDArray[Any], factor: float) -> Grey:
+    small = cv2.resize(pixels.astype(float), None, None, 1 / factor, 1 / factor, cv2.INTER_AREA)
+    return np.asarray(small, np.float32)
+
+
 def resample(pixels: Grey, transform: Affine, shape: tuple[int, int]) -> Grey:
     """The crop whose pixel p shows the image at `transform @ p`. Edges extend outwards."""
     # Sampling finely and then averaging keeps a reduced crop free of aliasing.
     factor = min(32, max(1, round(math.hypot(*transform[:2, 0]))))
     centring = (1 / factor - 1) / 2
     fine = cv2.warpAffine(
-        pixels,
+        pixels.astype(float),  # see dfm.features
         (transform @ similarity(1 / factor, centring, centring))[:2],
         (shape[1] * factor, shape[0] * factor),
         flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,

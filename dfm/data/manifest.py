@@ -97,16 +97,34 @@ class Manifest:
             raise InputError(f"where: no probe meets all the conditions on {', '.join(where)}")
         return chosen
 
+    def in_order_of(self, stored: "Manifest") -> "Manifest":
+        """The rows that a stored manifest has, in its order, and then the others."""
+        place = {key: n for n, key in enumerate(stored._keys())}
+        order = np.argsort([place.get(key, len(place)) for key in self._keys()], kind="stable")
+        return Manifest({name: cells[order] for name, cells in self.columns.items()}, self.folder)
+
+    def _keys(self) -> list[tuple[str, str]]:
+        paths, roles = (self.columns[name].tolist() for name in ("path", "role"))
+        return list(zip(paths, roles, strict=True))
+
     def difference(self, stored: "Manifest") -> str | None:
-        """The first way in which this differs from a stored manifest, in words."""
+        """The first way in which this differs from a stored manifest, besides probes at its end."""
         if odd := sorted(self.columns.keys() ^ stored.columns.keys()):
             return f"column '{odd[0]}' was {'added' if odd[0] in self.columns else 'removed'}"
-        now, before = (manifest.columns["path"].tolist() for manifest in (self, stored))
-        if odd := sorted(set(now) ^ set(before)):
-            return f"{odd[0]} was {'added' if odd[0] in now else 'removed'}"
-        if now != before:
-            return "its rows were reordered or repeated"
-        for name, column in self.columns.items():
+        keys, before = self._keys(), stored._keys()
+        if lost := sorted(set(before) - set(keys)):
+            path, role = lost[0]
+            others = [now for label, now in keys if label == path]
+            change = f"was {role!r} and is now {others[0]!r}" if others else "was removed"
+            return f"{path} {change}"
+        for path, role in keys[len(before) :]:
+            if role not in ("probe", "dev"):
+                return f"{path} was added as {role!r}, and only probes can be added"
+        if self.detects and not stored.detects:
+            return "the added probes need a face finder, and the store has none"
+        now = [path for path, _ in before]
+        for name, cells in self.columns.items():
+            column = cells[: len(before)]
             for label, new, old in zip(
                 now, column.tolist(), stored.columns[name].tolist(), strict=True
             ):

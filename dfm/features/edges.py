@@ -1,5 +1,7 @@
 """The thesis's data terms as channels of small integers: grey levels, and Sobel edge maps."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -26,11 +28,12 @@ def edge_maps(
 
     The scale is a percentile, so that one bright contour does not flatten everything else.
     """
+    exact: NDArray[Any] = levels.astype(float)
     if filter_order:  # a binomial filter's variance; odd orders would shift the image
-        levels = np.asarray(cv2.GaussianBlur(levels, (0, 0), filter_order**0.5 / 2), np.float32)
-    edges = np.stack([cv2.Sobel(levels, cv2.CV_32F, n, 1 - n) for n in (0, 1)], axis=-1)
+        exact = cv2.GaussianBlur(exact, (0, 0), filter_order**0.5 / 2)
+    edges = np.stack([cv2.Sobel(exact, -1, n, 1 - n) for n in (0, 1)], -1, dtype=np.float32)
     strong = float(np.percentile(np.abs(edges[face]).max(axis=-1), STRONG_EDGE))
-    scaled = edges.astype(np.float32) / max(strong, 100 * FLAT)
+    scaled = edges / max(strong, 100 * FLAT)
     return _quantised(np.where(np.abs(scaled) < weak, 0, scaled))
 
 

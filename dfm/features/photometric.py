@@ -1,5 +1,7 @@
 """Removing the effects of exposure and shading."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -14,18 +16,23 @@ def unit_exposure(pixels: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.divide(levels, levels.mean() or 1, dtype=np.float32)
 
 
+def _single(levels: NDArray[Any]) -> NDArray[np.float32]:
+    """Near 0 even single precision would keep a difference's last bits, so a grid drops them."""
+    return np.asarray(np.rint(levels * 2**20) / 2**20, np.float32)
+
+
 def remove_shading(levels: NDArray[np.float32], sigma: float) -> NDArray[np.float32]:
     """The log image less its blur. Shading turns with the head; what is left does not."""
-    log = np.log(levels + SHADOW_FLOOR)
-    return np.subtract(log, cv2.GaussianBlur(log, (0, 0), sigma), dtype=np.float32)
+    log = np.log(levels + SHADOW_FLOOR, dtype=float)
+    return _single(log - cv2.GaussianBlur(log, (0, 0), sigma))
 
 
 def tan_triggs(levels: NDArray[np.float32]) -> NDArray[np.float32]:
     """Gamma, difference of Gaussians and contrast equalisation, with the thesis's constants."""
     gamma, inner, outer, alpha, limit = 0.2, 1.0, 2.0, 0.1, 10.0
-    corrected = levels**gamma
+    corrected = levels.astype(float) ** gamma
     band = np.subtract(*(cv2.GaussianBlur(corrected, (0, 0), s) for s in (inner, outer)))
     band[np.abs(band) < 1e-6] = 0  # the blurs' rounding, which equalisation would amplify
     for ceiling in (np.inf, limit):
         band /= max(float(np.mean(np.minimum(np.abs(band), ceiling) ** alpha)) ** (1 / alpha), 1e-9)
-    return np.asarray(limit * np.tanh(band / limit), np.float32)
+    return _single(limit * np.tanh(band / limit))

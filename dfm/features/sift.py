@@ -20,18 +20,18 @@ def margin(cell: int) -> int:
 def orientation_maps(levels: NDArray[np.float32], cell: int) -> NDArray[np.float32]:
     """For each pixel, the gradient histogram of a cell centred on it: (rows, columns, 8)."""
     dx, dy = (cv2.Sobel(levels, cv2.CV_32F, n, 1 - n, ksize=1) for n in (1, 0))
-    magnitude = np.hypot(dx, dy)
+    magnitude = np.sqrt(dx * dx + dy * dy)
     magnitude[magnitude < FLAT] = 0
-    position = np.arctan2(dy, dx) * np.float32(BINS / (2 * np.pi))
+    position = (np.arctan2(dy, dx, dtype=float) * (BINS / (2 * np.pi))).astype(np.float32)
     lower = np.floor(position)
     upper_share = (magnitude * (position - lower)).ravel()
     bins, first = lower.astype(np.intp).ravel(), np.arange(0, levels.size * BINS, BINS)
-    maps = np.zeros(levels.size * BINS, np.float32)
+    maps = np.zeros(levels.size * BINS)
     maps[first + bins % BINS] = magnitude.ravel() - upper_share
     maps[first + (bins + 1) % BINS] = upper_share
-    triangle = (1 - np.abs(np.arange(1 - cell, cell)) / cell).astype(np.float32)
+    triangle = 1 - np.abs(np.arange(1 - cell, cell)) / cell
     pooled = cv2.sepFilter2D(maps.reshape(*levels.shape, BINS), -1, triangle, triangle)
-    return np.maximum(pooled, 0, dtype=np.float32)
+    return np.maximum(pooled, 0).astype(np.float32)
 
 
 def dense_sift(

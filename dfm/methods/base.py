@@ -59,6 +59,8 @@ class Method(ABC, Generic[OwnSettings]):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]]
     components: ClassVar[tuple[str, ...]] = ()
 
+    runs_on_gpu: ClassVar[bool] = False  # whether `match` uses the active device
+
     # How many other gallery images of a subject `enrol` wants.
     most_mates: ClassVar[int] = 0
 
@@ -88,6 +90,11 @@ class Method(ABC, Generic[OwnSettings]):
     @abstractmethod
     def pair_seconds(self) -> float:
         """Roughly what a pair costs. It sizes the tiles, and never affects a result."""
+
+    @property
+    @abstractmethod
+    def image_bytes(self) -> int:
+        """About how large a prepared image is."""
 
     @abstractmethod
     def check(self) -> None:

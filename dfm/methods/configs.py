@@ -17,7 +17,6 @@ from dfm.methods.thesis import Block, DeformableBlock, Heuristic, Rgt
 METHODS: dict[str, type[Method[Any]]] = {
     method.name: method for method in (Rigid, P2dw, Fose, Block, DeformableBlock, Heuristic, Rgt)
 }
-DEFAULT_SOLVER = Fose.name
 MAX_CONFIGS = 1000
 MAX_NAME = 200  # it is a folder's name
 
@@ -55,7 +54,7 @@ class Recorded(Protocol):
     results_version: int
 
 
-def continue_method(name: str, recorded: Recorded) -> Method[Any]:
+def continue_method(name: str, recorded: Recorded, plugins: Sequence[str] = ()) -> Method[Any]:
     """The method that adds to a stored config, if it still gives the same results."""
     version = find_method(recorded.solver).results_version
     if version != recorded.results_version:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from dfm.data.faces import Face
+from dfm.data.faces import Face, reduce
 from dfm.data.images import Grey
 from dfm.errors import ImageError
 from dfm.methods import pose_filters
@@ -51,11 +51,11 @@ def find_frontal_face(pixels: Grey) -> Face:
     from skimage.feature import Cascade
 
     factor = max(1.0, min(pixels.shape) / CASCADE_SIDE)
-    small = cv2.resize(pixels, None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA)
+    small = reduce(pixels, factor)
     side = min(small.shape)
     least = max(24, round(STAGES[-1][0] * side))
     found = Cascade(lbp_frontal_face_cascade_filename()).detect_multi_scale(
-        picture(np.asarray(small, np.float32)).astype(np.uint8),
+        picture(small).astype(np.uint8),
         1.1,
         0.9,
         (least, least),
@@ -120,8 +120,7 @@ def _places(pixels: Grey, height: float, model: Arrays) -> Iterator[Place]:
     frame, stride = pose_filters.FRAME, pose_filters.STRIDE
     overhang = frame.columns // 4  # how far a face may reach over the image's edge
     scale = height / frame.face_height
-    small = cv2.resize(pixels, None, fx=1 / scale, fy=1 / scale, interpolation=cv2.INTER_AREA)
-    padded = extend(np.asarray(small, np.float32), overhang + pose_filters.DESCRIPTORS.border)
+    padded = extend(reduce(pixels, scale), overhang + pose_filters.DESCRIPTORS.border)
     responses = pose_filters.respond(pose_filters.describe(padded, model), model)
     best = responses.max(axis=-1)
     peaks = np.argwhere(best == cv2.dilate(best, np.ones((5, 5), np.uint8)))

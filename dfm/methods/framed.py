@@ -37,6 +37,8 @@ Own = TypeVar("Own", bound=FramedSettings)
 
 
 class FramedMethod(Method[Own]):
+    runs_on_gpu = True
+
     @property
     @abstractmethod
     def border(self) -> int:
@@ -60,6 +62,11 @@ class FramedMethod(Method[Own]):
     @property
     def field_shape(self) -> tuple[int, int]:
         return self.settings.rows, self.settings.columns
+
+    @property
+    def image_bytes(self) -> int:
+        rows, columns = (n + 2 * self.margin for n in self.field_shape)
+        return rows * columns * (self.settings.components * self.uses_descriptors + 8)
 
     @property
     def uses_descriptors(self) -> bool:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -65,4 +64,4 @@ def trim(image: NDArray[Any], border: int) -> NDArray[Any]:
 
 def picture(crop: Grey) -> NDArray[np.int16]:
     """A crop's levels stretched to 0..255, for figures."""
-    return np.asarray(cv2.normalize(crop, crop.copy(), 0, 255, cv2.NORM_MINMAX), np.int16)
+    return ((crop - crop.min()) * (255 / (np.ptp(crop) or 1))).astype(np.int16)

@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from dfm.data import heads
-from dfm.data.faces import Face, resample, similarity
+from dfm.data.faces import Face, reduce, resample, similarity
 from dfm.data.heads import Pose
 from dfm.data.images import Grey
 from dfm.methods.base import Arrays
@@ -69,12 +69,13 @@ def fit_filters(faces: Sequence[Face]) -> Arrays:
 
     def turned(paint: Grey, pose: Pose) -> NDArray[np.int8]:
         background = float(paint.mean() * np.exp(rng.uniform(-0.7, 0.7)))
-        fine = cv2.remap(paint, *_view(pose)[:2], cv2.INTER_LINEAR, borderValue=background)
-        crop = cv2.resize(fine, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-        return describe(np.asarray(crop, np.float32), model)
+        fine = cv2.remap(
+            paint.astype(float), *_view(pose)[:2], cv2.INTER_LINEAR, borderValue=background
+        )
+        return describe(reduce(fine, 2), model)
 
     means = np.array([np.mean([turned(paint, pose) for paint in paints], 0) for pose in POSES])
-    clutter = np.array([describe(_clutter(rng), model) for _ in range(CLUTTER_SCENES)], np.float32)
+    clutter = np.array([describe(_clutter(rng), model) for _ in range(CLUTTER_SCENES)], float)
     centre = clutter.mean(axis=(0, 1, 2))
     # Clutter is alike everywhere, so its covariance is one small matrix for each frequency.
     spectra = np.fft.fft2(clutter - centre, axes=(1, 2), norm="ortho").transpose(1, 2, 3, 0)

@@ -78,7 +78,9 @@ def squared_distance(_: Any, left: Any, right: Any, shift: Any) -> Any:
         size = builder.sub(call_llvm(builder, "smax", a, b), call_llvm(builder, "smin", a, b))
         # In the form that LLVM recognises as one multiply-add of bytes; the clamp never acts.
         halves = (shuffle(builder, size, size, [*range(n, size.type.count, 2)]) for n in (0, 1))
-        total = builder.add(*(builder.mul(builder.zext(h, wide), builder.sext(h, wide)) for h in halves))
+        total = builder.add(
+            *(builder.mul(builder.zext(h, wide), builder.sext(h, wide)) for h in halves)
+        )
         total = call_llvm(builder, "smax", total, repeat(wide, -known.infinity - 1))
         total = call_llvm(builder, "smin", total, repeat(wide, known.infinity))
         return builder.lshr(builder.trunc(total, llvm_type(known)), args[2])

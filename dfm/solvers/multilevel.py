@@ -189,7 +189,9 @@ def solve(
                 layer = level.layer
                 own = fill(fixed.words, fixed.starts(part, layer * shape[0] * shape[1] * words))
             corner = ((layer * target_rows + origin[0]) * target_columns + origin[1]) * words
-            layout = Layout(*shape, target_columns, level.block, side, data.threshold, data.shift or 0)
+            layout = Layout(
+                *shape, target_columns, level.block, side, data.threshold, data.shift or 0
+            )
             run = min((5, 3), key=lambda n: -grid.labels % n)
             batch.run(
                 fill_costs, Constant(words), Constant(int(squared)), Constant(run), grid, layout,

@@ -115,7 +115,9 @@ def fill_costs(
 
 
 @step
-def best_across(lanes: Lanes, strip: Constant, paths: Table, row: int, penalty: Any, out: Any) -> None:
+def best_across(
+    lanes: Lanes, strip: Constant, paths: Table, row: int, penalty: Any, out: Any
+) -> None:
     """For each column of a strip, the best of itself and its two neighbours."""
     left = middle = load(lanes, paths, row * strip.value)
     for k in range(strip.value):

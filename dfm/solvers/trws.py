@@ -72,9 +72,7 @@ class Buffers(NamedTuple):
 
 
 @step
-def specialise(
-    lanes: Lanes, local: Constant, grid: Grid, buffers: Buffers
-) -> tuple[Grid, Buffers]:
+def specialise(lanes: Lanes, local: Constant, grid: Grid, buffers: Buffers) -> tuple[Grid, Buffers]:
     """With a `local` length, which is that of the penalties, the buffers can be registers."""
     labels = (local.value - SPARE) // 2 if local.value else grid.labels
     return Grid(grid.rows, grid.columns, labels, grid.step), Buffers(

@@ -1,6 +1,5 @@
 """Zarr as the store's rules need it: flushed, checksummed, and fenced against older drivers."""
 
-import asyncio
 import json
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -11,38 +10,18 @@ import numpy as np
 import zarr
 from numpy.typing import DTypeLike, NDArray
 from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.core.buffer import Buffer
-from zarr.storage import LocalStore
 
 from dfm.errors import DamagedStoreError
-from dfm.files import write_durably
+from dfm.store.location import METADATA, zarr_store
 from dfm.store.schema import fill_value
 
-METADATA = "zarr.json"
 
-
-class DurableStore(LocalStore):
-    """Zarr's own local store never calls fsync."""
-
-    def __init__(
-        self, root: Path, *, read_only: bool = False, check: Callable[[], None] = lambda: None
-    ) -> None:
-        super().__init__(root, read_only=read_only)
-        self._check = check
-
-    def with_read_only(self, read_only: bool = False) -> "DurableStore":
-        return DurableStore(self.root, read_only=read_only, check=self._check)
-
-    def set_sync(self, key: str, value: Buffer) -> None:
-        self._check_writable()
-        write_durably(self.root / key, memoryview(value.as_numpy_array().data), self._check)
-
-    async def set(self, key: str, value: Buffer) -> None:
-        await asyncio.to_thread(self.set_sync, key, value)
+def writer(folder: Path) -> Any:
+    return zarr_store(folder, lambda: None)
 
 
 def create_group(folder: Path, attributes: Mapping[str, Any] | None = None) -> None:
-    zarr.create_group(DurableStore(folder), attributes=dict(attributes or {}))
+    zarr.create_group(writer(folder), attributes=dict(attributes or {}))
 
 
 def read_attributes(folder: Path) -> dict[str, Any]:
@@ -54,7 +33,12 @@ def read_attributes(folder: Path) -> dict[str, Any]:
 
 
 def members(folder: Path) -> list[str]:
-    return sorted(path.parent.name for path in folder.glob(f"*/{METADATA}"))
+    below = (path for path in folder.iterdir() if not path.name.startswith("."))
+    return sorted(path.name for path in below if path.name != METADATA and is_group(path))
+
+
+def is_group(folder: Path) -> bool:
+    return (folder / METADATA).exists()
 
 
 def create_array(
@@ -69,7 +53,7 @@ def create_array(
     attributes: Mapping[str, Any] | None = None,
 ) -> zarr.Array:
     return zarr.create_array(
-        DurableStore(folder),
+        writer(folder),
         shape=tuple(shape),
         dtype=str if np.dtype(dtype).kind == "T" else np.dtype(dtype),
         chunks=tuple(chunks or shape),
@@ -80,6 +64,7 @@ def create_array(
         # Nested keys would cost a folder for each axis of each tile.
         chunk_key_encoding={"name": "default", "separator": "."},
         attributes=dict(attributes or {}),
+        overwrite=True,
     )
 
 
@@ -97,19 +82,22 @@ class Arrays:
 
     def __getitem__(self, name: str) -> zarr.Array:
         if name not in self._open:
-            path = self.folder / name
-            if not (path / METADATA).exists():
-                raise DamagedStoreError(f"{path} is missing")
-            if self._check is None:
-                self._open[name] = zarr.open_array(LocalStore(path, read_only=True), mode="r")
-            else:
-                self._open[name] = zarr.open_array(DurableStore(path, check=self._check), mode="r+")
+            path, mode = self.folder / name, "r" if self._check is None else "r+"
+            try:
+                store = zarr_store(path, self._check)
+                self._open[name] = zarr.open_array(store, mode=mode, zarr_format=3)
+            except (FileNotFoundError, ValueError) as error:
+                raise DamagedStoreError(f"{path / METADATA} is missing or damaged") from error
         return self._open[name]
+
+    def forget(self, name: str) -> None:
+        """Open an array anew at its next use."""
+        self._open.pop(name, None)
 
     def read(self, name: str, selection: Any = ...) -> NDArray[Any]:
         try:
             return np.asarray(self[name][selection])
-        except (ValueError, RuntimeError) as error:
+        except (ValueError, RuntimeError, IndexError) as error:
             raise DamagedStoreError(f"{self.folder / name} is damaged: {error}") from error
 
     def update(
@@ -127,15 +115,30 @@ class Arrays:
         content[cells] = values
         array[region] = content
 
+    def erase(self, names: Sequence[str], region: Sequence[slice]) -> None:
+        """Delete, in this order, the one object that holds a tile or block in each array."""
+        assert self._check is not None
+        for name in names:
+            array = self[name]
+            sizes = array.shards or array.chunks
+            place = [side.start // size for side, size in zip(region, sizes, strict=False)]
+            key = array.metadata.encode_chunk_key((*place, *[0] * (array.ndim - len(place))))
+            self._check()
+            (self.folder / name / key).unlink(missing_ok=True)
+
 
 def consolidate(folder: Path) -> None:
     """Gather the metadata below a group, without which xarray warns when it opens it."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-        warnings.filterwarnings("ignore", "Object at .* is not recognized")  # a staged folder
-        zarr.consolidate_metadata(DurableStore(folder))
+        warnings.filterwarnings("ignore", "Object at .* is not recognized")  # staged, or a spare
+        zarr.consolidate_metadata(writer(folder))
 
 
-def consolidated_members(folder: Path) -> set[str]:
-    consolidated = json.loads((folder / METADATA).read_bytes()).get("consolidated_metadata")
-    return set(consolidated["metadata"]) if consolidated else set()
+def consolidated(folder: Path) -> dict[str, Any]:
+    found = json.loads((folder / METADATA).read_bytes()).get("consolidated_metadata")
+    return dict(found["metadata"]) if found else {}
+
+
+def consolidated_length(folder: Path, array: str) -> int:
+    return int(consolidated(folder).get(array, {"shape": [0]})["shape"][0])

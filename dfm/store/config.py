@@ -11,15 +11,16 @@ from numpy.typing import NDArray
 
 from dfm.data.manifest import Manifest
 from dfm.errors import DamagedStoreError, DfmError
-from dfm.files import staged_folder
-from dfm.store import arrays
+from dfm.store import arrays, location
 from dfm.store.arrays import Arrays, create_array, create_group, read_attributes, save_array
-from dfm.store.images import Outcome, PreparedImages, create_images
+from dfm.store.images import NOTES, Outcome, PreparedImages, create_images
+from dfm.store.location import staged_group
 from dfm.store.schema import (
     AXES,
     PAIR_DIMENSIONS,
     Axis,
     ConfigSpec,
+    Pulse,
     Run,
     Status,
     Tile,
@@ -31,6 +32,7 @@ Named = dict[str, NDArray[Any]]
 
 # Zarr spends a fixed time on each chunk, but the reader of one field decodes its chunk whole.
 FIELD_CHUNK_BYTES = 2**21
+PULSE = ".pulse.json"
 
 
 def coordinates(manifest: Manifest) -> dict[str, tuple[Axis, NDArray[Any]]]:
@@ -46,7 +48,7 @@ def coordinates(manifest: Manifest) -> dict[str, tuple[Axis, NDArray[Any]]]:
 def create_config(folder: Path, spec: ConfigSpec, manifest: Manifest, run: Run) -> None:
     shape, tile = [len(manifest.rows(axis)) for axis in PAIR_DIMENSIONS], spec.tile_shape
     labels = coordinates(manifest)
-    with staged_folder(folder) as staged:
+    with staged_group(folder) as staged:
         attributes = spec.model_dump(mode="json")
         attributes["coordinates"] = " ".join(name for name in labels if name not in AXES)
         create_group(staged, attributes | {"score_direction": "lower is more alike"})
@@ -62,8 +64,7 @@ def create_config(folder: Path, spec: ConfigSpec, manifest: Manifest, run: Run) 
                 staged / name, shape, dtype, PAIR_DIMENSIONS, chunks=tile, attributes=about
             )
         each = (*spec.field_shape, 2)
-        field_bytes = int(np.prod(each)) * np.dtype(spec.field_dtype).itemsize
-        most = max(1, FIELD_CHUNK_BYTES // field_bytes)
+        most = max(1, FIELD_CHUNK_BYTES // spec.field_bytes)
         together = max(n for n in range(1, most + 1) if tile[1] % n == 0)
         create_array(
             staged / "field",
@@ -97,7 +98,7 @@ class ConfigStore:
         return Run(**read_attributes(self.folder / "run"))
 
     def take_over(self, run: Run) -> "ConfigStore":
-        group = zarr.open_group(arrays.DurableStore(self.folder / "run"), mode="r+")
+        group = zarr.open_group(arrays.writer(self.folder / "run"), mode="r+")
         group.update_attributes(run.model_dump())
         return ConfigStore(self.folder, run.id)
 
@@ -107,15 +108,22 @@ class ConfigStore:
 
     @property
     def has_model(self) -> bool:
-        return (self.folder / "model").exists()
+        return arrays.is_group(self.folder / "model")
 
     def load_model(self) -> Named:
+        return self._frozen("arrays")
+
+    def known_tile(self) -> Named:
+        """A few prepared training images with their results, which every worker must reproduce."""
+        return self._frozen("known")
+
+    def _frozen(self, kind: str) -> Named:
         group = Arrays(self.folder / "model")
-        model = {name: group.read(name) for name in read_attributes(group.folder)["arrays"]}
-        for name, values in model.items():
+        found = {name: group.read(name) for name in read_attributes(group.folder)[kind]}
+        for name, values in found.items():
             if is_unwritten(values).any():
                 raise DamagedStoreError(f"{group.folder / name} has lost a chunk")
-        return model
+        return found
 
     def model_images(self) -> dict[str, Outcome]:
         """The images that the fit tried, by label."""
@@ -125,26 +133,84 @@ class ConfigStore:
         return {label: Outcome(**outcome) for label, outcome in images.items()}
 
     def save_model(
-        self, model: Named, images: Mapping[str, Outcome], samples: Mapping[Axis, Named]
-    ) -> None:
+        self, model: Named, images: Mapping[str, Outcome], samples: Mapping[Axis, Named],
+        known: Named,
+    ) -> None:  # fmt: skip
         """Freeze a model, and make room for images that are prepared like the `samples`."""
         status = self.pairs["status"]
         for axis, length, block in zip(PAIR_DIMENSIONS, status.shape, status.chunks, strict=True):
-            with staged_folder(self.images[axis].folder) as staged:
+            with staged_group(self.images[axis].folder) as staged:
                 create_images(staged, axis, length, block, samples[axis])
-        with staged_folder(self.folder / "model") as staged:
+        with staged_group(self.folder / "model", spare=True) as staged:
             seen = {label: vars(outcome) for label, outcome in images.items()}
-            create_group(staged, {"arrays": list(model), "images": seen})
-            for name, values in model.items():
+            create_group(staged, {"arrays": list(model), "known": list(known), "images": seen})
+            for name, values in (model | known).items():
                 save_array(staged / name, values, [f"{name}_{n}" for n in range(values.ndim)])
             self.check_owner()
 
-    def image_notes(self, axis: Axis, name: str) -> NDArray[Any]:
-        """The "status" or one of the notes of every image on an axis."""
+    def image_notes(self, axis: Axis, name: str, length: int | None = None) -> NDArray[Any]:
+        """The "status" or one of the notes of every image on an axis, or of `length` images."""
+        length = length or self.pairs["status"].shape[PAIR_DIMENSIONS.index(axis)]
+        notes = np.zeros(length, np.uint8 if name == "status" else np.dtypes.StringDType())
         if self.has_model:
-            return self.images[axis].read(name)
-        length = self.pairs["status"].shape[PAIR_DIMENSIONS.index(axis)]
-        return np.zeros(length, np.uint8 if name == "status" else np.dtypes.StringDType())
+            stored = self.images[axis].read(name, slice(length))
+            notes[: len(stored)] = stored
+        return notes
+
+    def image_statuses(self, tile: Tile) -> NDArray[np.uint8]:
+        """(2, probes, gallery): of each pair's probe, and of its gallery image."""
+        sides = (
+            self.images[a].read("status", b) for a, b in zip(PAIR_DIMENSIONS, tile, strict=True)
+        )
+        return np.array(np.meshgrid(*sides, indexing="ij"))
+
+    def stale_arrays(self, manifest: Manifest) -> list[str]:
+        """Those that lack a manifest's newest probes, and coordinates that differ from it."""
+        probes = len(manifest.rows("probe"))
+        stale = [name for name, array in self._along_probes().items() if array.shape[0] < probes]
+        for name, (_, values) in coordinates(manifest).items():
+            try:
+                stored = self.pairs.read(name)
+            except DamagedStoreError:
+                stored = values[:0]
+            if len(stored) > len(values):
+                raise DfmError(f"another run has added probes to {self.name}; this one stops")
+            if not np.array_equal(stored, values, equal_nan=values.dtype.kind == "f"):
+                stale.append(name)
+        return stale
+
+    def follow(self, manifest: Manifest) -> None:
+        """Make room for added probes, and write the coordinates. It is safe to stop and repeat."""
+        stale, labels = self.stale_arrays(manifest), coordinates(manifest)
+        for name in stale:
+            self.check_owner()
+            if name in labels:
+                save_array(self.folder / name, labels[name][1], [labels[name][0]])
+            else:
+                array = self._along_probes()[name]
+                array.resize((len(manifest.rows("probe")), *array.shape[1:]))
+            self.pairs.forget(name)
+        if arrays.consolidated_length(self.folder, "probe") != len(labels["probe"][1]) or stale:
+            arrays.consolidate(self.folder)
+
+    def _along_probes(self) -> dict[str, zarr.Array]:
+        images, found = self.images["probe"], {}
+        if arrays.is_group(images.folder):
+            found = {f"probe_images/{n}": images[n] for n in (*images.names, *NOTES, "status")}
+        return found | {
+            n: self.pairs[n] for n in (*self.spec.values, "field", "has_field", "status")
+        }
+
+    @property
+    def pulse(self) -> Pulse | None:
+        try:
+            return Pulse.model_validate_json((self.folder / "run" / PULSE).read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def save_pulse(self, pulse: Pulse) -> None:
+        content = pulse.model_dump_json().encode()
+        location.write(self.folder / "run" / PULSE, content, self.check_owner)
 
     def read_finished(self, name: str, selection: Any) -> NDArray[Any]:
         """One of the values of some pairs; NaN where a pair is not done."""

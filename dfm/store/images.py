@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dfm.errors import DamagedStoreError
-from dfm.store.arrays import Arrays, create_array, create_group, members
+from dfm.store.arrays import Arrays, create_array, create_group, read_attributes
 from dfm.store.schema import Axis, Status, is_unwritten
 
 NOTES = ("failure", "file_sha256", "pixels_sha256")
+MOST_SKIPPED = 4  # images: reading so many in vain is quicker than another read
 SMALL_BYTES = 2**14  # below this, reading a block's rows at once beats reading each alone
 
 
@@ -29,7 +31,7 @@ def create_images(
     folder: Path, axis: Axis, length: int, block: int, sample: Mapping[str, NDArray[Any]]
 ) -> None:
     """Arrays for `length` images that are prepared like the one in `sample`."""
-    create_group(folder)
+    create_group(folder, {"arrays": list(sample)})
     for name in NOTES:
         create_array(folder / name, [length], np.dtypes.StringDType(), [axis], chunks=[block])
     create_array(folder / "status", [length], np.uint8, [axis], chunks=[block])
@@ -47,13 +49,22 @@ def create_images(
 
 
 class PreparedImages(Arrays):
+    @cached_property
+    def names(self) -> list[str]:
+        """Of the arrays that a method prepared."""
+        return list(read_attributes(self.folder)["arrays"])
+
+    def erase_block(self, block: slice) -> None:
+        self.erase(("status", *NOTES, *self.names), [block])
+
     def load(self, indices: NDArray[np.intp]) -> dict[str, NDArray[Any]]:
-        """The arrays of some prepared images of one block, by ascending index."""
+        """The arrays of some prepared images, by ascending index."""
         # Zarr indexes a shard element by element unless it is given a slice.
-        span = slice(int(indices[0]), int(indices[-1]) + 1)
-        rows = slice(None) if span.stop - span.start == len(indices) else indices - span.start
-        names = [name for name in members(self.folder) if name not in (*NOTES, "status")]
-        loaded = {name: self.read(name, span)[rows] for name in names}
+        runs = np.split(indices, 1 + np.flatnonzero(np.diff(indices) > MOST_SKIPPED))
+        loaded = {}
+        for name in self.names:
+            parts = [self.read(name, slice(int(r[0]), int(r[-1]) + 1))[r - r[0]] for r in runs]
+            loaded[name] = parts[0] if len(parts) == 1 else np.concatenate(parts)
         for name, values in loaded.items():
             if is_unwritten(values.reshape(len(indices), -1)[:, 0]).any():
                 raise DamagedStoreError(f"{self.folder / name} has lost a chunk")

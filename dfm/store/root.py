@@ -11,23 +11,14 @@ from numpy.typing import NDArray
 
 from dfm.data.manifest import REQUIRED, TEXT, Manifest
 from dfm.errors import DamagedStoreError, InputError
-from dfm.files import staged_folder
 from dfm.store import arrays
 from dfm.store.config import ConfigStore, create_config
+from dfm.store.location import staged_group, store_path
 from dfm.store.schema import FORMAT_VERSION, ConfigSpec, Run
 
 MANIFEST = "manifest"
+EDITION = "edition-"  # each holds the whole manifest, with the probes that were added by then
 DIGESTS = "file-sha256"  # no column's name has a hyphen
-
-
-def store_path(path: str | os.PathLike[str]) -> Path:
-    if "://" in os.fspath(path):
-        raise InputError(f"{path}: a store must be a folder, not a URL")
-    return Path(path).expanduser().resolve()
-
-
-def is_vacant(path: Path) -> bool:
-    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
 
 
 class Store:
@@ -53,19 +44,34 @@ class Store:
         protocol: Mapping[str, Any],
     ) -> "Store":
         """Make a store that appears all at once. If another run is first, that one's is opened."""
-        with staged_folder(path) as staged:
+        with staged_group(path) as staged:
             arrays.create_group(staged, {"dfm_format": FORMAT_VERSION, "protocol": protocol})
-            arrays.create_group(staged / MANIFEST, {"columns": list(manifest.columns)})
-            for name, values in (manifest.columns | {DIGESTS: np.array(digests, TEXT)}).items():
-                arrays.save_array(staged / MANIFEST / name, values, ["row"])
+            _save_manifest(staged / MANIFEST, manifest, digests)
             for name, spec in specs.items():
                 create_config(staged / name, spec, manifest, run)
             arrays.consolidate(staged)
         return cls(path)
 
+    def add_probes(self, manifest: Manifest, digests: Sequence[str]) -> "Store":
+        """Make a longer manifest the store's, unless another run has just done the like."""
+        kept = self.first_digests().tolist()
+        edition = self.path / MANIFEST / f"{EDITION}{len(self._editions) + 1:06}"
+        _save_manifest(edition, manifest, [*kept, *digests[len(kept) :]])
+        return Store(self.path)
+
+    @cached_property
+    def _editions(self) -> list[Path]:
+        first = self.path / MANIFEST
+        later = [path for path in first.iterdir() if path.name.startswith(EDITION)]
+        return [first, *sorted(filter(arrays.is_group, later))]
+
+    @property
+    def manifest_folder(self) -> Path:
+        return self._editions[-1]
+
     @cached_property
     def manifest(self) -> Manifest:
-        group = arrays.Arrays(self.path / MANIFEST)
+        group = arrays.Arrays(self.manifest_folder)
         names = arrays.read_attributes(group.folder)["columns"]
         columns = {name: group.read(name) for name in names}
         if any((columns[name] == "").any() for name in REQUIRED):
@@ -84,7 +90,7 @@ class Store:
 
     def first_digests(self) -> NDArray[Any]:
         """The digest of each row's file when the store was made."""
-        return arrays.Arrays(self.path / MANIFEST).read(DIGESTS)
+        return arrays.Arrays(self.manifest_folder).read(DIGESTS)
 
     def configs(self) -> dict[str, ConfigStore]:
         found = [ConfigStore(self.path / n) for n in arrays.members(self.path) if n != MANIFEST]
@@ -102,18 +108,31 @@ class Store:
 
     def claim(self, name: str, spec: ConfigSpec, run: Run) -> ConfigStore:
         """Become the driver of a config, adding it if it is new."""
-        if not (self.path / name).exists():
+        if not arrays.is_group(self.path / name):
             create_config(self.path / name, spec, self.manifest, run)
-        return ConfigStore(self.path / name).take_over(run)
+        config = ConfigStore(self.path / name)
+        if (config.spec.settings, config.spec.tile_shape) != (spec.settings, spec.tile_shape):
+            raise InputError(f"another run has just stored {name} differently: run this one again")
+        config = config.take_over(run)
+        config.follow(self.manifest)
+        return config
 
-    def consolidate(self) -> None:
+    def consolidate(self, *, always: bool = False) -> None:
         """Bring the root's list of groups up to date. Runs side by side may race, so repeat."""
-        while True:
-            groups = {
-                path.parent.relative_to(self.path).as_posix()
-                for name in arrays.members(self.path)
-                for path in (self.path / name).glob(f"*/{arrays.METADATA}")
-            }
-            if groups <= arrays.consolidated_members(self.path):
-                return
+        if always:
             arrays.consolidate(self.path)
+        while not all(map(self._is_consolidated, self.configs().values())):
+            arrays.consolidate(self.path)
+
+    def _is_consolidated(self, config: ConfigStore) -> bool:
+        listed = arrays.consolidated(self.path)
+        shape = listed.get(f"{config.name}/status", {}).get("shape")
+        same = shape == list(config.pairs["status"].shape)
+        return same and (f"{config.name}/model" in listed or not config.has_model)
+
+
+def _save_manifest(folder: Path, manifest: Manifest, digests: Sequence[str]) -> None:
+    with staged_group(folder, spare=True) as staged:
+        arrays.create_group(staged, {"columns": list(manifest.columns)})
+        for name, values in (manifest.columns | {DIGESTS: np.array(digests, TEXT)}).items():
+            arrays.save_array(staged / name, values, ["row"])

@@ -1,5 +1,6 @@
 """What a store holds, and the values that mean "not written"."""
 
+from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any, Literal
 
@@ -38,13 +39,26 @@ class ConfigSpec(BaseModel):
     versions: dict[str, str]
 
     @property
+    def field_bytes(self) -> int:
+        return 2 * self.field_shape[0] * self.field_shape[1] * np.dtype(self.field_dtype).itemsize
+
+    @property
     def values(self) -> tuple[str, ...]:
         """The arrays that hold a number for each pair."""
         return ("score", "energy", *self.components)
 
-    def blocks(self, axis: Axis, length: int) -> list[slice]:
-        size = self.tile_shape[PAIR_DIMENSIONS.index(axis)]
+    def blocks(self, axis: Axis, length: int, tiles: int = 1) -> list[slice]:
+        """An axis in pieces, each of as many `tiles`."""
+        size = tiles * self.tile_shape[PAIR_DIMENSIONS.index(axis)]
         return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+    def tiles_in(self, region: Tile) -> Iterator[tuple[Tile, Tile]]:
+        """Each tile of a rectangle of them: its place in the store, and in the rectangle."""
+        top, left = (side.start for side in region)
+        for rows in self.blocks("probe", region[0].stop - top):
+            for columns in self.blocks("gallery", region[1].stop - left):
+                across = slice(left + columns.start, left + columns.stop)
+                yield (slice(top + rows.start, top + rows.stop), across), (rows, columns)
 
 
 class Run(BaseModel):
@@ -53,6 +67,18 @@ class Run(BaseModel):
     id: str
     fields: str
     folder: str
+
+    def renamed(self, run_id: str) -> "Run":
+        return self.model_copy(update={"id": run_id})
+
+
+class Pulse(BaseModel):
+    """How a driver was doing a moment ago."""
+
+    run_id: str
+    time: float
+    pairs_per_second: float
+    pairs_left: int  # of this config, in this run
 
 
 def fill_value(dtype: DTypeLike) -> Any:

@@ -1,5 +1,6 @@
 """How far a store has got, and what failed."""
 
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from dfm.store.root import Store
 from dfm.store.schema import AXES, Status
 
 MOST_FAILURES_SHOWN = 10
+PULSE_LIFE = 90  # seconds: a driver that has been silent for so long counts as gone
 
 
 def failed_images(store: Store, config: ConfigStore) -> list[dict[str, str]]:
@@ -17,9 +19,9 @@ def failed_images(store: Store, config: ConfigStore) -> list[dict[str, str]]:
     found: list[tuple[str, str, str]] = []
     for axis in AXES:
         labels = manifest.columns["path"][manifest.rows(axis)]
-        failed = config.image_notes(axis, "status") == Status.FAILED
+        failed = config.image_notes(axis, "status", len(labels)) == Status.FAILED
         if failed.any():
-            reasons = config.image_notes(axis, "failure")
+            reasons = config.image_notes(axis, "failure", len(labels))
             found += [
                 (label, axis, why)
                 for label, why in zip(labels[failed], reasons[failed], strict=True)
@@ -34,20 +36,32 @@ def read_status(store: Store, names: Iterable[str] | None = None) -> dict[str, A
     """Counts of pairs, in all and for each config, and the failed images with their reasons."""
     stored, configs = store.configs(), {}
     failures: dict[tuple[str, str], dict[str, str]] = {}
+    total = len(store.manifest.rows("probe")) * len(store.manifest.rows("gallery"))
     for name in stored if names is None else names:
         status = stored[name].pairs.read("status")
         counts = {
             f"pairs_{s.name.lower()}": int(np.count_nonzero(status == s.value)) for s in Status
         }
-        configs[name] = {"pairs_total": status.size, **counts}
+        counts["pairs_pending"] += total - status.size  # of probes that are being added
+        configs[name] = {"pairs_total": total, **counts}
         failures |= {(f["path"], f["role"]): f for f in failed_images(store, stored[name])}
     totals = {key: sum(c[key] for c in configs.values()) for key in next(iter(configs.values()))}
     return totals | {
-        "configs": configs,
+        "configs": {name: counts | _speed(stored[name]) for name, counts in configs.items()},
         "failed_images": list(failures.values()),
         "protocol": store.protocol.get("name", ""),
         "incomplete": store.protocol.get("incomplete", ""),
     }
+
+
+def _speed(config: ConfigStore) -> dict[str, float | None]:
+    """None, unless a driver is at work on the config."""
+    pulse = config.pulse
+    live = pulse and pulse.run_id == config.run.id and time.time() - pulse.time < PULSE_LIFE
+    if not (pulse and live and pulse.pairs_left and pulse.pairs_per_second):
+        return {"pairs_per_second": None, "seconds_left": None}
+    rate = pulse.pairs_per_second
+    return {"pairs_per_second": rate, "seconds_left": pulse.pairs_left / rate}
 
 
 def incomplete_line(protocol: str, counts: str) -> str:

@@ -1,111 +1,119 @@
-"""The Dask client that a sweep runs on."""
+"""Where a sweep runs and for how long, and the Dask client that follows from that."""
 
-import logging
-import os
-import signal
-import sys
+import re
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from importlib.machinery import ModuleSpec
-from typing import TYPE_CHECKING
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
 
-from dfm.errors import DfmError, InputError
+from dfm.defaults import DEFAULT_PATIENCE
+from dfm.errors import DfmError, InputError, OutOfTimeError, StoppedError
+from dfm.sweep.profiles import read_profile
 
 if TYPE_CHECKING:
     from distributed import Client
 
-LOOPBACK = "127.0.0.1"
-WORKER_BYTES = 2 * 10**9
-# Dask makes glibc hand freed memory back at once, and then every temporary array faults in anew.
-ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**28, "MALLOC_MMAP_THRESHOLD_": 2**25}
+    from dfm.sweep.batch_queue import BatchQueue
+
+DEVICES = ("cpu", "cuda")
+Duration = str | timedelta
+
+
+def seconds(duration: Duration, name: str) -> float:
+    if isinstance(duration, timedelta):
+        return duration.total_seconds()
+    number = r"(\d+(?:\.\d+)?)"
+    spelled = "".join(f"(?:{number}{unit})?" for unit in ("d", "h", "m(?:in)?", "s"))
+    text = str(duration).lower().replace(" ", "")
+    found = re.fullmatch(spelled, text) or re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", text)
+    if not (text and found):
+        raise InputError(f"{name} {duration!r} must look like 90m, 1h30m, 2d or 01:30:00")
+    parts = zip(found.groups(0), (86400, 3600, 60, 1), strict=True)
+    return sum(float(amount) * size for amount, size in parts)
 
 
 @dataclass(frozen=True)
 class Venue:
-    """Where a sweep runs: on the user's client, at an address, or on a new local cluster."""
+    """On the user's client, at an address, by a profile, or else on a new local cluster."""
 
     workers: int | None = None
     cluster: str | None = None
     client: "Client | None" = None
+    device: str = "cpu"
+    max_time: Duration | None = None
+    patience: Duration = DEFAULT_PATIENCE  # with no worker
+    started: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
         if sum(choice is not None for choice in (self.workers, self.cluster, self.client)) > 1:
             raise InputError("give only one of workers, cluster and client")
         if self.workers is not None and self.workers < 1:
             raise InputError(f"workers must be at least 1, not {self.workers}")
-        if self.cluster is not None and not self.cluster.rpartition(":")[2].isdigit():
-            raise InputError(f"cluster {self.cluster!r} is not an address like tcp://host:8786")
+        if self.device not in DEVICES:
+            raise InputError(f"device must be {' or '.join(DEVICES)}, not {self.device!r}")
+        if self.cluster is not None and not self._is_address:
+            read_profile(self.cluster)
+        seconds(self.patience, "patience")
+        if self.max_time is not None:
+            seconds(self.max_time, "max-time")
+        if self.device == "cuda" and self.cluster is None and self.client is None:
+            from dfm.cuda.discovery import count_gpus
+
+            if (self.workers or 1) > (gpus := count_gpus()):
+                raise InputError(f"each worker takes a GPU, and this machine has {gpus}")
+
+    @property
+    def _is_address(self) -> bool:
+        return bool(re.fullmatch(r".+:\d+", str(self.cluster)))
 
     @contextmanager
-    def connect(self, useful_workers: int) -> Iterator["Client"]:
-        import dask
-        from distributed import Client, LocalCluster
-        from distributed.system import MEMORY_LIMIT
+    def connect(self, useful_workers: int) -> Iterator["Connection"]:
+        from distributed import Client
 
-        if self.client is not None:
-            yield self.client
-        elif self.cluster is not None:
-            try:
-                client = Client(self.cluster, set_as_default=False)
-            except (OSError, ValueError) as error:
-                raise DfmError(f"cannot reach a scheduler at {self.cluster}: {error}") from error
-            with client:
-                yield client
-        else:
-            from dask.system import CPU_COUNT
+        with ExitStack() as stack:
+            client, queue = self.client, None
+            if client is None:
+                scheduler: Any = self.cluster
+                if self.cluster is None:
+                    from dfm.sweep.local import start_local
 
-            key = "distributed.nanny.pre-spawn-environ"
-            fitting = max(1, min(CPU_COUNT, MEMORY_LIMIT // WORKER_BYTES, useful_workers))
-            with (
-                _main_module_not_rerun(),
-                _environment_restored(),
-                dask.config.set({key: dask.config.get(key) | ALLOCATOR}),
-                LocalCluster(
-                    n_workers=self.workers or fitting,
-                    threads_per_worker=1,
-                    memory_limit=None,
-                    host=LOOPBACK,
-                    # Dashboards listen on every interface unless told otherwise.
-                    dashboard_address=f"{LOOPBACK}:0",
-                    worker_dashboard_address=f"{LOOPBACK}:0",
-                    # A Dask port runs any code sent to it, and other users can reach loopback.
-                    security=True,
-                    preload=[__name__],
-                    silence_logs=logging.CRITICAL,
-                ) as cluster,
-                Client(cluster, set_as_default=False) as client,
-            ):
-                yield client
+                    local = start_local(self.workers, useful_workers, self.device)
+                    scheduler = stack.enter_context(local)
+                elif not self._is_address:
+                    from dfm.sweep.batch_queue import start_queue
+
+                    jobs = start_queue(read_profile(self.cluster), useful_workers, self.device)
+                    queue = stack.enter_context(jobs)
+                    scheduler = queue.cluster
+                try:
+                    client = stack.enter_context(Client(scheduler, set_as_default=False))
+                except (OSError, ValueError, TypeError) as error:
+                    raise DfmError(f"cannot reach a scheduler at {scheduler}: {error}") from error
+            yield Connection(self, client, queue)
 
 
-def dask_setup(_worker: object) -> None:
-    """Dask calls this in each local worker. Ctrl-C reaches them too, but is the driver's affair."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+class Connection:
+    def __init__(self, venue: Venue, client: "Client", queue: "BatchQueue | None") -> None:
+        self.client, self._venue, self._queue = client, venue, queue
+        self._last_worker = time.monotonic()
 
-
-@contextmanager
-def _environment_restored() -> Iterator[None]:
-    """Dask sets its workers' variables, such as one BLAS thread, in the calling process."""
-    before = set(os.environ)
-    try:
-        yield
-    finally:
-        for name in set(os.environ) - before:
-            del os.environ[name]
-
-
-@contextmanager
-def _main_module_not_rerun() -> Iterator[None]:
-    """Let a script without `if __name__ == "__main__"` start workers.
-
-    A spawned process imports its parent's script, unless that is a module named `__main__`.
-    Our tasks need nothing from the script.
-    """
-    main = sys.modules["__main__"]
-    spec = getattr(main, "__spec__", None)
-    main.__spec__ = ModuleSpec("__main__", None)
-    try:
-        yield
-    finally:
-        main.__spec__ = spec
+    def watch(self) -> dict[str, int]:
+        """The threads of each worker now. Raises when it is time to stop."""
+        venue, now = self._venue, time.monotonic()
+        if venue.max_time is not None and now - venue.started >= seconds(venue.max_time, ""):
+            raise OutOfTimeError(f"the time limit of {venue.max_time} is reached")
+        try:
+            threads: dict[str, int] = self.client.nthreads()
+        except (OSError, AttributeError, RuntimeError) as error:  # as a client fails and closes
+            raise StoppedError("the scheduler was lost") from error
+        if self._queue is not None:
+            workers = list(self._queue.cluster.scheduler.workers.values())
+            self._queue.replace_ended(str(worker.name) for worker in workers)
+        if threads:
+            self._last_worker = now
+        elif now - self._last_worker >= seconds(venue.patience, ""):
+            hint = f": see the queue, and the logs in {self._queue.logs}" if self._queue else ""
+            raise StoppedError(f"there has been no worker for {venue.patience}{hint}")
+        return threads

@@ -1,59 +1,92 @@
 """Feeding jobs to a cluster, a bounded number at a time."""
 
+import errno
+import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from weakref import WeakSet
 
-from distributed import Client, Future, KilledWorker, as_completed
+from distributed import Future, KilledWorker
 
+from dfm.errors import DfmError, StoppedError
+from dfm.store.location import io_errors
+from dfm.sweep.cluster import Connection
 from dfm.sweep.plan import Job
+from dfm.sweep.tasks import perform
 
 JOBS_PER_THREAD = 4
+MOST_SETBACKS = 50  # in a row: by then the fault is not a passing one
+LOOK_SECONDS = 1.0
 
 
-def drive(client: Client, jobs: Iterator[Job], advance: Callable[[int], None]) -> list[str]:
-    """Run the jobs, and those that follow from them. Returns the faults that left work pending."""
-    flying: dict[Job, Future] = {}
-    owners: dict[str, Job] = {}
-    lost: WeakSet[Job] = WeakSet()
-    follow_ups: deque[Job] = deque()
-    setbacks: list[str] = []
-    completed = as_completed(loop=client.loop)
+class Driver:
+    def __init__(self, connection: Connection, advance: Callable[[str, int], None]) -> None:
+        """`advance` is told of each config's newly finished pairs."""
+        self._connection, self._client, self._advance = connection, connection.client, advance
+        self._flying: dict[Job, Future] = {}
+        self._finished: SimpleQueue[Job] = SimpleQueue()
+        self._lost: WeakSet[Job] = WeakSet()
+        self._follow_ups: deque[Job] = deque()
+        self._in_a_row = 0
+        self.setbacks: list[str] = []  # the faults that left work pending
 
-    def top_up() -> None:
-        window = JOBS_PER_THREAD * max(2, sum(client.nthreads().values()))
-        while len(flying) < window:
-            job = follow_ups.popleft() if follow_ups else next(jobs, None)
+    def run(self, jobs: Iterator[Job]) -> None:
+        """Run the jobs, and those that follow from them."""
+        looked, threads = -LOOK_SECONDS, 0
+        try:
+            while True:
+                if time.monotonic() - looked >= LOOK_SECONDS:
+                    threads, looked = sum(self._connection.watch().values()), time.monotonic()
+                self._top_up(jobs, JOBS_PER_THREAD * max(2, threads))
+                if not self._flying:
+                    return
+                with suppress(Empty):
+                    self._collect(self._finished.get(timeout=LOOK_SECONDS))
+        finally:
+            if self._flying and self._client.status == "running":
+                with suppress(OSError):
+                    self._client.cancel(list(self._flying.values()))
+
+    def _top_up(self, jobs: Iterator[Job], window: int) -> None:
+        while len(self._flying) < window:
+            job = self._follow_ups.popleft() if self._follow_ups else next(jobs, None)
             if job is None:
                 return
-            if any(earlier in lost for earlier in job.after):
-                lost.add(job)
+            if any(earlier in self._lost for earlier in job.after):
+                self._lost.add(job)
                 continue
-            key = f"{job.function.__name__}-{uuid.uuid4().hex}"
-            needs = [flying[earlier] for earlier in job.after if earlier in flying]
-            flying[job] = client.submit(job.function, *job.arguments, *needs, key=key)
-            owners[key] = job
-            completed.add(flying[job])
+            needs = [self._flying[earlier] for earlier in job.after if earlier in self._flying]
+            self._flying[job] = future = self._client.submit(
+                perform, job.assignment, job.function, job.arguments, *needs,
+                key=f"{job.function.__name__}-{uuid.uuid4().hex}", workers=job.worker,
+                allow_other_workers=job.worker is not None,
+            )  # fmt: skip
+            future.add_done_callback(lambda _, job=job: self._finished.put(job))
 
-    try:
-        top_up()
-        for batch in completed.batches():
-            for future in batch:
-                job = owners.pop(future.key)
-                del flying[job]
-                try:
-                    receipt = future.result()
-                except (OSError, KilledWorker) as error:
-                    lost.add(job)
-                    setbacks.append(str(error))
-                    continue
-                if receipt.setback:
-                    setbacks.append(receipt.setback)
-                advance(receipt.pairs)
-                follow_ups.extend(job.then())
-            top_up()
-    finally:
-        if flying and client.status == "running":
-            client.cancel(list(flying.values()))
-    return setbacks
+    def _collect(self, job: Job) -> None:
+        try:
+            receipt = self._flying.pop(job).result()
+        except CancelledError as error:
+            raise StoppedError("the scheduler was lost") from error
+        except (*io_errors(), KilledWorker) as error:
+            self._lost.add(job)
+            killed = isinstance(error, KilledWorker)
+            self.setbacks.append(
+                f"a task keeps killing its worker ({job})" if killed else str(error)
+            )
+            self._in_a_row += 1
+            full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+            if full or self._in_a_row >= MOST_SETBACKS:
+                raise StoppedError(self.setbacks[-1]) from error
+            return
+        except (ImportError, AttributeError) as error:
+            raise DfmError(f"a worker lacks this dfm or one of its packages: {error}") from error
+        self._in_a_row = 0
+        if receipt.setback:
+            self.setbacks.append(receipt.setback)
+        self._advance(job.assignment.config.name, receipt.pairs)
+        self._follow_ups.extend(job.then())

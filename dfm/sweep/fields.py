@@ -8,8 +8,6 @@ from numpy.typing import NDArray
 
 from dfm.errors import InputError
 
-DEFAULT_FIELDS = "best:5"
-
 
 @dataclass(frozen=True)
 class FieldPolicy:

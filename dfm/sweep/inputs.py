@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -34,12 +35,11 @@ def changed_images_error(labels: Sequence[str]) -> InputError:
     )
 
 
-def expected_digests(store: Store, current: Sequence[str]) -> list[str]:
+def expected_digests(store: Store, manifest: Manifest, current: Sequence[str]) -> list[str]:
     """The digest that each row's file must have; "" if any will do. Refuses a changed image.
 
     An image that has only ever failed has no results, so it may be replaced.
     """
-    manifest = store.manifest
     labels = manifest.columns["path"].tolist()
     used: dict[str, str] = {}
     failed: set[str] = set()
@@ -50,14 +50,16 @@ def expected_digests(store: Store, current: Sequence[str]) -> list[str]:
             else:
                 used[label] = outcome.file_sha256
         for axis in AXES:
-            rows, status = manifest.rows(axis), config.image_notes(axis, "status")
-            digests = config.image_notes(axis, "file_sha256")
+            rows = manifest.rows(axis)
+            status, digests = (
+                config.image_notes(axis, name, len(rows)) for name in ("status", "file_sha256")
+            )
             used |= {labels[rows[n]]: digests[n] for n in np.flatnonzero(status == Status.DONE)}
             failed |= {labels[row] for row in rows[status == Status.FAILED]}
 
     expected = [
         used.get(label) or (now if label in failed else first or now)
-        for label, first, now in zip(labels, store.first_digests().tolist(), current, strict=True)
+        for label, first, now in zip_longest(labels, store.first_digests().tolist(), current)
     ]
     changed = {
         label: 0 for label, a, b in zip(labels, current, expected, strict=True) if a and a != b

@@ -3,26 +3,36 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
+from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dfm.data.manifest import Manifest
-from dfm.methods.configs import find_method
+from dfm.methods.base import Method
 from dfm.store.config import ConfigStore
-from dfm.store.schema import AXES, Axis, ConfigSpec, Status
+from dfm.store.schema import AXES, PAIR_DIMENSIONS, Axis, ConfigSpec, Status
 from dfm.sweep import tasks
+from dfm.sweep.assignment import Assignment
 from dfm.sweep.fields import FieldPolicy
+from dfm.sweep.specs import MOST_JOB_FIELD_BYTES
+
+FIELD_COMPRESSION = 3  # the least that was measured
 
 
 @dataclass(eq=False)
 class Job:
+    assignment: Assignment
     function: Callable[..., tasks.Receipt]
     arguments: tuple[Any, ...]
     after: Sequence["Job"] = ()
     then: Callable[[], Iterator["Job"]] = field(default=lambda: iter(()))  # once it has succeeded
+    worker: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.function.__name__} of {self.assignment.config.name}"
 
 
 @dataclass(frozen=True)
@@ -41,10 +51,13 @@ class Plan:
         self,
         name: str,
         spec: ConfigSpec,
+        method: Callable[[], Method[Any]],
         stored: ConfigStore | None,
         inputs: Inputs,
         fields: FieldPolicy,
     ) -> None:
+        """`method` is only asked for where there is work, as it may refuse."""
+        self._method = method
         self.name, self.spec, self.inputs, self.fields = name, spec, inputs, fields
         self._rows = {axis: inputs.manifest.rows(axis) for axis in AXES}
         self._blocks = {axis: spec.blocks(axis, len(self._rows[axis])) for axis in AXES}
@@ -53,8 +66,9 @@ class Plan:
         for axis, rows in self._rows.items():
             self._unprepared[axis] = hopeful[axis] = np.ones(len(rows), bool)
             if stored is not None:
-                status = stored.image_notes(axis, "status")
-                same = stored.image_notes(axis, "file_sha256") == np.array(inputs.current)[rows]
+                status = stored.image_notes(axis, "status", len(rows))
+                digests = stored.image_notes(axis, "file_sha256", len(rows))
+                same = digests == np.array(inputs.current)[rows]
                 hopeful[axis] = ~((status == Status.FAILED) & same)
                 self._unprepared[axis] = hopeful[axis] & (status != Status.DONE)
         self._unprepared["probe"] = self._unprepared["probe"] & inputs.probes
@@ -66,7 +80,8 @@ class Plan:
         for n, block in enumerate(self._blocks["probe"]):
             todo = np.repeat(inputs.probes[block, None], shape[1], axis=1)
             if stored is not None and todo.any():
-                status = stored.pairs.read("status", block)
+                status, known = np.zeros(todo.shape, np.uint8), stored.pairs.read("status", block)
+                status[: len(known)] = known  # probes that are to be added are pending
                 repaired = hopeful["probe"][block, None] & hopeful["gallery"]
                 todo &= (status == Status.PENDING) | ((status == Status.FAILED) & repaired)
             self._left[n] = np.add.reduceat(todo.sum(axis=0), starts)
@@ -84,54 +99,75 @@ class Plan:
         """About how much the fields of this run's pairs take before compression."""
         gallery = len(self._rows["gallery"])
         share = 1 if self.fields.keeps_all else min(1, (self.fields.best + 1) / gallery)
-        each = 2 * np.prod(self.spec.field_shape) * np.dtype(self.spec.field_dtype).itemsize
-        return 0 if self.fields.keeps_none else int(self.pairs_left * share * each)
+        return 0 if self.fields.keeps_none else int(self.pairs_left * share * self.spec.field_bytes)
 
-    def fit_jobs(self, config: ConfigStore) -> list[Job]:
-        if config.has_model:
+    @property
+    def disk_bytes(self) -> int:
+        """About how much this run adds to the store."""
+        if not self.pairs_left:
+            return 0
+        images = sum(map(np.count_nonzero, self._unprepared.values())) * self.method.image_bytes
+        values = self.pairs_left * 4 * (1 + len(self.spec.values))
+        return int(images + values + self.field_bytes / FIELD_COMPRESSION)
+
+    @cached_property
+    def method(self) -> Method[Any]:
+        return self._method()
+
+    def fit_jobs(self, work: Assignment) -> list[Job]:
+        if work.config.has_model:
             return []
         sources = [self.inputs.source(row) for row in self.inputs.manifest.training_rows()]
-        return [Job(tasks.fit_model, (config, sources, self.inputs.manifest.detects))]
+        return [Job(work, tasks.fit_model, (sources, self.inputs.manifest.detects))]
 
-    def jobs(self, config: ConfigStore, fit: Sequence[Job]) -> Iterator[Job]:
-        """The other jobs, each after those that it needs. Rows finish in order."""
-        gallery = [
-            self._prepare(config, "gallery", block, fit) for block in self._blocks["gallery"]
-        ]
+    def jobs(
+        self, work: Assignment, fit: Sequence[Job], span: tuple[int, int] = (1, 1)
+    ) -> Iterator[Job]:
+        """The other jobs, each after those that it needs. Rows finish in order.
+
+        One job matches `span` tiles, down and across.
+        """
+        gallery = [self._prepare(work, "gallery", block, fit) for block in self._blocks["gallery"]]
         for jobs in gallery:
             yield from jobs
         unfinished: Counter[int] = Counter()
+        rows, columns = (
+            self.spec.blocks(axis, len(self._rows[axis]), tiles)
+            for axis, tiles in zip(PAIR_DIMENSIONS, span, strict=True)
+        )
 
         def tile_finished(n: int) -> Iterator[Job]:
             unfinished[n] -= 1
-            return iter(()) if unfinished[n] else self._field_jobs(config, self._blocks["probe"][n])
+            return iter(()) if unfinished[n] else self._field_jobs(work, rows[n], span)
 
-        for n, block in enumerate(self._blocks["probe"]):
-            probes = self._prepare(config, "probe", block, fit)
+        for n, block in enumerate(rows):
+            down = slice(n * span[0], (n + 1) * span[0])
+            probes = [
+                j for b in self._blocks["probe"][down] for j in self._prepare(work, "probe", b, fit)
+            ]
             yield from probes
-            columns = np.flatnonzero(self._left[n])
-            unfinished[n] = len(columns)
-            for m in columns:
-                tile = block, self._blocks["gallery"][m]
+            across = [slice(m * span[1], (m + 1) * span[1]) for m in range(len(columns))]
+            left = [m for m, tiles in enumerate(across) if self._left[down, tiles].any()]
+            unfinished[n] = len(left)
+            for m in left:
                 yield Job(
+                    work,
                     tasks.match_tile,
-                    (config, tile, self.inputs.probes[block], self.fields.keeps_all),
-                    after=[*fit, *probes, *gallery[m]],
+                    ((block, columns[m]), self.inputs.probes[block], self.fields.keeps_all),
+                    after=[*fit, *probes, *chain.from_iterable(gallery[across[m]])],
                     then=partial(tile_finished, n),
                 )
-            if not len(columns):
-                yield from self._field_jobs(config, block)
+            if not left:
+                yield from self._field_jobs(work, block, span)
 
-    def _prepare(
-        self, config: ConfigStore, axis: Axis, block: slice, fit: Sequence[Job]
-    ) -> list[Job]:
+    def _prepare(self, work: Assignment, axis: Axis, block: slice, fit: Sequence[Job]) -> list[Job]:
         indices = block.start + np.flatnonzero(self._unprepared[axis][block])
         sources = {int(n): self.inputs.source(self._rows[axis][n]) for n in indices}
         if not sources:
             return []
-        most = find_method(self.spec.solver).most_mates if axis == "gallery" else 0
+        most = self.method.most_mates if axis == "gallery" else 0
         mates = {n: self._mates(self._rows[axis][n], most) for n in sources} if most else {}
-        return [Job(tasks.prepare_images, (config, axis, block, sources, mates), fit)]
+        return [Job(work, tasks.prepare_images, (axis, block, sources, mates), fit)]
 
     def _mates(self, row: int, most: int) -> list[tasks.Source]:
         """The first other gallery images of a row's subject."""
@@ -139,8 +175,9 @@ class Plan:
         others = gallery[(subjects[gallery] == subjects[row]) & (gallery != row)]
         return [self.inputs.source(other) for other in others[:most]]
 
-    def _field_jobs(self, config: ConfigStore, block: slice) -> Iterator[Job]:
+    def _field_jobs(self, work: Assignment, block: slice, span: tuple[int, int]) -> Iterator[Job]:
         """The second pass over a block of probes. No other job writes its tiles by then."""
+        config = work.config
         if self.fields.keeps_none or not self.inputs.probes[block].any():
             return
         missing = ~config.pairs.read("has_field", block)
@@ -151,6 +188,14 @@ class Plan:
         genuine = subjects[self._rows["probe"][block], None] == subjects[self._rows["gallery"]]
         missing &= self.fields.wanted(config.read_finished("score", block), genuine)
         missing &= (finished & self.inputs.probes[block])[:, None]
-        for columns in self._blocks["gallery"]:
-            if missing[:, columns].any():
-                yield Job(tasks.add_fields, (config, (block, columns), missing[:, columns]))
+
+        # A job takes as many tiles as hold no more pairs and images than one job of the first pass.
+        columns = span[1] * self.spec.tile_shape[1]
+        most_pairs = min(len(missing) * columns, MOST_JOB_FIELD_BYTES // self.spec.field_bytes)
+        start = 0
+        for tile, following in zip_longest(self._blocks["gallery"], self._blocks["gallery"][1:]):
+            longer = missing[:, start : following.stop] if following else missing[:0]
+            if not following or longer.sum() > most_pairs or longer.any(axis=0).sum() > columns:
+                across, start = slice(start, tile.stop), tile.stop
+                if missing[:, across].any():
+                    yield Job(work, tasks.add_fields, ((block, across), missing[:, across]))

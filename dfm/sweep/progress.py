@@ -2,44 +2,70 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
+
+from dfm.errors import DfmError
+from dfm.store.config import ConfigStore
+from dfm.store.location import io_errors
+from dfm.store.schema import Pulse
 
 LINE_SECONDS = 10
 RECENT_TILES = 256  # the rate is theirs, so that it follows a cluster that grows or shrinks
 
 
 @contextmanager
-def show_progress(total: int, console: Console) -> Iterator[Callable[[int], None]]:
-    """Gives the function to call with each number of newly finished pairs."""
-    live = console.is_terminal or console.is_jupyter
+def show_progress(
+    configs: Mapping[str, ConfigStore], pairs_left: Mapping[str, int], console: Console
+) -> Iterator[Callable[[str, int], None]]:
+    """Gives the function to call with a config's name and its newly finished pairs.
+
+    The rate also goes into the store, for `dfm status`.
+    """
+    live, total, left = (
+        console.is_terminal or console.is_jupyter,
+        sum(pairs_left.values()),
+        dict(pairs_left),
+    )
     bar = Progress(BarColumn(), TextColumn("{task.description}"), console=console, disable=not live)
     task = bar.add_task("fitting the model and preparing images", total=total or None)
     start = time.monotonic()
-    done, printed = 0, -float("inf")
+    done, reported = 0, dict.fromkeys(configs, -float("inf"))
     recent = deque([(start, 0)], maxlen=RECENT_TILES)
 
-    def advance(pairs: int) -> None:
-        nonlocal done, printed
+    def save_pulse(name: str, rate: float) -> None:
+        run_id, pairs = str(configs[name].run_id), max(0, left[name])
+        pulse = Pulse(run_id=run_id, time=time.time(), pairs_per_second=rate, pairs_left=pairs)
+        with suppress(*io_errors()):  # the workers report a store that cannot be written
+            configs[name].save_pulse(pulse)
+
+    def advance(name: str, pairs: int) -> None:
+        nonlocal done
         if not pairs:
             return
         done, now = done + pairs, time.monotonic()
+        left[name] -= pairs
         recent.append((now, done))
         since, before = recent[0] if done < total else (start, 0)
         rate = (done - before) / (now - since)
-        left = timedelta(seconds=round(max(0, total - done) / rate))
-        text = f"{done:,} of {total:,} pairs, {rate:,.0f} pairs/s, {left} left"
+        remaining = timedelta(seconds=round(max(0, total - done) / rate))
+        text = f"{done:,} of {total:,} pairs, {rate:,.0f} pairs/s, {remaining} left"
         bar.update(task, completed=done, description=text)
-        if not live and (now - printed >= LINE_SECONDS or done >= total):
-            console.out(text, highlight=False)
-            printed = now
+        if now - reported[name] >= LINE_SECONDS or left[name] <= 0:
+            reported[name] = now
+            save_pulse(name, rate)
+            if not live:
+                console.out(text, highlight=False)
 
-    if live:
-        with bar:
+    try:
+        with bar if live else nullcontext():
             yield advance
-    else:
-        yield advance
+    finally:
+        for name in configs:
+            if left[name] > 0 and reported[name] > 0:
+                with suppress(DfmError):  # taken over
+                    save_pulse(name, 0)

@@ -17,6 +17,9 @@ LEAST_PAIRS = 256  # with fewer, too many of the solvers' lanes would be idle
 MOST_PROBES, MOST_GALLERY = 64, 128
 MOST_FILES = 35_000  # for pairs, unless even the largest tiles make more
 MOST_FIELD_BYTES = 2**27  # of one tile
+GPU_SPEED = 128  # in CPU cores, roughly
+GPU_IMAGE_SHARE = 0.03  # of its memory, for each side of a job
+MOST_JOB_FIELD_BYTES = 2**29
 RECORDED_PACKAGES = ("deformable-face-matching", "numpy", "numba", "opencv-python-headless", "zarr")
 
 
@@ -45,12 +48,21 @@ def _even_blocks(length: int, most: float) -> int:
     return ceil(length / ceil(length / most))
 
 
-def stored_method(config: ConfigStore) -> Method[Any]:
-    return continue_method(config.name, config.spec)
+def gpu_span(
+    method: Method[Any], spec: ConfigSpec, gallery: int, memory: int, *, fields: bool
+) -> tuple[int, int]:
+    """How many tiles, down and across, make one job for a GPU with this much memory."""
+    rows, columns = spec.tile_shape
+    pairs = GPU_SPEED * TILE_SECONDS / method.pair_seconds
+    if fields:
+        pairs = min(pairs, MOST_JOB_FIELD_BYTES / spec.field_bytes)
+    images = GPU_IMAGE_SHARE * memory / method.image_bytes
+    across = _even_blocks(ceil(gallery / columns), max(1, min(images, pairs / rows) // columns))
+    return max(1, int(min(images, pairs / (across * columns)) // rows)), across
 
 
 def check_same_settings(config: Config, stored: ConfigStore) -> None:
-    before = stored_method(stored).settings
+    before = continue_method(stored.name, stored.spec, [config.method.name]).settings
     for key, value in config.method.settings:
         if getattr(before, key) != value:
             raise InputError(

@@ -2,9 +2,12 @@
 
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +16,14 @@ from rich.console import Console
 
 from dfm.data.manifest import Manifest
 from dfm.data.source import Source
-from dfm.errors import DfmError, InputError
-from dfm.methods.configs import Config
-from dfm.store.root import Store, is_vacant
+from dfm.errors import InputError, StoppedError
+from dfm.methods.configs import Config, continue_method
+from dfm.store.location import io_errors, is_vacant
+from dfm.store.root import Store
 from dfm.store.schema import Run
 from dfm.store.status import incomplete_line
-from dfm.sweep import specs
+from dfm.sweep import preflight, specs, tasks
+from dfm.sweep.assignment import Assignment
 from dfm.sweep.cluster import Venue
 from dfm.sweep.fields import FieldPolicy
 from dfm.sweep.inputs import current_digests, expected_digests
@@ -33,6 +38,7 @@ class Sweep:
     path: Path
     plans: Sequence[Plan]
     protocol: Mapping[str, Any]  # what the store records of it
+    plugins: Sequence[str] = ()  # the solvers that the user named
 
     @classmethod
     def plan(
@@ -44,28 +50,32 @@ class Sweep:
         fields: FieldPolicy,
     ) -> "Sweep":
         manifest = source.manifest
-        probes = manifest.select_probes(where)
         store = None if is_vacant(path) else Store(path).require_faces()
         stored = store.configs() if store else {}
         if store:
+            manifest = manifest.in_order_of(store.manifest)
             _check_manifest(store, manifest)
+        probes = manifest.select_probes(where)
         for config in configs:
             if config.name in stored:
                 specs.check_same_settings(config, stored[config.name])
         current = current_digests(manifest)
-        inputs = Inputs(
-            manifest, probes, current, expected_digests(store, current) if store else current
-        )
+        expected = expected_digests(store, manifest, current) if store else current
+        inputs = Inputs(manifest, probes, current, expected)
         shape = len(probes), len(manifest.rows("gallery"))
         plans = []
         for n, config in enumerate(configs, len(stored)):
             found = stored.get(config.name)
             spec = found.spec if found else specs.describe(config.method, *shape, position=n)
-            plans.append(Plan(config.name, spec, found, inputs, fields))
-        return cls(path, plans, source.about())
+            plans.append(
+                Plan(
+                    config.name, spec, partial(attrgetter("method"), config), found, inputs, fields
+                )
+            )
+        return cls(path, plans, source.about(), [config.method.name for config in configs])
 
     @classmethod
-    def plan_resume(cls, store: Store, folder: Path | None = None) -> "Sweep":
+    def plan_resume(cls, store: Store, folder: Path | None, plugins: Sequence[str] = ()) -> "Sweep":
         """All the pairs of all the configs, each with the fields of its last run."""
         plans, inputs = [], {}
         for name, config in store.configs().items():
@@ -75,56 +85,97 @@ class Sweep:
                 manifest = Manifest(store.manifest.columns, home)
                 current = current_digests(manifest)
                 probes = np.ones(len(manifest.rows("probe")), bool)
-                inputs[home] = Inputs(manifest, probes, current, expected_digests(store, current))
-            plans.append(Plan(name, config.spec, config, inputs[home], FieldPolicy(run.fields)))
+                expected = expected_digests(store, manifest, current)
+                inputs[home] = Inputs(manifest, probes, current, expected)
+            method, fields = (
+                partial(continue_method, name, config.spec, plugins),
+                FieldPolicy(run.fields),
+            )
+            plans.append(Plan(name, config.spec, method, config, inputs[home], fields))
             if plans[-1].pairs_left:
-                specs.stored_method(config)  # refuses another results version before any work
-        return cls(store.path, plans, store.protocol)
+                method()  # refuses another results version before any work
+        return cls(store.path, plans, store.protocol, plugins)
 
     def execute(self, venue: Venue, console: Console) -> Store:
         if incomplete := self.protocol.get("incomplete"):
             console.out(incomplete_line(self.protocol["name"], incomplete), highlight=False)
-        store, jobs = self.claim()
-        first = next(jobs, None)
-        if first is None:
+        busy = [plan for plan in self.plans if plan.pairs_left]
+        for plan in busy:
+            if venue.device == "cuda" and not plan.method.runs_on_gpu:
+                raise InputError(f"{plan.name} does not run on device cuda")
+        preflight.check_room(self.path, self.plans)
+        store, works = self.claim(venue.device)
+        if next(self.jobs(works), None) is None:
             return store
 
-        from dfm.sweep.driver import drive
+        from dfm.sweep.driver import Driver
 
-        total = sum(plan.pairs_left for plan in self.plans)
         tiles = sum(plan.tiles_left for plan in self.plans)
-        with venue.connect(tiles or self.plans[0].pairs_total) as client:
+        configs = {name: work.config for name, work in works.items()}
+        left = {plan.name: plan.pairs_left for plan in self.plans}
+        with venue.connect(tiles or self.plans[0].pairs_total) as connection:
             if find_spec("bokeh"):
-                console.out(f"Dashboard: {client.dashboard_link}", highlight=False)
-            with show_progress(total, console) as advance:
-                setbacks = drive(client, chain([first], jobs), advance)
-        store.consolidate()
-        if setbacks:
-            raise DfmError(f"some work is left pending, for a resume to retry: {setbacks[0]}")
+                console.out(f"Dashboard: {connection.client.dashboard_link}", highlight=False)
+            workers, memory = preflight.wait_for_workers(connection), None
+            if venue.device == "cuda":
+                memory = preflight.smallest_gpu(connection, workers).memory
+            with show_progress(configs, left, console) as advance:
+                driver = Driver(connection, advance)
+                for plan in busy[:1]:  # the other configs are checked as their turns come
+                    work = works[plan.name]
+                    driver.run(Job(work, tasks.check_worker, (), worker=name) for name in workers)
+                try:
+                    driver.run(self.jobs(works, memory))
+                finally:
+                    with suppress(*io_errors()):
+                        store.consolidate()
+        if driver.setbacks:
+            raise StoppedError(f"some work is left pending: {driver.setbacks[0]}")
         return store
 
-    def claim(self) -> tuple[Store, Iterator[Job]]:
-        """Make or open the store, and take over the configs. Gives the jobs to run."""
+    def claim(self, device: str = "cpu") -> tuple[Store, dict[str, Assignment]]:
+        """Make or open the store, and take over the configs."""
         run_id, inputs = uuid.uuid4().hex, self.plans[0].inputs
-        runs = [
-            Run(id=run_id, fields=plan.fields.text, folder=str(plan.inputs.manifest.folder))
+        runs = {
+            plan.name: Run(
+                id=run_id, fields=plan.fields.text, folder=str(plan.inputs.manifest.folder)
+            )
             for plan in self.plans
-        ]
+        }
+        wanted = {plan.name: plan.spec for plan in self.plans}
         if is_vacant(self.path):
-            first = {plan.name: plan.spec for plan in self.plans}
-            Store.create(self.path, inputs.manifest, inputs.current, first, runs[0], self.protocol)
+            first = runs[self.plans[0].name]
+            Store.create(self.path, inputs.manifest, inputs.current, wanted, first, self.protocol)
         store = Store(self.path)
-        _check_manifest(store, inputs.manifest)  # another run may have made the store meanwhile
-        claimed = [
-            (plan, store.claim(plan.name, plan.spec, run))
-            for plan, run in zip(self.plans, runs, strict=True)
-        ]
+        if len(inputs.manifest) > len(store.manifest):
+            _check_manifest(store, inputs.manifest)
+            store = store.add_probes(inputs.manifest, inputs.current)
+        # Another run may have made the store, or added to it, since this one was planned.
+        _check_manifest(store, inputs.manifest, whole=True)
+        for name, config in store.configs().items():
+            if name not in wanted and config.pairs["status"].shape[0] < len(inputs.probes):
+                store.claim(name, config.spec, config.run.renamed(run_id))
+        works = {
+            name: Assignment.of(store.claim(name, spec, runs[name]), device, *self.plugins)
+            for name, spec in wanted.items()
+        }
         store.consolidate()
-        fits = [plan.fit_jobs(config) for plan, config in claimed]
-        rest = (plan.jobs(config, fit) for (plan, config), fit in zip(claimed, fits, strict=True))
-        return store, chain(*fits, chain.from_iterable(rest))
+        return store, works
+
+    def jobs(self, works: Mapping[str, Assignment], gpu_memory: int | None = None) -> Iterator[Job]:
+        fits = {plan.name: plan.fit_jobs(works[plan.name]) for plan in self.plans}
+        yield from chain.from_iterable(fits.values())
+        for plan in self.plans:
+            span = 1, 1
+            if gpu_memory and plan.pairs_left:
+                gallery, fields = len(plan.inputs.manifest.rows("gallery")), plan.fields.keeps_all
+                span = specs.gpu_span(plan.method, plan.spec, gallery, gpu_memory, fields=fields)
+            yield from plan.jobs(works[plan.name], fits[plan.name], span)
 
 
-def _check_manifest(store: Store, manifest: Manifest) -> None:
-    if difference := manifest.difference(store.manifest):
+def _check_manifest(store: Store, manifest: Manifest, *, whole: bool = False) -> None:
+    difference = manifest.difference(store.manifest)
+    if whole and manifest.columns["path"].tolist() != store.manifest.columns["path"].tolist():
+        difference = difference or "its rows are in another order, or it has fewer"
+    if difference:
         raise InputError(f"{store.path} was made from another manifest: {difference}")

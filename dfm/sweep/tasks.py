@@ -1,6 +1,6 @@
 """What workers do. Each task reads what is left from the store, so it is safe to repeat."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -15,11 +15,12 @@ from dfm.data.manifest import Entry
 from dfm.errors import DfmError, ImageError, InputError
 from dfm.methods.base import Arrays, Matches
 from dfm.methods.locating import locate, training_faces
-from dfm.store.config import ConfigStore
 from dfm.store.images import Outcome
 from dfm.store.schema import AXES, Axis, Status, Tile
+from dfm.sweep.assignment import Assignment, Bench, bench_for, known_tile
 from dfm.sweep.inputs import changed_images_error
-from dfm.sweep.specs import stored_method
+
+KNOWN = 2  # images on each side of the known tile
 
 Source = tuple[Entry, str]  # and the digest that its file must have, or ""
 
@@ -30,8 +31,21 @@ class Receipt:
     setback: str = ""  # a passing fault that left work pending
 
 
-def _read(source: Source) -> tuple[images.Grey | None, Outcome]:
+def perform(
+    assignment: Assignment, task: Callable[..., Receipt], arguments: Sequence[Any], *_after: Receipt
+) -> Receipt:
+    """Every task starts here, so a worker that joins late is checked like the first."""
     cv2.setNumThreads(1)  # it ignores the thread limits that Dask sets
+    bench = bench_for(assignment)
+    bench.check()
+    return task(bench, *arguments)
+
+
+def check_worker(_bench: Bench) -> Receipt:
+    return Receipt()
+
+
+def _read(source: Source) -> tuple[images.Grey | None, Outcome]:
     entry, expected = source
     digest = ""
     try:
@@ -53,12 +67,10 @@ def _load(source: Source, model: Arrays | None) -> tuple[Face | None, Outcome]:
         return None, replace(outcome, failure=str(error))
 
 
-def fit_model(
-    config: ConfigStore, sources: Sequence[Source], detecting: bool, *_after: Receipt
-) -> Receipt:
+def fit_model(bench: Bench, sources: Sequence[Source], detecting: bool) -> Receipt:
+    config, method, outcomes = bench.config, bench.method, {}
     if config.has_model:
         return Receipt()
-    method, outcomes = stored_method(config), {}
 
     def load(source: Source) -> Face | None:
         # A passing I/O error ends the task: a model must not be frozen without that image.
@@ -71,21 +83,19 @@ def fit_model(
         reason = outcomes[entry.label].failure
         raise InputError(f"no image to fit the model on can be used; {entry.path}: {reason}")
     model |= method.fit(faces)
-    config.save_model(
-        model, outcomes, {axis: method.prepare(faces[:1], axis, model) for axis in AXES}
-    )
+    samples = {axis: method.prepare((faces * KNOWN)[:KNOWN], axis, model) for axis in AXES}
+    config.save_model(model, outcomes, samples, known_tile(method, samples, model))
     return Receipt()
 
 
 def prepare_images(
-    config: ConfigStore,
+    bench: Bench,
     axis: Axis,
     block: slice,
     sources: Mapping[int, Source],
     mates: Mapping[int, Sequence[Source]],
-    *_after: Receipt,
 ) -> Receipt:
-    method, model = stored_method(config), config.load_model()
+    config, method, model = bench.config, bench.method, bench.model
     status, load = config.images[axis].read("status", block), cache(partial(_load, model=model))
     faces, companies, outcomes, setback = [], [], {}, ""
     for index, source in sorted(sources.items()):
@@ -110,21 +120,19 @@ def prepare_images(
     return Receipt(setback=setback)
 
 
-def match_tile(
-    config: ConfigStore, tile: Tile, probes: NDArray[np.bool_], fields: bool, *_after: Receipt
-) -> Receipt:
-    """Finish the pairs of the chosen `probes` in a tile."""
+def match_tile(bench: Bench, tile: Tile, probes: NDArray[np.bool_], fields: bool) -> Receipt:
+    """Finish the pairs of the chosen `probes` in a tile, or in a rectangle of tiles."""
+    config = bench.config
     config.check_owner()
     status = config.pairs.read("status", tile)
-    rows = config.images["probe"].read("status", tile[0])[:, None]
-    columns = config.images["gallery"].read("status", tile[1])
-    usable = probes[:, None] & (rows == Status.DONE) & (columns == Status.DONE)
-    broken = probes[:, None] & ((rows == Status.FAILED) | (columns == Status.FAILED))
+    images = config.image_statuses(tile)
+    usable = probes[:, None] & (images == Status.DONE).all(axis=0)
+    broken = probes[:, None] & (images == Status.FAILED).any(axis=0)
     todo = usable & ((status == Status.PENDING) | (status == Status.FAILED))
     failed = broken & (status == Status.PENDING)
     values: dict[str, Any] = {}
     if todo.any():
-        matches = match_cells(config, tile, todo, fields)
+        matches = match_cells(bench, tile, todo, fields)
         values = matches.values
         if matches.field is not None:
             config.save_fields(tile, todo, matches.field)
@@ -132,25 +140,23 @@ def match_tile(
     return Receipt(int(todo.sum() + failed.sum()))
 
 
-def add_fields(config: ConfigStore, tile: Tile, cells: NDArray[np.bool_]) -> Receipt:
+def add_fields(bench: Bench, region: Tile, cells: NDArray[np.bool_]) -> Receipt:
     """Match some finished pairs again, for their fields."""
-    matches = match_cells(config, tile, cells, fields=True)
-    if not np.array_equal(matches.values["score"], config.read_finished("score", tile)[cells]):
+    config, matches = bench.config, match_cells(bench, region, cells, fields=True)
+    if not np.array_equal(matches.values["score"], config.read_finished("score", region)[cells]):
         raise DfmError(f"this worker does not reproduce the stored scores of {config.name}")
     assert matches.field is not None
-    config.save_fields(tile, cells, matches.field)
+    order = np.cumsum(cells).reshape(cells.shape) - 1
+    for tile, inside in config.spec.tiles_in(region):  # one by one, as most of a tile is empty
+        if cells[inside].any():
+            config.save_fields(tile, cells[inside], matches.field[order[inside][cells[inside]]])
     return Receipt()
 
 
-def match_cells(config: ConfigStore, tile: Tile, cells: NDArray[np.bool_], fields: bool) -> Matches:
+def match_cells(bench: Bench, tile: Tile, cells: NDArray[np.bool_], fields: bool) -> Matches:
     (probes, probe_of), (gallery, gallery_of) = (
         np.unique(indices + block.start, return_inverse=True)
         for indices, block in zip(np.nonzero(cells), tile, strict=True)
     )
-    return stored_method(config).match(
-        config.images["gallery"].load(gallery),
-        config.images["probe"].load(probes),
-        (gallery_of, probe_of),
-        config.load_model(),
-        fields=fields,
-    )
+    dense = len(probe_of) == len(probes) * len(gallery) > len(gallery)
+    return bench.match(gallery, probes, (gallery_of, probe_of), fields=fields, keep_gallery=dense)

@@ -1,0 +1,150 @@
+"""Where a store lies, in a folder or under an S3 prefix, and how it is written safely there."""
+
+import asyncio
+import io
+import os
+import sys
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, cast
+
+from zarr.abc.store import Store
+from zarr.core.buffer import Buffer
+from zarr.storage import FsspecStore, LocalStore
+
+from dfm.errors import InputError
+from dfm.files import staged_folder, write_durably
+
+METADATA = "zarr.json"
+ORIGINAL = ".original.zip"  # a group's files as they were first written
+
+Check = Callable[[], None]  # may raise, at the last moment, to prevent a write
+
+
+def store_path(path: str | os.PathLike[str]) -> Path:
+    """For S3, an object with the methods of a path."""
+    text = str(path)
+    if "://" not in text:
+        return Path(path).expanduser().resolve()
+    if not text.startswith("s3://"):
+        raise InputError(f"{text}: a store is a folder, or s3://BUCKET/PREFIX")
+    if not (find_spec("s3fs") and find_spec("upath")):
+        raise InputError("a store on S3 needs the extra: pip install '.[s3]' in dfm's checkout")
+    from upath import UPath
+
+    # Others write meanwhile, so nothing that was listed or read may be remembered.
+    return cast(Path, UPath(text.rstrip("/"), use_listings_cache=False, default_cache_type="none"))
+
+
+def is_remote(path: Path) -> bool:
+    return str(path).startswith("s3://")
+
+
+def io_errors() -> tuple[type[Exception], ...]:
+    """What a failed read or write raises. s3fs passes on botocore's errors for a lost server."""
+    botocore = sys.modules.get("botocore.exceptions")
+    return (OSError, botocore.BotoCoreError) if botocore else (OSError,)
+
+
+def is_vacant(path: Path) -> bool:
+    if is_remote(path) and (path / ORIGINAL).exists():
+        return not (path / METADATA).exists()  # if not, its maker was stopped
+    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+
+
+def write(path: Path, content: bytes | memoryview, check: Check = lambda: None) -> None:
+    """Replace a file, whole or not at all."""
+    if is_remote(path):
+        check()
+        cast(Any, path).fs.pipe_file(str(path), bytes(content))
+    else:
+        write_durably(path, content, check)
+
+
+class _LocalWriter(LocalStore):
+    """Zarr's own local store never calls fsync."""
+
+    check: Check
+
+    def with_read_only(self, read_only: bool = False) -> LocalStore:  # type: ignore[override]
+        return LocalStore(self.root, read_only=True) if read_only else self
+
+    def set_sync(self, key: str, value: Buffer) -> None:
+        write(self.root / key, memoryview(value.as_numpy_array().data), self.check)
+
+    async def set(self, key: str, value: Buffer) -> None:
+        await asyncio.to_thread(self.set_sync, key, value)
+
+
+class _RemoteWriter(FsspecStore):
+    check: Check
+
+    async def set(self, key: str, value: Buffer, byte_range: Any = None) -> None:
+        await asyncio.to_thread(self.check)
+        await super().set(key, value)
+
+
+def zarr_store(folder: Path, check: Check | None = None) -> Store:
+    """Read-only, unless there is a `check` to pass before each write."""
+    if is_remote(folder):
+        options = {"storage_options": {"use_listings_cache": False}, "read_only": check is None}
+        store: Any = (_RemoteWriter if check else FsspecStore).from_url(str(folder), **options)
+    else:
+        store = _LocalWriter(folder) if check else LocalStore(folder, read_only=True)
+    store.check = check
+    return cast(Store, store)
+
+
+def files_below(folder: Path) -> list[str]:
+    """Those that belong to Zarr's groups and arrays, deepest first."""
+    found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    names = [str(path) for path in found if not any(p.startswith(".") for p in path.parts)]
+    return sorted(names, key=lambda name: (-name.count("/"), name))
+
+
+def archive(folder: Path, names: list[str]) -> bytes:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as zipped:
+        for name in names:
+            zipped.writestr(name, (folder / name).read_bytes())
+    return content.getvalue()
+
+
+def originals(folder: Path) -> dict[str, bytes]:
+    with zipfile.ZipFile(io.BytesIO((folder / ORIGINAL).read_bytes())) as zipped:
+        return {name: zipped.read(name) for name in zipped.namelist()}
+
+
+@contextmanager
+def staged_group(target: Path, *, spare: bool = False) -> Iterator[Path]:
+    """A local folder to fill, which then becomes `target`, unless someone else was first.
+
+    A `spare` copy is for what can be neither changed nor computed again.
+    """
+    if not is_remote(target):
+        with staged_folder(target) as folder:
+            yield folder
+            if spare:
+                write(folder / ORIGINAL, archive(folder, files_below(folder)))
+        return
+
+    def create(name: str, content: bytes) -> None:
+        with suppress(FileExistsError):
+            cast(Any, target).fs.pipe_file(str(target / name), content, mode="create")
+
+    # S3 cannot rename. The first to store the archive wins, anyone can unpack it, and the group
+    # appears with its metadata.
+    with tempfile.TemporaryDirectory() as holder:
+        yield Path(holder)
+        spares = [str(path.relative_to(holder)) for path in Path(holder).rglob(ORIGINAL)]
+        create(ORIGINAL, archive(Path(holder), [*spares, *files_below(Path(holder))]))
+    files = originals(target)
+    metadata = files.pop(METADATA)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(create, files, files.values()))
+    create(METADATA, metadata)

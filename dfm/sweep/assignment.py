@@ -1,0 +1,146 @@
+"""What a worker knows of the config in hand, and the checks that it passes before it works."""
+
+import threading
+import uuid
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dfm.errors import DamagedStoreError, DfmError, InputError
+from dfm.methods.base import Arrays, Matches, Method, Pairs
+from dfm.methods.configs import continue_method
+from dfm.solvers.device import CPU, Device
+from dfm.store import location
+from dfm.store.config import ConfigStore
+from dfm.store.schema import AXES, Axis
+
+KEPT_BYTES = 2**28  # of gallery images in a CPU worker's memory
+KEPT_SHARE = 0.15  # of a GPU's memory, likewise
+ON_HOST = ("picture", "transform", "side")  # the prepared arrays that no kernel reads
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A config in one run. It travels with each task."""
+
+    config: ConfigStore = field(compare=False)
+    key: tuple[str, str]  # the config's folder and the run
+    device: str = "cpu"
+    plugins: tuple[str, ...] = ()  # the user's own solvers, as named for this run
+
+    @classmethod
+    def of(cls, config: ConfigStore, device: str = "cpu", *plugins: str) -> "Assignment":
+        return cls(config, (str(config.folder), str(config.run_id)), device, plugins)
+
+
+@lru_cache(maxsize=2)
+def bench_for(assignment: Assignment) -> "Bench":
+    return Bench(assignment)
+
+
+class Bench:
+    """What a worker process keeps from task to task."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self.config, self._assignment = assignment.config, assignment
+        self._gallery: dict[bytes, Arrays] = {}
+        self._lock, self._set_up, self._proven = threading.Lock(), False, False
+
+    @cached_property
+    def method(self) -> Method[Any]:
+        return continue_method(self.config.name, self.config.spec, self._assignment.plugins)
+
+    @cached_property
+    def model(self) -> Arrays:
+        return self.config.load_model()
+
+    @cached_property
+    def device(self) -> Device:
+        if self._assignment.device == "cpu":
+            return CPU
+        from dfm.cuda.discovery import first_gpu
+
+        return first_gpu()
+
+    def check(self) -> None:
+        """Raise unless this worker can be trusted with the config. Each check is made once."""
+        with self._lock:
+            if not self._set_up:
+                self._check_setup()
+                self._set_up = True
+            if not self._proven and self.config.has_model:
+                self._check_known_tile()
+                self._proven = True
+
+    def _check_setup(self) -> None:
+        probe = self.config.folder / "run" / f".{uuid.uuid4().hex}.partial"
+        try:
+            self.config.check_owner()
+            location.write(probe, b"")
+            probe.unlink()
+        except (*location.io_errors(), DamagedStoreError) as error:
+            raise DfmError(f"{_worker()} cannot write to the store: {error}") from error
+        try:
+            _ = self.method, self.device
+        except InputError as error:
+            raise InputError(f"{_worker()}: {error}") from error
+
+    def _check_known_tile(self) -> None:
+        known = self.config.known_tile()
+        images = {
+            axis: {n.partition("-")[2]: v for n, v in known.items() if n.startswith(f"{axis}-")}
+            for axis in AXES
+        }
+        with self.device.in_use():
+            found = known_tile(self.method, images, self.model)
+        if not all(np.array_equal(found[name], known[name]) for name in known):
+            raise DfmError(
+                f"{_worker()} does not reproduce the known tile of {self.config.name} on its "
+                f"{self._assignment.device.upper()}, so its results cannot be trusted"
+            )
+
+    def match(
+        self, gallery: NDArray[np.intp], probes: NDArray[np.intp], pairs: Pairs, *, fields: bool,
+        keep_gallery: bool,
+    ) -> Matches:  # fmt: skip
+        """Match prepared images, given by ascending index."""
+        with self._lock:
+            enrolled = self._gallery.get(gallery.tobytes()) or self._load("gallery", gallery)
+            kept = sum(a.nbytes for arrays in self._gallery.values() for a in arrays.values())
+            # Tiles pass over the gallery in turn, so evicting old blocks would never give a hit.
+            if keep_gallery and kept + sum(a.nbytes for a in enrolled.values()) <= self._room:
+                self._gallery[gallery.tobytes()] = enrolled
+        tried = self._load("probe", probes)
+        with self.device.in_use():
+            return self.method.match(enrolled, tried, pairs, self.model, fields=fields)
+
+    @property
+    def _room(self) -> float:
+        hardware = getattr(self.device, "hardware", None)
+        return KEPT_SHARE * hardware.memory if hardware else KEPT_BYTES
+
+    def _load(self, axis: Axis, indices: NDArray[np.intp]) -> Arrays:
+        loaded = self.config.images[axis].load(indices)
+        return {n: array if n in ON_HOST else self.device.put(array) for n, array in loaded.items()}
+
+
+def known_tile(method: Method[Any], images: dict[Axis, Arrays], model: Arrays) -> Arrays:
+    """Some prepared images, and the results of all their pairs."""
+    count = len(images["gallery"]["transform"])
+    pairs = np.divmod(np.arange(count * count), count)
+    found = method.match(images["gallery"], images["probe"], pairs, model, fields=True)
+    results = found.values | ({} if found.field is None else {"field": found.field.clip(-999)})
+    named = {"result": results, **images}
+    return {f"{kind}-{name}": a for kind, arrays in named.items() for name, a in arrays.items()}
+
+
+def _worker() -> str:
+    from distributed import get_worker
+
+    try:
+        return f"worker {get_worker().address}"
+    except ValueError:
+        return "this process"

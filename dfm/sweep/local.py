@@ -1,0 +1,86 @@
+"""A cluster of worker processes on this machine."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import LocalCluster
+from distributed.system import MEMORY_LIMIT
+
+LOOPBACK = "127.0.0.1"
+GPU_THREADS = 8  # of a worker: while one matches, the others prepare, read and write
+WORKER_BYTES = 2 * 10**9
+# Dask makes glibc hand freed memory back at once, and then every temporary array faults in anew.
+ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**28, "MALLOC_MMAP_THRESHOLD_": 2**25}
+
+
+@contextmanager
+def start_local(workers: int | None, useful_workers: int, device: str) -> Iterator[LocalCluster]:
+    key, threads, gpus = "distributed.nanny.pre-spawn-environ", 1, []
+    fitting = max(1, min(CPU_COUNT, MEMORY_LIMIT // WORKER_BYTES, useful_workers))
+    if device == "cuda":
+        from dfm.cuda.discovery import count_gpus
+
+        fitting, visible = count_gpus(), os.environ.get("CUDA_VISIBLE_DEVICES")
+        gpus = visible.split(",") if visible else list(map(str, range(fitting)))
+        threads = max(2, min(GPU_THREADS, CPU_COUNT // (workers or fitting)))
+    with (
+        _main_module_not_rerun(),
+        _environment_restored(),
+        dask.config.set({key: dask.config.get(key) | ALLOCATOR, "dfm.gpus": gpus}),
+        LocalCluster(
+            n_workers=workers or fitting,
+            threads_per_worker=threads,
+            memory_limit=None,
+            host=LOOPBACK,
+            # Dashboards listen on every interface unless told otherwise.
+            dashboard_address=f"{LOOPBACK}:0",
+            worker_dashboard_address=f"{LOOPBACK}:0",
+            # A Dask port runs any code sent to it, and other users can reach loopback.
+            security=True,
+            preload=[__name__],
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+    ):
+        yield cluster
+
+
+def dask_setup(worker: Any) -> None:
+    """Dask calls this in each local worker. Ctrl-C reaches them too, but is the driver's affair."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if gpus := dask.config.get("dfm.gpus", []):
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpus[int(worker.name)]
+
+
+@contextmanager
+def _environment_restored() -> Iterator[None]:
+    """Dask sets its workers' variables, such as one BLAS thread, in the calling process."""
+    before = set(os.environ)
+    try:
+        yield
+    finally:
+        for name in set(os.environ) - before:
+            del os.environ[name]
+
+
+@contextmanager
+def _main_module_not_rerun() -> Iterator[None]:
+    """Let a script without `if __name__ == "__main__"` start workers.
+
+    A spawned process imports its parent's script, unless that is a module named `__main__`.
+    Our tasks need nothing from the script.
+    """
+    main = sys.modules["__main__"]
+    spec = getattr(main, "__spec__", None)
+    main.__spec__ = ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        main.__spec__ = spec
