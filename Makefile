@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint test-slurm test-s3 test-gpu faults
 
 demo: $(VENV)/.installed
 	$(BIN)/dfm demo
@@ -10,6 +10,18 @@ demo: $(VENV)/.installed
 # Tests on real faces run where DFM_DATA names their folder: see docs/development.md.
 test: $(VENV)/.dev-installed
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+
+# Each of these two starts and stops its own services: see docs/development.md.
+test-slurm test-s3: test-%: $(VENV)/.dev-installed
+	$(BIN)/python -m pytest tests/real_$*.py
+
+test-gpu: $(VENV)/.dev-installed
+	$(BIN)/python -m pip install --quiet --editable '.[cuda]'
+	DFM_NEEDS_GPU=1 $(BIN)/python -m pytest tests/test_cuda.py
+	$(BIN)/python benchmarks/gpu.py
+
+faults: $(VENV)/.dev-installed
+	$(BIN)/python tests/campaign.py
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .

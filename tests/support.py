@@ -1,5 +1,8 @@
+import socket
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import numpy as np
 import xarray as xr
@@ -8,6 +11,7 @@ from dfm.data.faces import Face
 from dfm.data.heads import Head, Pose
 
 DFM = [sys.executable, "-m", "dfm"]
+FAULTY = [sys.executable, str(Path(__file__).with_name("faulty_dfm.py"))]
 
 
 def command(*arguments, **options):
@@ -37,3 +41,21 @@ def edit(path, old, new):
     text = path.read_text()
     assert old in text
     path.write_text(text.replace(old, new))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+
+
+def listeners(process):
+    """The hosts and ports at which a process and its children listen."""
+    found = (c for p in (process, *process.children(recursive=True)) for c in p.net_connections())
+    return [connection.laddr for connection in found if connection.status == "LISTEN"]

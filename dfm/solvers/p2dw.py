@@ -176,10 +176,10 @@ class Problem:
         kept = columns.template if self.fields or lanes.threaded else 1
         return {
             "distances": self.ring(lanes) * columns.padded_band * padded_slab,
-            "costs": kept * columns.band * slab,
+            "costs": kept * columns.band * slab + kernels.RUN,
             "row_sums": self.context * rows.padded_band,
             "paths": self.strip * (rows.band + 1),
-            "chosen": self.strip * slab * self.fields,
+            "chosen": self.strip * (slab + kernels.RUN) * self.fields,
             "all_paths": rows.template * self.strip * (rows.band + 1) * self.fields,
         }
 

@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from dfm.jit import kernel, step
 from dfm.solvers.distances import l1_distance, load_descriptor
 from dfm.solvers.lanes import Constant, Lanes, Table, extremes, load, splat, store, where_equal
-from dfm.solvers.work import local_array, own, own_pairs, spread
+from dfm.solvers.work import any_equal, local_array, own, own_pairs, spread
+
+RUN = 16  # rows of costs that are gathered at once; tables have as many spare rows
 
 
 class Axis(NamedTuple):
@@ -304,15 +306,22 @@ def gather_strip(
     """Copy the costs of each lane's own strip, with its columns held in reach."""
     slab, last = rows.template * rows.band, band(columns, i, 0)[1] - 1
     least, greatest = extremes(centres)
+    distinct, found, run = local_array(0, lanes), 0, local_array(centres, RUN)
     for centre in range(least, greatest + 1):
-        here = splat(lanes, centre)
-        if extremes(where_equal(centres, here, splat(lanes, 1), splat(lanes, 0)))[1]:
-            for k in range(strip.value):
-                column = min(max(centre + k - strip.value // 2, 0), last)
-                source = (i * columns.band + column) * slab
-                for n in range(slab):
-                    cost, before = load(lanes, costs, source + n), load(lanes, chosen, k * slab + n)
-                    store(chosen, k * slab + n, where_equal(centres, here, cost, before))
+        if any_equal(lanes, centres, centre):
+            distinct[found] = centre
+            found += 1
+    for start in range(0, slab, RUN):
+        for k in range(strip.value):
+            for r in range(RUN):
+                run[r] = centres
+            for n in range(found):
+                column = min(max(distinct[n] + k - strip.value // 2, 0), last)
+                here, source = splat(lanes, distinct[n]), (i * columns.band + column) * slab + start
+                for r in range(RUN):
+                    run[r] = where_equal(centres, here, load(lanes, costs, source + r), run[r])
+            for r in range(RUN):
+                store(chosen, k * (slab + RUN) + start + r, run[r])
 
 
 @kernel
@@ -324,7 +333,7 @@ def trace_fields(
     width, stride, last = strip.value, rows.band + 1, rows.template - 1
     chosen, paths, slabs = own(lanes, all_chosen), own(lanes, all_paths), local_array(0, strip)
     for k in range(width):
-        slabs[k] = k * rows.template * rows.band
+        slabs[k] = k * (rows.template * rows.band + RUN)
     for i in spread(columns.template):
         gather_strip(lanes, strip, rows, columns, costs, load(lanes, centres, i), chosen, i)
         relax_strip(

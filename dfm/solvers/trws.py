@@ -26,7 +26,7 @@ from dfm.solvers.lanes import (
     store,
     where_equal,
 )
-from dfm.solvers.work import barrier, own, own_pairs, spread, workspace
+from dfm.solvers.work import any_equal, barrier, own, own_pairs, spread, workspace
 
 MAX_MESSAGE = 6000
 MAX_COST = 16000
@@ -296,7 +296,7 @@ def read_label(
         least, greatest = extremes(chosen)
         for shift in range(least, greatest + 1, grid.step):
             here = splat(lanes, shift)
-            if extremes(where_equal(chosen, here, splat(lanes, 1), splat(lanes, 0)))[1]:
+            if any_equal(lanes, chosen, shift):
                 row = (site * labels + radius + shift // grid.step) * labels
                 for a in range(labels):
                     cost = load(lanes, scratch.costs, row + a)

@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 
 from dfm.jit import step
-from dfm.solvers.lanes import Lanes, Table, Vector, operation
+from dfm.solvers.lanes import Lanes, Table, Vector, extremes, operation, splat, where_equal
 
 
 @step
@@ -49,6 +49,13 @@ def own_pairs(lanes: Lanes, count: int) -> range:
 def spread(count: int) -> range:
     """This member's share of `count` independent items."""
     return range(member(), count, members())
+
+
+@step
+def any_equal(lanes: Lanes, vector: Any, number: int) -> bool:
+    """Whether any of this thread's lanes holds the number."""
+    found = where_equal(vector, splat(lanes, number), splat(lanes, 1), splat(lanes, 0))
+    return bool(extremes(found)[1])
 
 
 def allocate(context: Any, builder: Any, signature: Any, count: int) -> Any:

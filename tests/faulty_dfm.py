@@ -1,0 +1,44 @@
+"""The dfm command with small tiles, and a fault in its tile tasks: `faulty_dfm.py FAULT ARGS...`
+
+FAULT is `none`, `slow:SECONDS`, `late:SECONDS` (before each write), `poison:N` (the tiles of that
+block of probes kill their worker) or `full:N` (each worker's disk is full after N writes).
+"""
+
+import errno
+import os
+import signal
+import sys
+import time
+
+from dfm.cli.main import main
+from dfm.sweep import specs, tasks
+
+
+def match_tile(bench, tile, *arguments):
+    """Defined in the script, so Dask sends workers its code."""
+    from dfm.sweep import tasks
+
+    if FAULT == "poison" and tile[0].start == AMOUNT * bench.config.spec.tile_shape[0]:
+        os.kill(os.getpid(), signal.SIGKILL)
+    time.sleep(AMOUNT if FAULT == "slow" else 0)
+    flush = os.fsync
+
+    def faulty_flush(descriptor):
+        os.writes = getattr(os, "writes", 0) + 1
+        if FAULT == "full" and os.writes > AMOUNT:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        time.sleep(AMOUNT if FAULT == "late" else 0)
+        flush(descriptor)
+
+    os.fsync = faulty_flush
+    try:
+        return tasks.match_tile(bench, tile, *arguments)
+    finally:
+        os.fsync = flush
+
+
+FAULT, _, AMOUNT = sys.argv.pop(1).partition(":")
+AMOUNT = float(AMOUNT or 0)
+specs.MOST_PROBES, specs.MOST_GALLERY = 4, 4
+tasks.match_tile = match_tile
+main()

@@ -1,0 +1,124 @@
+"""Sweeps through a SLURM controller of their own, on loopback: `make test-slurm`, as root."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+from support import FAULTY, assert_same_bits, command, free_port, listeners, until
+from test_clusters import EVERYTHING, assert_closed_to_strangers
+
+import dfm
+from dfm.sweep.profiles import SHIPPED
+
+CONFIG = """
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort={ports[0]}
+SlurmdPort={ports[1]}
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+AuthInfo=socket={home}/munge.socket
+StateSaveLocation={home}
+SlurmdSpoolDir={home}
+SlurmctldPidFile={home}/slurmctld.pid
+SlurmdPidFile={home}/slurmd.pid
+ProctrackType=proctrack/linuxproc
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SlurmdParameters=config_overrides
+JobCompType=jobcomp/filetxt
+JobCompLoc={home}/ended.txt
+ReturnToService=2
+KillWait=2
+NodeName={host} NodeAddr=127.0.0.1 CPUs=8 RealMemory=16000
+PartitionName=main Nodes=ALL Default=YES State=UP
+"""
+
+
+def output(*line):
+    return subprocess.run(line, capture_output=True, text=True).stdout
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        home, host = Path(folder), socket.gethostname().partition(".")[0]
+        home.chmod(0o755)
+        (home / "key").write_bytes(os.urandom(128))
+        (home / "key").chmod(0o600)
+        ports = free_port(), free_port()
+        (home / "slurm.conf").write_text(CONFIG.format(host=host, home=home, ports=ports))
+        patch.setenv("SLURM_CONF", str(home / "slurm.conf"))
+        names = {
+            "socket": "munge.socket",
+            "key-file": "key",
+            "pid-file": "pid",
+            "seed-file": "seed",
+        }
+        munge = ["munged", "--foreground", *(f"--{k}={home / v}" for k, v in names.items())]
+        services = [subprocess.Popen(munge)]
+        try:
+            until((home / "munge.socket").exists)
+            services += [subprocess.Popen([name, "-D"]) for name in ("slurmctld", "slurmd")]
+            until(lambda: "idle" in output("sinfo"), 30)
+            yield home
+        finally:
+            output("scancel", "--me")
+            for service in reversed(services):
+                service.terminate()
+                service.wait()
+
+
+def profile(folder, **changes):
+    values = {"scheduler": "slurm", "jobs": 1, "cores": 2, "memory_gb": 4, "wall_minutes": 1}
+    values |= {"retire_seconds": 30, "interface": "lo", "shared_folder": str(folder)} | changes
+    path = folder / "profile.toml"
+    path.write_text("\n".join(f"{key} = {json.dumps(value)}" for key, value in values.items()))
+    return path
+
+
+@pytest.mark.parametrize("ending", ["COMPLETED", "TIMEOUT"])
+def test_jobs_that_expire_are_replaced(slurm, heads, clean, tmp_path, ending):
+    # A job that starts its workers late meets its wall time before they retire.
+    late = {"retire_seconds": 0, "prologue": [f"mkdir {tmp_path}/once && sleep 45"]}
+    chosen, out = profile(tmp_path, **late if ending == "TIMEOUT" else {}), tmp_path / "run.zarr"
+    slow = "slow:9" if ending == "TIMEOUT" else "slow:5"
+    line = [*FAULTY, slow, "run", heads, "--out", out, "--fields", "all", "--cluster", chosen]
+    (slurm / "ended.txt").touch()
+    before = len((slurm / "ended.txt").read_text())
+    with psutil.Popen(list(map(str, line))) as driver:
+        until(lambda: any(out.glob("*/status/c.*")))
+        (log,) = (tmp_path / "logs").glob("*.err")
+        assert_closed_to_strangers(re.search(r"Registered to: +(\S+)", log.read_text())[1])
+        pids = re.findall(r"^(\d+) ", output("scontrol", "listpids"), re.MULTILINE)
+        processes = [driver, *(psutil.Process(int(pid)) for pid in pids)]
+        assert len(pids) > 2
+        assert {place.ip for process in processes for place in listeners(process)} == {"127.0.0.1"}
+        (keys,) = tmp_path.glob("keys-*")
+        assert keys.stat().st_mode & 0o077 == 0
+        assert driver.wait(400) == 0
+    assert_same_bits(dfm.open(out), clean, EVERYTHING)
+    until(lambda: not output("squeue", "--noheader"), 30)
+    states = re.findall(r"JobState=(\w+)", (slurm / "ended.txt").read_text()[before:])
+    assert len(states) > 1 and states[0] == ending and not keys.exists()
+
+
+def test_a_refused_job_and_one_that_never_works_are_explained(slurm, heads, tmp_path):
+    run = "run", heads, "--out", tmp_path / "run.zarr", "--patience", "5s", "--cluster"
+    done = command(*run, profile(tmp_path, queue="absent"))
+    assert done.returncode == 1 and "nvalid partition" in done.stderr.splitlines()[-1]
+    done = command(*run, profile(tmp_path, prologue=["exit 1"]))
+    assert done.returncode == 1 and "no worker for 5s: see the queue" in done.stderr
+
+
+def test_the_driver_runs_as_a_job(slurm, heads, clean, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(FAULTY[0]).parent), os.pathsep)
+    out, chosen = tmp_path / "run.zarr", profile(tmp_path, wall_minutes=10)
+    line = ["sbatch", "--wait", SHIPPED / "driver.sbatch", heads, "--out", out, "--cluster", chosen]
+    subprocess.run(line, cwd=tmp_path, check=True, timeout=200)
+    assert_same_bits(dfm.open(out), clean)

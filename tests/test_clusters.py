@@ -1,0 +1,180 @@
+import asyncio
+import errno
+import itertools
+import shlex
+import shutil
+import signal
+import subprocess
+from collections import namedtuple
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from distributed import Client, LocalCluster, Security
+from support import FAULTY, assert_same_bits, edit, listeners, raw, until
+
+import dfm
+from dfm.methods.pseudo2d import Fose
+from dfm.store import config as stored
+from dfm.store import location
+from dfm.sweep import batch_queue, preflight
+from dfm.sweep.cluster import Venue, seconds
+from dfm.sweep.profiles import SHIPPED, read_profile
+
+EVERYTHING = ("score", "energy", "status", "has_field", "field")
+
+
+def assert_closed_to_strangers(address):
+    """Without keys, and with keys of another authority."""
+    for protocol, security in (("tcp", None), ("tls", None), ("tls", Security.temporary())):
+        place = f"{protocol}://{address.partition('://')[2]}"
+        with pytest.raises((OSError, TypeError, asyncio.TimeoutError)):
+            Client(place, security=security, timeout=0.5, set_as_default=False)
+
+
+def test_a_local_cluster_is_on_loopback_and_closed_to_strangers():
+    with Venue(workers=1).connect(1) as connection:
+        client = connection.client
+        assert client.submit(abs, -1).result() == 1
+        assert {place.ip for place in listeners(psutil.Process())} == {"127.0.0.1"}
+        assert all(worker.startswith("tls://") for worker in client.nthreads())
+        assert_closed_to_strangers(client.scheduler.address)
+
+
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("slurm", ["#SBATCH -t 01:00:00", "#SBATCH -A lab", "#SBATCH --cpus-per-task=8"]),
+        ("pbs", ["#PBS -l walltime=01:00:00", "#PBS -A lab"]),
+        ("sge", ["#$ -l h_rt=01:00:00", "#$ -P lab", "#$ -pe smp 8", "#$ -l m_mem_free=2000M"]),
+        ("lsf", ["#BSUB -W 01:00", '#BSUB -P "lab"', "#BSUB -n 8"]),
+    ],
+)
+def test_each_profile_gives_a_job_script(name, lines, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.executable", "/my envs/$(python)")
+    profile = read_profile(name).model_copy(update={"account": "lab"})
+    handler = signal.getsignal(signal.SIGINT)
+    options = batch_queue.job_options(profile, tmp_path, "cpu")
+    script = batch_queue.cluster_class(profile).job_cls("tls://a:1", **options).job_script()
+    assert signal.getsignal(signal.SIGINT) is handler
+    assert set(lines) <= set(script.splitlines())
+    words = shlex.split(script.splitlines()[-1])
+    value = dict(itertools.pairwise(words))
+    assert words[0] == "/my envs/$(python)" and value["--dashboard-address"] == "127.0.0.1:0"
+    assert int(value["--lifetime"][:-1]) + int(value["--lifetime-stagger"][:-1]) == 3300
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('# queue = "normal"', 'queue = "a\\nrm -r x"', "queue: .*only letters"),
+        ('# queue = "normal"', 'qeue = "a"', "qeue: Extra"),
+        ("wall_minutes = 60", 'wall_minutes = "1:00:00"', "wall_minutes"),
+        ("wall_minutes = 60", "wall_minutes = 5", "at most half the wall time"),
+        ("jobs = 10", "jobs: 10", "is not TOML"),
+    ],
+)
+def test_a_bad_profile_is_refused_by_its_cause(tmp_path, old, new, message):
+    path = Path(shutil.copy(SHIPPED / "slurm.toml", tmp_path))
+    edit(path, old, new)
+    with pytest.raises(dfm.InputError, match=message):
+        Venue(cluster=str(path))
+
+
+def test_durations_are_never_guessed():
+    spellings = ("90m", "1h30m", "1.5 H", "90min", "01:30:00", "0-01:30:00", "5400s")
+    assert {seconds(text, "") for text in spellings} == {5400}
+    for text in ("90", "1:30", "", "-1h", "soon"):
+        with pytest.raises(dfm.InputError, match="must look like"):
+            seconds(text, "max-time")
+
+
+def test_no_workers_and_a_time_limit_stop_a_run_that_resumes(sweep, manifest, clean, call):
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, **local) as empty:
+        run = "run", manifest, "--out", sweep.out, "--cluster", empty.scheduler_address
+        status, _, errors = call(*run, "--patience", "0.3s")
+        assert status == 1 and "no worker for 0.3s. To go on: dfm resume" in errors
+        status, _, errors = call(*run, "--max-time", "0.3s")
+        assert status == 130 and "time limit" in errors and empty.scheduler_address in errors
+    assert sweep(max_time="0s").score.isnull().all()
+    assert_same_bits(sweep(), clean)
+
+
+def test_status_shows_a_live_rate_and_sigterm_stops_cleanly(heads, tmp_path, call):
+    out = tmp_path / "run.zarr"
+    arguments = ["slow:1", "run", heads, "--out", out, "--workers", "1"]
+    with subprocess.Popen([*FAULTY, *map(str, arguments)], stderr=subprocess.PIPE) as driver:
+        until(lambda: (out / "p2dw-fose/run" / stored.PULSE).exists())
+        assert "pairs/s, 0:" in call("status", out)[1]
+        driver.terminate()
+        errors = driver.communicate()[1].decode()
+    assert driver.returncode == 130 and "Traceback" not in errors
+    assert errors.endswith(f"To go on: dfm resume {out} --workers 1\n")
+    assert dfm.status(out)["configs"]["p2dw-fose"]["pairs_per_second"] is None
+
+
+def test_a_worker_that_fails_a_check_does_no_work(sweep, monkeypatch):
+    done = dfm.status(sweep(where={"yaw": 5}).attrs["store"])["pairs_done"]
+    match, write = Fose.match, location.write
+
+    def a_little_off(*arguments, **options):
+        found = match(*arguments, **options)
+        found.values["energy"][-1] += 1
+        return found
+
+    def read_only(path, content, *rest):
+        if not len(content):
+            raise OSError(errno.EROFS, "Read-only file system")
+        write(path, content, *rest)
+
+    for fault, message in (
+        ((Fose, "match", a_little_off), "worker tcp.* does not reproduce the known tile"),
+        ((location, "write", read_only), "worker tcp.* cannot write to the store"),
+    ):
+        with monkeypatch.context() as patch, pytest.raises(dfm.DfmError, match=message):
+            patch.setattr(*fault)
+            sweep()
+    assert dfm.status(sweep.out)["pairs_done"] == done
+
+
+def test_a_run_that_would_not_fit_is_refused(sweep, monkeypatch):
+    usage = namedtuple("usage", "free")
+    monkeypatch.setattr(preflight.shutil, "disk_usage", lambda _: usage(10**6))
+    with pytest.raises(dfm.InputError, match=r"needs about .* MB at .* 1\.0 MB are free"):
+        sweep()
+    assert not sweep.out.exists()
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_probes_are_added_without_recomputing(
+    sweep, manifest, clean, client, matched, monkeypatch, interrupted
+):
+    whole = manifest.read_text()
+    manifest.write_text("\n".join(line for line in whole.splitlines() if "-2.png" not in line))
+    sweep(solver=["p2dw-fose", "none"], fields="all")
+    manifest.write_text(whole)
+    if interrupted:
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setattr(stored, "save_array", lambda *_: 1 / 0)
+            sweep(fields="all")
+        assert dfm.status(sweep.out)["pairs_pending"] == 2 * 7 * 7
+        with pytest.raises(dfm.DfmError, match="resume"):
+            dfm.open(sweep.out)
+    else:
+        assert sweep(fields="all").score.isnull().sum(["probe", "gallery"]).values.tolist() == [
+            0,
+            49,
+        ]
+    ds = dfm.resume(sweep.out, client=client, quiet=True)
+    sweep(fields="all")
+    assert sum(matched) == 2 * 21 * 7 and not dfm.verify(sweep.out)
+    assert all(name.endswith("-2.png") for name in ds.probe.values[14:])
+    order = [list(clean.probe.values).index(name) for name in ds.probe.values]
+    for name in (*EVERYTHING, "probe_yaw"):
+        np.testing.assert_array_equal(raw(ds)[name], raw(clean)[name][order])
+
+    manifest.write_text(whole + whole.splitlines()[1].replace("0000-0", "more") + "\n")
+    with pytest.raises(dfm.InputError, match="only probes can be added"):
+        sweep()

@@ -1,0 +1,60 @@
+"""A short fault campaign, and repairs. `make faults` runs the long one."""
+
+import shutil
+
+import campaign
+import pytest
+from campaign import EVERYTHING, Round
+from support import assert_same_bits, snapshot
+
+import dfm
+
+
+@pytest.fixture(scope="module")
+def start(tmp_path_factory):
+    return campaign.clean_run(tmp_path_factory.mktemp("campaign"))
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [Round.killed_at_creation, Round.scheduler_killed, Round.disk_full],
+    ids=lambda fault: fault.__name__,
+)
+def test_a_short_campaign(start, tmp_path, client, fault):
+    campaign.play(tmp_path / "round", start, 0, fault, 6, client)
+
+
+@pytest.mark.parametrize(
+    ("array", "pairs"),
+    [
+        ("p2dw-fose/score", 28),
+        ("p2dw-fose/field", 28),
+        ("p2dw-fose/probe_images/descriptors", 49),
+        ("p2dw-fose/gallery_images/status", 84),
+        ("p2dw-fose/model/pca_basis", 0),
+        ("p2dw-fose/probe_subject", 0),
+        ("manifest/yaw", 0),
+    ],
+)
+def test_a_repair_redoes_only_what_was_lost(sweep, clean, client, call, matched, array, pairs):
+    sweep(fields="all")
+    min((sweep.out / array).glob("c.*")).unlink()
+    before = snapshot(sweep.out)
+    status, output, _ = call("verify", sweep.out)
+    assert (status, snapshot(sweep.out)) == (1, before) and "--repair" in output
+    assert call("verify", sweep.out, "--repair")[0] == 0
+    matched.clear()
+    assert_same_bits(dfm.resume(sweep.out, client=client, quiet=True), clean, EVERYTHING)
+    assert sum(matched) == pairs
+    assert call("verify", sweep.out)[:2] == (0, "No damage.\n")
+
+
+def test_a_damaged_spare_is_renewed_but_never_from_a_damaged_original(clean, tmp_path):
+    store = shutil.copytree(clean.attrs["store"], tmp_path / "copy.zarr")
+    spare = store / "p2dw-fose/model/.original.zip"
+    spare.write_bytes(spare.read_bytes()[:999])
+    assert len(dfm.verify(store, repair=True)) == 1 and not dfm.verify(store)
+    spare.unlink()
+    (store / "p2dw-fose/model/pca_basis/c.0.0").unlink()
+    with pytest.raises(dfm.DfmError, match="pca_basis"):
+        dfm.verify(store, repair=True)
