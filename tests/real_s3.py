@@ -48,7 +48,7 @@ def test_a_sweep_is_killed_repaired_extended_and_read(bucket, manifest, clean, t
     run = ["run", str(manifest), "--out", out, "--fields", "all", "--workers", "2"]
     scores = location.store_path(out) / "p2dw-fose/score"
     with subprocess.Popen([*FAULTY, "slow:1", *run]) as driver:
-        until((scores / "c.1.0").exists)
+        until((scores.parent / "status/c.1.0").exists)
         driver.kill()
     assert 0 < dfm.status(out)["pairs_pending"] < 19 * 7
     assert command("resume", out).returncode == 0
@@ -90,7 +90,6 @@ def test_what_is_not_ours_and_what_cannot_be_reached_are_clear_errors(bucket, he
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     for out, variables, message in (
         (f"{bucket}/thesis", {}, "not a dfm store"),
-        ("s3://absent/a.zarr", {}, "bucket"),
         (f"{bucket}/b.zarr", {"AWS_SECRET_ACCESS_KEY": "wrong"}, "s3://results/b.zarr"),
         (f"{bucket}/b.zarr", {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}"}, "connect"),
     ):

@@ -82,12 +82,12 @@ def profile(folder, **changes):
     return path
 
 
-@pytest.mark.parametrize("ending", ["COMPLETED", "TIMEOUT"])
+@pytest.mark.parametrize("ending", ["retired", "killed"])
 def test_jobs_that_expire_are_replaced(slurm, heads, clean, tmp_path, ending):
     # A job that starts its workers late meets its wall time before they retire.
     late = {"retire_seconds": 0, "prologue": [f"mkdir {tmp_path}/once && sleep 45"]}
-    chosen, out = profile(tmp_path, **late if ending == "TIMEOUT" else {}), tmp_path / "run.zarr"
-    slow = "slow:9" if ending == "TIMEOUT" else "slow:5"
+    chosen, out = profile(tmp_path, **late if ending == "killed" else {}), tmp_path / "run.zarr"
+    slow = "slow:9" if ending == "killed" else "slow:5"
     line = [*FAULTY, slow, "run", heads, "--out", out, "--fields", "all", "--cluster", chosen]
     (slurm / "ended.txt").touch()
     before = len((slurm / "ended.txt").read_text())
@@ -105,7 +105,8 @@ def test_jobs_that_expire_are_replaced(slurm, heads, clean, tmp_path, ending):
     assert_same_bits(dfm.open(out), clean, EVERYTHING)
     until(lambda: not output("squeue", "--noheader"), 30)
     states = re.findall(r"JobState=(\w+)", (slurm / "ended.txt").read_text()[before:])
-    assert len(states) > 1 and states[0] == ending and not keys.exists()
+    assert len(states) > 1 and not keys.exists()
+    assert states[0] == "TIMEOUT" if ending == "killed" else "lifetime-reached" in log.read_text()
 
 
 def test_a_refused_job_and_one_that_never_works_are_explained(slurm, heads, tmp_path):

@@ -8,7 +8,7 @@ import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, cast
@@ -17,7 +17,7 @@ from zarr.abc.store import Store
 from zarr.core.buffer import Buffer
 from zarr.storage import FsspecStore, LocalStore
 
-from dfm.errors import InputError
+from dfm.errors import DfmError, InputError
 from dfm.files import staged_folder, write_durably
 
 METADATA = "zarr.json"
@@ -38,7 +38,12 @@ def store_path(path: str | os.PathLike[str]) -> Path:
     from upath import UPath
 
     # Others write meanwhile, so nothing that was listed or read may be remembered.
-    return cast(Path, UPath(text.rstrip("/"), use_listings_cache=False, default_cache_type="none"))
+    remote = UPath(text.rstrip("/"), use_listings_cache=False, default_cache_type="none")
+    try:
+        remote.exists()
+    except io_errors() as error:  # whose message may be no more than "Forbidden"
+        raise DfmError(f"cannot reach {text}: {error}") from error
+    return cast(Path, remote)
 
 
 def is_remote(path: Path) -> bool:
@@ -134,8 +139,11 @@ def staged_group(target: Path, *, spare: bool = False) -> Iterator[Path]:
         return
 
     def create(name: str, content: bytes) -> None:
-        with suppress(FileExistsError):
+        try:
             cast(Any, target).fs.pipe_file(str(target / name), content, mode="create")
+        except OSError:  # servers word the refusal in several ways
+            if not (target / name).exists():
+                raise
 
     # S3 cannot rename. The first to store the archive wins, anyone can unpack it, and the group
     # appears with its metadata.

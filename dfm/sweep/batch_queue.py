@@ -66,8 +66,9 @@ def job_options(profile: Profile, logs: Path, device: str) -> dict[str, Any]:
 
 class BatchQueue:
     def __init__(self, cluster: Any, jobs: int, logs: Path) -> None:
-        self.cluster, self.logs, self._jobs = cluster, logs, jobs
+        self.cluster, self.logs = cluster, logs
         self._started: set[str] = set()
+        cluster.scale(jobs=jobs)
         self._submit()
 
     def replace_ended(self, worker_names: Iterable[str]) -> None:
@@ -75,13 +76,14 @@ class BatchQueue:
         jobs, names = set(self.cluster.worker_spec), set(worker_names)
         running = jobs & (names | {name.rpartition("-")[0] for name in names})
         ended, self._started = self._started - running, running
-        for name in ended:
-            self.cluster.worker_spec.pop(name, None)
-        if ended or len(jobs) < self._jobs:
+        if ended:
+            # In this order, so that no new job gets the name of an old one.
+            self.cluster.scale(jobs=len(jobs) + len(ended))
+            for name in ended:
+                del self.cluster.worker_spec[name]
             self._submit()
 
     def _submit(self) -> None:
-        self.cluster.scale(jobs=self._jobs)
         try:
             self.cluster.sync(self.cluster._correct_state)  # or a refusal would only be logged
         except RuntimeError as error:
