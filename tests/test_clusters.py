@@ -27,10 +27,15 @@ EVERYTHING = ("score", "energy", "status", "has_field", "field")
 
 def assert_closed_to_strangers(address):
     """Without keys, and with keys of another authority."""
+
+    async def submit(place, security):
+        options = {"timeout": 0.5, "asynchronous": True, "set_as_default": False}
+        async with Client(place, security=security, **options) as client:
+            await client.submit(abs, -1)
+
     for protocol, security in (("tcp", None), ("tls", None), ("tls", Security.temporary())):
-        place = f"{protocol}://{address.partition('://')[2]}"
-        with pytest.raises((OSError, TypeError, asyncio.TimeoutError)):
-            Client(place, security=security, timeout=0.5, set_as_default=False)
+        with pytest.raises((OSError, TypeError)):
+            asyncio.run(submit(f"{protocol}://{address.partition('://')[2]}", security))
 
 
 def test_a_local_cluster_is_on_loopback_and_closed_to_strangers():

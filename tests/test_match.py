@@ -82,8 +82,8 @@ def test_fields_and_transforms_lead_to_the_true_points(clean, yaw):
     if yaw:
         assert set(x) == set(range(52)[(Side.LEFT if yaw > 0 else Side.RIGHT).columns(52)])
     dy, dx = found.field[y, x].T
-    start = (found.template.transform @ [x, y, np.ones_like(x)])[1::-1]
-    end = (found.target.transform @ [x + dx, y + dy, np.ones_like(x)])[1::-1]
+    start = found.template.to_source(x, y)[::-1]
+    end = found.target.to_source(x + dx, y + dy)[::-1]
     truth = front.field_to(turned)[tuple(start.round().astype(int))].T
     assert np.nanmedian(np.hypot(*(end - start - truth))) < 1.5
 

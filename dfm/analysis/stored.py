@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike, NDArray
 
 from dfm.errors import InputError
 from dfm.methods.base import Method, as_displacements
-from dfm.methods.configs import continue_method
+from dfm.methods.configs import METHODS, continue_method
 from dfm.store.config import ConfigStore
 from dfm.store.root import Store
 from dfm.store.schema import Axis, ConfigSpec, Status
@@ -56,6 +57,8 @@ class StoredDetails:
             raise InputError(f"this pair has no field: it is {status.name.lower()}")
         field = stored.read_field(row, column)
         if field is None:
+            if stored.spec.solver not in METHODS:
+                raise InputError(f"{stored.name} has no fields: its solver is not dfm's")
             first = np.zeros(1, np.intp)
             matches = self.method(config).match(
                 stored.images["gallery"].load(first + column),
@@ -72,7 +75,7 @@ class StoredDetails:
     def prepared(
         self, config: Label = None, *, probe: Label = None, gallery: Label = None
     ) -> dict[str, Any]:
-        """One image's prepared arrays, among them its crop's `transform` and `picture`."""
+        """One image's prepared arrays, among them its crop's `picture`."""
         if (probe is None) == (gallery is None):
             raise InputError("name either a probe or a gallery image")
         axis: Axis = "gallery" if probe is None else "probe"
@@ -82,6 +85,14 @@ class StoredDetails:
         if status != Status.DONE:
             raise InputError(f"this image is not prepared: it is {status.name.lower()}")
         return {name: rows[0] for name, rows in stored.images[axis].load(np.array([index])).items()}
+
+    def to_source(
+        self, x: ArrayLike, y: ArrayLike, config: Label = None, *, probe: Label = None,
+        gallery: Label = None,
+    ) -> NDArray[Any]:  # fmt: skip
+        """Where points of the template's frame lie in one image's file: (x, y)."""
+        image = self.prepared(config, probe=probe, gallery=gallery)
+        return self.method(config).to_source(image, self.model(config), x, y)
 
     def model(self, config: Label = None) -> dict[str, Any]:
         """The arrays that were fitted for a config."""

@@ -1,9 +1,10 @@
 """Matching one pair."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from dataclasses import field as dataclass_field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dfm.data import images
-from dfm.data.faces import Affine, Box, Face
+from dfm.data.faces import Box, Face
 from dfm.defaults import DEFAULT_SOLVER
 from dfm.errors import ImageError, InputError
 from dfm.methods.base import Arrays, Method, Role, as_displacements
@@ -31,8 +32,9 @@ MAX_WHOLE_PIXELS = 2048 * 2048
 @dataclass(frozen=True)
 class Crop:
     picture: NDArray[np.int16]  # levels 0..255, with `margin` pixels around the template's frame
-    transform: Affine  # from (x, y, 1) in the template's frame to the source image
     margin: int
+    # From (x, y) in the template's frame to (x, y) in the source image.
+    to_source: Callable[[ArrayLike, ArrayLike], NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Match:
     def figure(self) -> "Figure":
         from dfm.analysis.pair_figure import pair_figure
 
+        if not self.field.size:
+            raise InputError("this solver gives no field to draw")
         target = self.target
         return pair_figure(self.template.picture, target.picture, self.field, target.margin)
 
@@ -91,7 +95,7 @@ def match(
         if preset or settings:
             raise InputError("a store's config fixes the settings: leave out preset and settings")
         recall = Recall(model, config, solver)
-        method = continue_method(recall.config.name, recall.config.spec)
+        method = continue_method(recall.config.name, recall.config.spec, [str(solver)])
     elif config is not None:
         raise InputError("a config needs the store that holds it, as the model")
     else:
@@ -110,17 +114,22 @@ def match(
 
     only = np.zeros(1, np.intp)
     matches = method.match(gallery, probe, (only, only), fitted, fields=True)
-    assert matches.field is not None
+    field = np.empty((0, 0, 2), np.int16) if matches.field is None else matches.field[0]
     numbers = {name: float(values[0]) for name, values in matches.values.items()}
     fixed, moving = (gallery, probe) if method.template_role == "gallery" else (probe, gallery)
     margin = method.margin if crop else 0
+
+    def cropped(prepared: Arrays, margin: int) -> Crop:
+        image = {name: rows[0] for name, rows in prepared.items()}
+        return Crop(image["picture"], margin, partial(method.to_source, image, fitted))
+
     return Match(
         score=numbers.pop("score"),
         energy=numbers.pop("energy"),
         components=numbers,
-        field=as_displacements(matches.field[0]),
-        template=Crop(fixed["picture"][0], fixed["transform"][0], 0),
-        target=Crop(moving["picture"][0], moving["transform"][0], margin),
+        field=as_displacements(field),
+        template=cropped(fixed, 0),
+        target=cropped(moving, margin),
     )
 
 
@@ -143,7 +152,8 @@ def _whole(image: Image) -> images.Grey:
 def _face(image: Image, box: Box | None) -> Face:
     if box is not None and not (len(box) == 4 and np.isfinite(box).all() and min(box[2:]) >= 2):
         raise InputError(f"a face box is (x, y, w, h) in pixels, not {box}")
-    return Face.locate(_pixels(image), None if box is None else tuple(box))  # type: ignore[arg-type]
+    face = Face.locate(_pixels(image), None if box is None else tuple(box))  # type: ignore[arg-type]
+    return face.of_file(Path(image).expanduser()) if isinstance(image, str | os.PathLike) else face
 
 
 def _prepare_face(

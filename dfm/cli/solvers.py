@@ -74,10 +74,13 @@ def solvers(
     from rich.table import Table
 
     from dfm.methods.configs import METHODS, find_method, spell
+    from dfm.methods.plugins import installed
 
     if name is None:
         for method in METHODS.values():
             print(f"{method.name:18}{method.summary}")
+        for short, reference in installed().items():
+            print(f"{short:18}Installed: {reference}")
         print("\n`dfm solvers NAME` lists a solver's settings.")
         return
     method = find_method(name)

@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -28,6 +29,13 @@ def similarity(scale: float = 1.0, x: float = 0.0, y: float = 0.0, angle: float 
     return np.array([[cos, -sin, x], [sin, cos, y], [0.0, 0.0, 1.0]])
 
 
+class Origin(NamedTuple):
+    """What a face was found in, for matchers that want more than its grey levels."""
+
+    image: Path | Grey
+    box: Box | None
+
+
 @dataclass(frozen=True)
 class Face:
     """A face in an image. In *face units* its box is 1 high, and centred on the origin."""
@@ -35,6 +43,7 @@ class Face:
     placement: Affine  # from face units to the image
     kept: Grey
     to_kept: Affine  # from the image to `kept`
+    origin: Origin
 
     @classmethod
     def locate(cls, pixels: Grey, box: Box | None = None, eyes: Eyes | None = None) -> "Face":
@@ -64,7 +73,11 @@ class Face:
         whole_blocks = near[: size[0] * factor, : size[1] * factor]
         kept = cv2.resize(whole_blocks.astype(float), size[::-1], interpolation=cv2.INTER_AREA)
         to_kept = np.linalg.inv(similarity(factor, left + (factor - 1) / 2, top + (factor - 1) / 2))
-        return cls(placement, np.asarray(kept, np.float32), to_kept)
+        return cls(placement, np.asarray(kept, np.float32), to_kept, Origin(pixels, box))
+
+    def of_file(self, path: Path) -> "Face":
+        """The same face, which no longer holds the whole image in memory."""
+        return replace(self, origin=Origin(path, self.origin.box))
 
     def moved(self, correction: Affine) -> "Face":
         """The face whose point p, in face units, is this one's `correction @ p`."""
@@ -76,20 +89,27 @@ class Face:
 
 
 def reduce(pixels: NDArray[Any], factor: float) -> Grey:
-    small = cv2.resize(pixels.astype(float), None, None, 1 / factor, 1 / factor, cv2.INTER_AREA)
+    small = cv2.resize(
+        np.asarray(pixels, float), None, None, 1 / factor, 1 / factor, cv2.INTER_AREA
+    )
     return np.asarray(small, np.float32)
+
+
+def fine_grid(step: float) -> tuple[int, Affine]:
+    """Sampling this many times finer, and then averaging, keeps a reduced crop free of aliasing."""
+    factor = min(32, max(1, round(step)))
+    centring = (1 / factor - 1) / 2
+    return factor, similarity(1 / factor, centring, centring)
 
 
 def resample(pixels: Grey, transform: Affine, shape: tuple[int, int]) -> Grey:
     """The crop whose pixel p shows the image at `transform @ p`. Edges extend outwards."""
-    # Sampling finely and then averaging keeps a reduced crop free of aliasing.
-    factor = min(32, max(1, round(math.hypot(*transform[:2, 0]))))
-    centring = (1 / factor - 1) / 2
+    factor, to_coarse = fine_grid(math.hypot(*transform[:2, 0]))
     fine = cv2.warpAffine(
         pixels.astype(float),  # see dfm.features
-        (transform @ similarity(1 / factor, centring, centring))[:2],
+        (transform @ to_coarse)[:2],
         (shape[1] * factor, shape[0] * factor),
         flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
         borderMode=cv2.BORDER_REPLICATE,
     )
-    return np.asarray(cv2.resize(fine, shape[::-1], interpolation=cv2.INTER_AREA), np.float32)
+    return reduce(fine, factor)

@@ -31,10 +31,10 @@ class Pose(NamedTuple):
     pitch: float = 0
     roll: float = 0
 
-    def rotation(self) -> NDArray[np.float32]:
+    def rotation(self) -> NDArray[np.float64]:
         about = np.diag(np.radians([self.pitch, self.yaw, self.roll]))
         pitch, yaw, roll = (cv2.Rodrigues(axis)[0] for axis in about)
-        return (roll @ pitch @ yaw).astype(np.float32)
+        return np.asarray(roll @ pitch @ yaw)
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,8 @@ class View:
         return np.where(visible[..., None], (there - here)[..., 1::-1] * FACE_HEIGHT, np.nan)
 
 
-def _to_image(points: NDArray[np.float32]) -> NDArray[np.floating]:
-    return points[..., :2] * FACE_HEIGHT + np.array([SHAPE[1] - 1, SHAPE[0] - 1], np.float32) / 2
+def _to_image(points: NDArray[Any]) -> NDArray[np.floating]:
+    return points[..., :2] * FACE_HEIGHT + np.array([SHAPE[1] - 1, SHAPE[0] - 1]) / 2
 
 
 class Head:
@@ -64,20 +64,20 @@ class Head:
     def __init__(self, person: int, seed: int = 0) -> None:
         self._key = (seed, person)
         rng = np.random.default_rng(self._key)
-        y = np.linspace(-0.72, 0.58, SHEET[0], dtype=np.float32)[:, None]
-        angle = np.linspace(-np.pi, np.pi, SHEET[1], dtype=np.float32)[None, :]
+        y = np.linspace(-0.72, 0.58, SHEET[0])[:, None]
+        angle = np.linspace(-np.pi, np.pi, SHEET[1])[None, :]
         across = 0.38 * angle
 
         def vary(typical: float, spread: float = 0.12) -> float:
             return typical * (1 + spread * rng.uniform(-1, 1))
 
-        def pair(x: float, at: float, width: float, height: float) -> NDArray[np.float32]:
+        def pair(x: float, at: float, width: float, height: float) -> NDArray[Any]:
             """A smooth spot at (x, at), and its mirror image."""
             spot = np.exp(-(((np.abs(across) - x) / width) ** 2))
             return spot * np.exp(-(((y - at) / height) ** 2))
 
         def grain(rows: int) -> NDArray[Any]:
-            noise = rng.standard_normal((rows, 2 * rows), np.float32)
+            noise = rng.standard_normal((rows, 2 * rows), np.float32).astype(float)
             return cv2.resize(noise, SHEET[::-1], interpolation=cv2.INTER_CUBIC)
 
         eye_x, eye_y, nose_y, mouth_y = vary(0.18), vary(-0.1, 0.2), vary(0.11, 0.25), vary(0.29)
@@ -122,7 +122,7 @@ class Head:
         position, depth = _to_image(turned), turned[:, 2]
         column, row = np.rint(position).astype(np.intp).T
         pixel = row.clip(0, SHAPE[0] - 1) * SHAPE[1] + column.clip(0, SHAPE[1] - 1)
-        nearest = np.full(SHAPE[0] * SHAPE[1], -np.inf, np.float32)
+        nearest = np.full(SHAPE[0] * SHAPE[1], -np.inf)
         np.maximum.at(nearest, pixel, depth)
         visible = np.flatnonzero(depth > nearest[pixel] - SKIN_DEPTH)
         pixel = pixel[visible]
@@ -132,7 +132,7 @@ class Head:
         def average(values: NDArray[Any]) -> NDArray[Any]:
             return (np.bincount(pixel, values[visible], nearest.size) / counts).reshape(SHAPE)
 
-        light = np.array([rng.uniform(-0.4, 0.4), rng.uniform(-0.5, -0.1), 0.9], np.float32)
+        light = np.array([rng.uniform(-0.4, 0.4), rng.uniform(-0.5, -0.1), 0.9])
         lit = self._albedo * (0.35 + 0.65 * np.maximum(self._normals @ (light @ rotation), 0))
         levels = np.nan_to_num(average(lit), nan=BACKGROUND) * rng.uniform(200, 255)
         pixels = np.clip(levels + rng.normal(0, 1.5, SHAPE), 0, 255).round().astype(np.uint8)

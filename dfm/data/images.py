@@ -67,27 +67,39 @@ def _expand(content: bytes) -> bytes:
 
 def decode(content: bytes, name: str = "") -> Grey:
     """The picture that a viewer shows, in grey, at the file's own bit depth."""
+    return as_grey(_decode(content, name, "L"))
+
+
+def as_rgb(image: Path | Grey) -> NDArray[np.uint8]:
+    """(rows, columns, 3). Levels that are not bytes are stretched to fill one."""
+    pixels = _decode(read_bytes(image), image.name, "RGB") if isinstance(image, Path) else image
+    if not np.array_equal(pixels, pixels.astype(np.uint8)):
+        pixels = (pixels - pixels.min()) * (255 / (np.ptp(pixels) or 1))
+    return np.broadcast_to(np.atleast_3d(pixels), (*pixels.shape[:2], 3)).astype(np.uint8, "C")
+
+
+def _decode(content: bytes, name: str, mode: str) -> NDArray[Any]:
     if content[:3] == b"BZh" and content[4:10] == b"1AY&SY":
         content = _expand(content)
     if name.lower().removesuffix(".bz2").endswith(".raw") and len(content) == np.prod(AR_RAW_SHAPE):
-        return as_grey(np.frombuffer(content, np.uint8).reshape(AR_RAW_SHAPE).transpose(1, 2, 0))
+        return np.frombuffer(content, np.uint8).reshape(AR_RAW_SHAPE).transpose(1, 2, 0)
     try:
         with Image.open(io.BytesIO(content), formats=FORMATS) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            file.draft("L", None)  # a JPEG holds its grey levels apart from its colour
+            file.draft(mode, None)  # a JPEG holds its grey levels apart from its colour
             image = ImageOps.exif_transpose(file)
             if image.has_transparency_data and not image.mode.startswith("I"):
                 white = Image.new("RGBA", image.size, "white")
                 image = Image.alpha_composite(white, image.convert("RGBA"))
-            pixels = np.asarray(image if image.mode[0] in "IF" else image.convert("L"))
+            pixels = np.asarray(image if image.mode[0] in "IF" else image.convert(mode))
     except Image.DecompressionBombError as error:
         raise ImageError(f"the image has over {MAX_PIXELS // 10**6} million pixels") from error
     except UnidentifiedImageError as error:
         raise ImageError(f"cannot decode: not one of {', '.join(FORMATS)}") from error
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise ImageError(f"cannot decode: {error}") from error
-    return as_grey(pixels)
+    return pixels
 
 
 def as_grey(array: ArrayLike) -> Grey:

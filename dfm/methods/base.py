@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel, ConfigDict
 
 from dfm.data.faces import Face
 from dfm.data.images import Grey
+from dfm.errors import UNLIKE_SHAPES, DfmError
 
 Role = Literal["gallery", "probe"]
 Arrays = dict[str, NDArray[Any]]
@@ -59,6 +60,7 @@ class Method(ABC, Generic[OwnSettings]):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]]
     components: ClassVar[tuple[str, ...]] = ()
 
+    has_fields: ClassVar[bool] = True
     runs_on_gpu: ClassVar[bool] = False  # whether `match` uses the active device
 
     # How many other gallery images of a subject `enrol` wants.
@@ -114,6 +116,11 @@ class Method(ABC, Generic[OwnSettings]):
         """`prepare` for gallery faces, each with other gallery faces of its subject."""
         return self.prepare(faces, "gallery", model)
 
+    def to_source(self, image: Arrays, model: Arrays, x: ArrayLike, y: ArrayLike) -> NDArray[Any]:
+        """Where points of the template's frame lie in one prepared image's source: (x, y)."""
+        points = np.broadcast_arrays(x, y, 1.0)
+        return np.asarray(np.tensordot(image["transform"][:2], points, 1))
+
     @abstractmethod
     def fit_whole(self, image: Grey) -> Arrays:
         """`fit` for general registration: from one image, with no face handling."""
@@ -129,4 +136,6 @@ class Method(ABC, Generic[OwnSettings]):
 
 
 def stack(rows: Sequence[Mapping[str, Any]]) -> Arrays:
+    if len({tuple(np.shape(array) for array in row.values()) for row in rows}) > 1:
+        raise DfmError(UNLIKE_SHAPES)
     return {name: np.stack([row[name] for row in rows]) for name in rows[0]}

@@ -1,6 +1,7 @@
 """Configs: a solver with all its settings, under a name."""
 
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -10,6 +11,7 @@ from typing import Any, Protocol
 from pydantic import ValidationError
 
 from dfm.errors import InputError
+from dfm.methods import plugins as user
 from dfm.methods.base import Method
 from dfm.methods.pseudo2d import Fose, P2dw, Rigid
 from dfm.methods.thesis import Block, DeformableBlock, Heuristic, Rgt
@@ -19,6 +21,7 @@ METHODS: dict[str, type[Method[Any]]] = {
 }
 MAX_CONFIGS = 1000
 MAX_NAME = 200  # it is a folder's name
+NAME_CHARACTERS = r"[A-Za-z0-9_@=,.:+-]"
 
 
 @dataclass(frozen=True)
@@ -28,9 +31,13 @@ class Config:
 
 
 def find_method(solver: str) -> type[Method[Any]]:
-    if solver not in METHODS:
-        raise InputError(f"no solver {solver!r}; there are {', '.join(METHODS)}")
-    return METHODS[solver]
+    """Only for a name that the user gave: it may import their code."""
+    if solver in METHODS:
+        return METHODS[solver]
+    if ":" in solver or solver in user.installed():
+        return user.load_plugin(solver)
+    names = ", ".join([*METHODS, *user.installed()])
+    raise InputError(f"no solver {solver!r}; there are {names}, and MODULE:NAME for your own")
 
 
 def build_method(solver: str, settings: Mapping[str, Any]) -> Method[Any]:
@@ -56,11 +63,16 @@ class Recorded(Protocol):
 
 def continue_method(name: str, recorded: Recorded, plugins: Sequence[str] = ()) -> Method[Any]:
     """The method that adds to a stored config, if it still gives the same results."""
+    if recorded.solver not in (*METHODS, *plugins):
+        raise InputError(
+            f"{name} needs code that is not dfm's. If you trust it, name it again: "
+            f"--solver {recorded.solver}"
+        )
     version = find_method(recorded.solver).results_version
     if version != recorded.results_version:
         raise InputError(
-            f"{name} has results version {recorded.results_version}, and this dfm gives version "
-            f"{version}: use the release that made it, or a new store"
+            f"{name} has results version {recorded.results_version}, and its solver now has "
+            f"{version}: use the code that made it, or a new store"
         )
     return build_method(recorded.solver, recorded.settings)
 
@@ -98,7 +110,9 @@ def expand_configs(
     for solver, swept in applicable.items():
         presets = find_method(solver).presets
         if preset is not None and preset not in presets:
-            raise InputError(f"no preset {preset!r} for {solver}; it has {', '.join(presets)}")
+            raise InputError(
+                f"no preset {preset!r} for {solver}; it has {', '.join(presets) or 'none'}"
+            )
         base = {**presets[preset], **(experiment or {}).get(solver, {})} if preset else {}
         keys = sorted(swept)
         for values in product(*(swept[key] for key in keys)):
@@ -107,12 +121,13 @@ def expand_configs(
             parts = [preset] if preset else []
             parts += [f"{key}={spell(getattr(method.settings, key))}" for key in keys]
             name = f"{solver}@{','.join(parts)}" if parts else solver
-            if len(name) > MAX_NAME:
-                name = f"{name[: MAX_NAME - 13]}~{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+            if len(name) > MAX_NAME or not re.fullmatch(NAME_CHARACTERS + "+", name):
+                kept = "".join(re.findall(NAME_CHARACTERS, name))
+                name = f"{kept[: MAX_NAME - 13]}~{hashlib.sha256(name.encode()).hexdigest()[:12]}"
             configs[name] = Config(name, method)
     return list(configs.values())
 
 
 def spell(value: Any) -> str:
     """A setting's value, the same however it was typed."""
-    return str(value).lower().removesuffix(".0")
+    return value if isinstance(value, str) else str(value).lower().removesuffix(".0")

@@ -35,11 +35,12 @@ class Descriptors(Settings):
         """How many pixels of a crop, on each side, get no descriptor."""
         return sift.margin(self.cell)
 
+    def sift(self, crop: Grey, stride: int) -> NDArray[np.float32]:
+        return sift.dense_sift(self._levels(crop), self.cell, root=self.root_sift, stride=stride)
+
     def fit_descriptors(self, crops: Iterable[Grey], prefix: str = "pca") -> Arrays:
         def sample(crop: Grey) -> NDArray[np.float32]:
-            stride = max(1, round((crop.size / SAMPLES) ** 0.5))
-            levels = self._levels(crop)
-            return sift.dense_sift(levels, self.cell, root=self.root_sift, stride=stride)
+            return self.sift(crop, max(1, round((crop.size / SAMPLES) ** 0.5)))
 
         mean, basis = fit_projection(map(sample, crops), self.components, self.whitening)
         return {f"{prefix}_mean": mean, f"{prefix}_basis": basis}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pydantic import Field
 
 from dfm.data.faces import Face
@@ -13,18 +13,26 @@ from dfm.data.images import Grey
 from dfm.methods.alignment import align, fit_alignment
 from dfm.methods.base import Arrays, Matches, Method, Pairs, Role, stack
 from dfm.methods.descriptors import Descriptors
-from dfm.methods.framing import Frame, Side, extend, picture, trim, with_mirror_images
+from dfm.methods.framing import Frame, Side, extend, picture, spaced, trim, with_mirror_images
+from dfm.methods.posing import find_pose, fit_poses
+from dfm.methods.turning import depth_at
+
+DROP = 0.06  # of the frame of a face in a known pose: it then runs from the brows to the chin
+MOST_POSED = 64  # training faces
 
 Size = Annotated[int, Field(ge=8, le=256)]
 
 
 class FramedSettings(Descriptors):
-    rows: Size = Field(72, description="height of the template in pixels")
+    rows: Size = Field(60, description="height of the template in pixels")
     columns: Size = Field(52, description="width of the template in pixels")
     face_height: Annotated[int, Field(ge=8, le=1024)] = Field(
         92, description="height of the face box in those pixels"
     )
     align: bool = Field(True, description="shift and scale each probe onto the mean face")
+    frontalise: bool = Field(
+        True, description="with align: find the pose of every face, and turn it to the front"
+    )
     side: Literal["auto", "full", "left", "right", "best"] = Field(
         "auto", description="auto: the probe's visible side; best: each pair's lowest of the three"
     )
@@ -57,7 +65,7 @@ class FramedMethod(Method[Own]):
 
     @property
     def frame(self) -> Frame:
-        return Frame(self.settings.rows, self.settings.columns, self.settings.face_height)
+        return Frame(*self.field_shape, self.settings.face_height, DROP * self._frontalises)
 
     @property
     def field_shape(self) -> tuple[int, int]:
@@ -73,20 +81,51 @@ class FramedMethod(Method[Own]):
         return True
 
     def fit(self, faces: Sequence[Face]) -> Arrays:
-        model = fit_alignment(faces) if self._aligns else {}
-        if self.uses_descriptors:
-            crops = (self.frame.crop(f, self.settings.border) for f in with_mirror_images(faces))
-            model |= self.settings.fit_descriptors(crops)
-        return model
+        if not self._frontalises:
+            return self.learn(faces, fit_alignment(faces) if self._aligns else {})
+        model = fit_poses(faces)
+        return self.learn(self.place(spaced(faces, MOST_POSED), "gallery", model)[0], model)
 
-    def prepare(self, faces: Sequence[Face], role: Role, model: Arrays) -> Arrays:
-        sides = np.zeros(len(faces), np.int8)
-        if role == "probe" and self._aligns:
+    def learn(self, faces: Sequence[Face], model: Arrays) -> Arrays:
+        """Add to a model, from faces that are in place."""
+        if not self.uses_descriptors:
+            return model
+        crops = (self.frame.crop(f, self.settings.border) for f in with_mirror_images(faces))
+        return model | self.settings.fit_descriptors(crops)
+
+    def place(
+        self, faces: Sequence[Face], role: Role, model: Arrays
+    ) -> tuple[Sequence[Face], Arrays]:
+        """The faces as they are to be cropped, and what was found out about each."""
+        sides, found = np.zeros(len(faces), np.int8), {}
+        if self._frontalises:
+            posed = [find_pose(face, model) for face in faces]
+            faces = frontal = [each.frontal(model) for each in posed]
+            sides[:] = [each.side for each in posed]
+            found["lean"] = np.array([face.lean for face in frontal])
+            found["pose"] = np.array([each.pose[:2] for each in posed], np.float32)
+        elif role == "probe" and self._aligns:
             moved, sides, _ = align(faces, model)
             faces = moved if self.settings.align else faces
-        margin = 0 if role == self.template_role else self.margin
         transforms = np.stack([self.frame.transform(face) for face in faces])
-        return self.describe_faces(faces, margin, model) | {"transform": transforms, "side": sides}
+        return faces, found | {"transform": transforms, "side": sides}
+
+    def prepare(self, faces: Sequence[Face], role: Role, model: Arrays) -> Arrays:
+        faces, found = self.place(faces, role, model)
+        return (
+            self.describe_faces(faces, 0 if role == self.template_role else self.margin, model)
+            | found
+        )
+
+    def to_source(self, image: Arrays, model: Arrays, x: ArrayLike, y: ArrayLike) -> NDArray[Any]:
+        points = super().to_source(image, model, x, y)
+        if "pose" not in image:
+            return points
+        in_face = super().to_source({"transform": self.frame.to_face}, model, x, y)
+        depth = depth_at(model["depth"], *np.nan_to_num(in_face).reshape(2, -1))
+        return np.asarray(
+            points + np.multiply.outer(image["lean"], depth.reshape(points.shape[1:]))
+        )
 
     def describe_faces(self, faces: Sequence[Face], margin: int, model: Arrays) -> Arrays:
         crops = (self.frame.crop(face, margin + self.border) for face in faces)
@@ -123,6 +162,10 @@ class FramedMethod(Method[Own]):
                 field[chosen[better]] = np.iinfo(field.dtype).min
                 field[chosen[better], :, side.columns(self.settings.columns)] = found.field[better]
         return Matches(values, field)
+
+    @property
+    def _frontalises(self) -> bool:
+        return self.settings.align and self.settings.frontalise
 
     @property
     def _aligns(self) -> bool:

@@ -1,9 +1,9 @@
 """The window on a face that is matched, and its halves."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,8 @@ from dfm.data.images import Grey
 
 MIRROR = np.diag([-1.0, 1.0, 1.0])
 PAST_THE_NOSE = 1 / 13  # of the frame's width: how far a half reaches over the middle
+
+Item = TypeVar("Item")
 
 
 class Side(IntEnum):
@@ -34,11 +36,16 @@ class Frame:
     rows: int
     columns: int
     face_height: float  # of the box, in this grid's pixels
+    drop: float = 0.0  # of its centre below the box's, in face units
 
     @property
     def to_face(self) -> Affine:
         centre = similarity(x=(1 - self.columns) / 2, y=(1 - self.rows) / 2)
-        return similarity(1 / self.face_height) @ centre
+        return similarity(1 / self.face_height, y=self.drop) @ centre
+
+    def grown(self, rows: int, columns: int) -> "Frame":
+        """With so many more on each side."""
+        return replace(self, rows=self.rows + 2 * rows, columns=self.columns + 2 * columns)
 
     def transform(self, face: Face) -> Affine:
         """From the frame's (x, y) to the source image's."""
@@ -47,6 +54,10 @@ class Frame:
     def crop(self, face: Face, border: int) -> Grey:
         shape = (self.rows + 2 * border, self.columns + 2 * border)
         return face.crop(self.to_face @ similarity(1, -border, -border), shape)
+
+
+def spaced(items: Sequence[Item], most: int) -> Sequence[Item]:
+    return items[:: -(-len(items) // most)]
 
 
 def with_mirror_images(faces: Sequence[Face]) -> list[Face]:

@@ -1,41 +1,38 @@
 """Placing the face of a manifest's row: by its box, by its eyes, or by search."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from dataclasses import replace
 
-from dfm.data.faces import Face
+from dfm.data.faces import Face, Origin
 from dfm.data.images import Grey
 from dfm.data.manifest import Entry
 from dfm.methods.base import Arrays
 from dfm.methods.finder import find_face, find_frontal_face, fit_finder, settle
+from dfm.methods.framing import spaced
 
 ENOUGH_PLACED = 8  # with this many faces placed by the user, none is searched for in order to fit
 MOST_DETECTED = 48
-
-Item = TypeVar("Item")
 
 
 def locate(pixels: Grey, entry: Entry, model: Arrays | None) -> Face:
     """Before there is a model, a search can only find frontal faces."""
     if not entry.detect:
-        return Face.locate(pixels, entry.box, entry.eyes)
-    return find_frontal_face(pixels) if model is None else find_face(pixels, model)
+        return Face.locate(pixels, entry.box, entry.eyes).of_file(entry.path)
+    found = find_frontal_face(pixels) if model is None else find_face(pixels, model)
+    return replace(found, origin=Origin(entry.path, None))
 
 
 def training_faces(
-    items: Sequence[Item],
-    entries: Sequence[Entry],
-    load: Callable[[Item], Face | None],
-    detecting: bool,
+    entries: Sequence[Entry], load: Callable[[Entry], Face | None], detecting: bool
 ) -> tuple[list[Face], Arrays]:
     """The faces to fit a model on, and the finder's part of that model if `detecting`.
 
     The finder learns from these faces, so what it finds is framed as they are.
     """
-    placed = [item for item, entry in zip(items, entries, strict=True) if not entry.detect]
-    unplaced = [item for item, entry in zip(items, entries, strict=True) if entry.detect]
+    placed = [entry for entry in entries if not entry.detect]
+    unplaced = [entry for entry in entries if entry.detect]
     faces = list(filter(None, map(load, placed)))
     if unplaced and len(faces) < ENOUGH_PLACED:
-        spread = unplaced[:: -(-len(unplaced) // MOST_DETECTED)]
+        spread = spaced(unplaced, MOST_DETECTED)
         faces += settle(list(filter(None, map(load, spread))))
     return faces, fit_finder(faces) if faces and detecting else {}

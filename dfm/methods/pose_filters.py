@@ -6,20 +6,19 @@ as long straight edges. A response is in standard deviations of that clutter's r
 """
 
 from collections.abc import Sequence
-from functools import cache
 
 import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from dfm.data import heads
-from dfm.data.faces import Face, reduce, resample, similarity
+from dfm.data.faces import Face
 from dfm.data.heads import Pose
 from dfm.data.images import Grey
 from dfm.methods.base import Arrays
 from dfm.methods.descriptors import Descriptors
-from dfm.methods.framing import Frame, with_mirror_images
+from dfm.methods.framing import Frame, spaced, with_mirror_images
+from dfm.methods.turning import PAINT, turn
 
 FRAME = Frame(rows=40, columns=32, face_height=44)
 DESCRIPTORS = Descriptors(components=16)
@@ -29,50 +28,26 @@ POSES = [
     *(Pose(yaw) for yaw in (-72, 72)),
 ]
 MOST_FACES = 32
-PAINT = Frame(rows=112, columns=96, face_height=80)
+PIVOT = 0.3  # the frame follows the eyes and mouth, not the skull
 CLUTTER_SCENES, CLUTTER_SIDE = 200, 32  # descriptors on a side
 RIDGE = 3  # of the mean power: damps what the clutter hardly has
 
 
-@cache
-def _view(pose: Pose) -> tuple[Grey, Grey, NDArray[np.float64]]:
-    """For each pixel of a turned frame, the paint's x and y; then the `box_offset`."""
-    view, shape = heads.Head(0).render(pose), np.array(heads.SHAPE[::-1])
-    front = pose.rotation() @ [0, 0, 0.3]  # the frame follows the eyes and mouth, not the skull
-    border, zoom = DESCRIPTORS.border, 2
-    to_view = (
-        similarity(heads.FACE_HEIGHT, *(shape - 1) / 2)
-        @ similarity(1, *front[:2])
-        @ FRAME.to_face
-        @ similarity(1 / zoom, -border - 0.25, -border - 0.25)
-    )
-    size = zoom * (FRAME.rows + 2 * border), zoom * (FRAME.columns + 2 * border)
-    x, y = (
-        resample(np.nan_to_num(view.surface[..., n], nan=99), to_view, size) * PAINT.face_height
-        + (length - 1) / 2
-        for n, length in enumerate((PAINT.columns, PAINT.rows))
-    )
-    return x, y, np.array([-0.35 * front[0], 0.0])
-
-
 def box_offset(pose: int) -> NDArray[np.float64]:
     """From the centre of a pose's filter to that of the face box, in face heights."""
-    return _view(POSES[pose])[2]
+    return np.array([-0.35 * PIVOT * POSES[pose].rotation()[0, 2], 0.0])
 
 
 def fit_filters(faces: Sequence[Face]) -> Arrays:
-    faces = with_mirror_images(faces[:: -(-len(faces) // MOST_FACES)])
+    faces = with_mirror_images(spaced(faces, MOST_FACES))
     model = DESCRIPTORS.fit_descriptors(
         (FRAME.crop(f, DESCRIPTORS.border) for f in faces), "finder"
     )
     rng, paints = np.random.default_rng(0), [PAINT.crop(face, 0) for face in faces]
 
     def turned(paint: Grey, pose: Pose) -> NDArray[np.int8]:
-        background = float(paint.mean() * np.exp(rng.uniform(-0.7, 0.7)))
-        fine = cv2.remap(
-            paint.astype(float), *_view(pose)[:2], cv2.INTER_LINEAR, borderValue=background
-        )
-        return describe(reduce(fine, 2), model)
+        background = np.exp(rng.uniform(-0.7, 0.7))
+        return describe(turn(paint, pose, FRAME, DESCRIPTORS.border, background, PIVOT), model)
 
     means = np.array([np.mean([turned(paint, pose) for paint in paints], 0) for pose in POSES])
     clutter = np.array([describe(_clutter(rng), model) for _ in range(CLUTTER_SCENES)], float)

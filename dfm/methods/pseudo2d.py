@@ -28,9 +28,9 @@ class RigidSettings(FramedSettings):
 
 
 class P2dwSettings(RigidSettings):
-    warp_range: WarpRange = Field(8, description="the largest displacement, or unlimited")
+    warp_range: WarpRange = Field(6, description="the largest displacement, or unlimited")
     margin: Annotated[int, Field(ge=0, le=64)] = Field(
-        8, description="how far the target extends beyond the template on each side"
+        6, description="how far the target extends beyond the template on each side"
     )
     step_penalty: Distance = Field(0.025, description="per pixel of stretch or bend down a column")
     column_penalty: Distance = Field(0.0, description="per row, where columns repeat or skip")
@@ -49,7 +49,7 @@ Own = TypeVar("Own", bound=RigidSettings)
 class Rigid(FramedMethod[Own]):
     name = "none"
     summary = "No warping: descriptors compared in place"
-    results_version = 1
+    results_version = 2
     settings_type: ClassVar[type[RigidSettings]] = RigidSettings
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": {
@@ -57,6 +57,7 @@ class Rigid(FramedMethod[Own]):
             "columns": 64,
             "face_height": 86,
             "align": False,
+            "frontalise": False,
             "side": "full",
             "threshold": 1.0,
             "cell": 4,

@@ -16,6 +16,7 @@ PAPER = {
     "rows": 208,
     "columns": 160,
     "face_height": 240,
+    "frontalise": False,
     "warp_range": 36,
     "data_term": "edges",
     "texture": "lbp",
@@ -34,7 +35,7 @@ class BlockSettings(TwoLayerSettings):
 class Block(TwoLayerMethod[BlockSettings]):
     name = "block"
     summary = "Thesis, chapter 4: 4 x 4 blocks whose neighbours may differ by a pixel"
-    results_version = 1
+    results_version = 2
     settings_type = BlockSettings
     presets: ClassVar[Presets] = {
         "paper": PAPER
@@ -53,7 +54,7 @@ class DeformableSettings(TwoLayerSettings):
 class DeformableBlock(TwoLayerMethod[DeformableSettings]):
     name = "deformable-block"
     summary = "Thesis, chapter 5: a second match, with blocks bent by a projective transform"
-    results_version = 1
+    results_version = 2
     settings_type = DeformableSettings
     presets: ClassVar[Presets] = {"paper": PAPER | {"window": 4}}
 
@@ -74,7 +75,7 @@ class DeformableBlock(TwoLayerMethod[DeformableSettings]):
 class Heuristic(TwoLayerMethod[TwoLayerSettings]):
     name = "heuristic"
     summary = "Thesis, section 6.2: four levels of blur and block size, down to pixels"
-    results_version = 1
+    results_version = 2
     settings_type = TwoLayerSettings
     presets: ClassVar[Presets] = {
         "paper": PAPER | {"warp_range": 40, "shape": "pca", "iterations": 8}
@@ -104,7 +105,7 @@ class RgtSettings(TwoLayerSettings):
 class Rgt(TwoLayerMethod[RgtSettings]):
     name = "rgt"
     summary = "Thesis, sections 6.3 and 6.4: one energy at three scales, with a shape prior"
-    results_version = 1
+    results_version = 2
     settings_type = RgtSettings
     presets: ClassVar[Presets] = {"paper": PAPER | {"shape": "pca", "label_step": 3}}
 

@@ -16,7 +16,7 @@ from dfm.features.pca import UNIT
 from dfm.features.photometric import tan_triggs, unit_exposure
 from dfm.methods.base import Arrays, Matches, Pairs, Role
 from dfm.methods.framed import FramedMethod
-from dfm.methods.framing import Side, trim
+from dfm.methods.framing import Side, spaced, trim
 from dfm.methods.two_layer_settings import FACE_RANGE, TRAINING_PAIRS, WHOLE_RANGE, TwoLayerSettings
 from dfm.scoring import texture
 from dfm.scoring.projective import NODE, node_means, projective_motion
@@ -132,12 +132,12 @@ class TwoLayerMethod(FramedMethod[Own]):
             features["lbp"] = trim(lbp.uniform_lbp(tan_triggs(levels)), self.border - lbp.RADIUS)
         return features
 
-    def fit(self, faces: Sequence[Face]) -> Arrays:
+    def learn(self, faces: Sequence[Face], model: Arrays) -> Arrays:
         """Match the faces one to another, and learn how their shapes differ."""
-        model = super().fit(faces)
+        model = super().learn(faces, model)
         if len(faces) < LEAST_TRAINING_FACES:
             return model
-        faces = faces[:: -(-len(faces) // TRAINING_PAIRS)]
+        faces = spaced(faces, TRAINING_PAIRS)
         count = min(TRAINING_PAIRS, len(faces) * (len(faces) - 1))
         lap, first = np.divmod(np.arange(count), len(faces))
         field, textures = self._match_faces(faces, (first, (first + lap + 1) % len(faces)), model)
@@ -172,7 +172,9 @@ class TwoLayerMethod(FramedMethod[Own]):
         others = [mate for company in mates for mate in company]
         for start in range(0, len(others), TRAINING_PAIRS):
             part, batch = owners[start:][:TRAINING_PAIRS], others[start:][:TRAINING_PAIRS]
-            targets = self.describe_faces(batch, self.margin, model)
+            targets = self.describe_faces(
+                self.place(batch, "gallery", model)[0], self.margin, model
+            )
             aligned = self._align(prepared, targets, (part, np.arange(len(part))), Side.FULL)
             field = np.concatenate([found.field for found in aligned])
             for side in Side:

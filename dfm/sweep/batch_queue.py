@@ -13,11 +13,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from distributed import Security
+
 from dfm.errors import DfmError, InputError
 from dfm.sweep.local import ALLOCATOR, LOOPBACK
 from dfm.sweep.profiles import Profile, plain
 
 SUBMITTERS = {"slurm": "sbatch", "pbs": "qsub", "sge": "qsub", "lsf": "bsub"}
+ROLES = ("client", "scheduler", "worker")
 ORPHAN_SECONDS = 60  # a worker that finds no scheduler for so long ends its job
 
 
@@ -91,6 +94,16 @@ class BatchQueue:
             raise DfmError(f"the batch scheduler refused a job: {reason}") from error
 
 
+def _temporary_keys(folder: Path) -> Security:
+    """In files, for the jobs to read. One self-signed certificate serves every role."""
+    made, files = Security.temporary(), {}
+    for part, text in (("key", made.tls_worker_key), ("cert", made.tls_worker_cert)):
+        (folder / part).touch(0o600)
+        (folder / part).write_text(text)
+        files |= {f"tls_{role}_{part}": str(folder / part) for role in ROLES}
+    return Security(require_encryption=True, tls_ca_file=str(folder / "cert"), **files)
+
+
 @contextmanager
 def start_queue(profile: Profile, useful_workers: int, device: str) -> Iterator[BatchQueue]:
     if not shutil.which(SUBMITTERS[profile.scheduler]):
@@ -105,8 +118,7 @@ def start_queue(profile: Profile, useful_workers: int, device: str) -> Iterator[
     with (
         tempfile.TemporaryDirectory(prefix="keys-", dir=shared) as keys,  # only its owner can enter
         cluster_class(profile)(
-            security=True,
-            shared_temp_directory=keys,
+            security=_temporary_keys(Path(keys)),
             scheduler_options={"dashboard_address": f"{LOOPBACK}:0"},
             silence_logs=logging.CRITICAL,
             **job_options(profile, logs, device),

@@ -66,11 +66,10 @@ class Sweep:
         plans = []
         for n, config in enumerate(configs, len(stored)):
             found = stored.get(config.name)
+            kept = fields if config.method.has_fields else FieldPolicy("none")
             spec = found.spec if found else specs.describe(config.method, *shape, position=n)
             plans.append(
-                Plan(
-                    config.name, spec, partial(attrgetter("method"), config), found, inputs, fields
-                )
+                Plan(config.name, spec, partial(attrgetter("method"), config), found, inputs, kept)
             )
         return cls(path, plans, source.about(), [config.method.name for config in configs])
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import islice
 from typing import Any
 
 import cv2
@@ -13,7 +14,7 @@ from dfm.data import images
 from dfm.data.faces import Face
 from dfm.data.manifest import Entry
 from dfm.errors import DfmError, ImageError, InputError
-from dfm.methods.base import Arrays, Matches
+from dfm.methods.base import Arrays, Matches, Method
 from dfm.methods.locating import locate, training_faces
 from dfm.store.images import Outcome
 from dfm.store.schema import AXES, Axis, Status, Tile
@@ -72,20 +73,35 @@ def fit_model(bench: Bench, sources: Sequence[Source], detecting: bool) -> Recei
     if config.has_model:
         return Receipt()
 
-    def load(source: Source) -> Face | None:
+    digests = {entry.label: digest for entry, digest in sources}
+
+    def load(entry: Entry) -> Face | None:
         # A passing I/O error ends the task: a model must not be frozen without that image.
-        face, outcomes[source[0].label] = _load(source, None)
+        face, outcomes[entry.label] = _load((entry, digests[entry.label]), None)
         return face
 
-    faces, model = training_faces(sources, [entry for entry, _ in sources], load, detecting)
+    faces, model = training_faces([entry for entry, _ in sources], load, detecting)
     if not faces:
         entry = sources[0][0]
         reason = outcomes[entry.label].failure
         raise InputError(f"no image to fit the model on can be used; {entry.path}: {reason}")
     model |= method.fit(faces)
-    samples = {axis: method.prepare((faces * KNOWN)[:KNOWN], axis, model) for axis in AXES}
+    usable = list(islice((face for face in faces if not _refusal(method, face, model)), KNOWN))
+    if not usable:
+        raise InputError(
+            f"no image to fit the model on can be used: {_refusal(method, faces[0], model)}"
+        )
+    samples = {axis: method.prepare((usable * KNOWN)[:KNOWN], axis, model) for axis in AXES}
     config.save_model(model, outcomes, samples, known_tile(method, samples, model))
     return Receipt()
+
+
+def _refusal(method: Method[Any], face: Face, model: Arrays) -> str:
+    try:
+        method.prepare([face], "gallery", model)
+    except ImageError as error:
+        return str(error)
+    return ""
 
 
 def prepare_images(
@@ -97,7 +113,7 @@ def prepare_images(
 ) -> Receipt:
     config, method, model = bench.config, bench.method, bench.model
     status, load = config.images[axis].read("status", block), cache(partial(_load, model=model))
-    faces, companies, outcomes, setback = [], [], {}, ""
+    faces, companies, outcomes, setback = {}, {}, {}, ""
     for index, source in sorted(sources.items()):
         if status[index - block.start] == Status.DONE:
             continue
@@ -108,14 +124,21 @@ def prepare_images(
             setback = f"{source[0].label}: {error}"
             continue
         if face is not None:
-            faces.append(face)
-            companies.append([mate for mate in company if mate is not None])
-    prepared = {}
-    if faces:
-        if axis == "gallery":
-            prepared = method.enrol(faces, companies, model)
-        else:
-            prepared = method.prepare(faces, axis, model)
+            faces[index], companies[index] = face, list(filter(None, company))
+
+    def prepare() -> Arrays:
+        if faces and axis == "gallery":
+            return method.enrol(list(faces.values()), [companies[n] for n in faces], model)
+        return method.prepare(list(faces.values()), axis, model) if faces else {}
+
+    try:
+        prepared = prepare()
+    except ImageError:  # the solver refuses some of them
+        for index in list(faces):
+            if reason := _refusal(method, faces[index], model):
+                outcomes[index] = replace(outcomes[index], failure=reason)
+                del faces[index]
+        prepared = prepare()
     config.images[axis].save(block, outcomes, prepared)
     return Receipt(setback=setback)
 

@@ -1,0 +1,56 @@
+"""What a data set means by a face box: the whole head, forehead to chin, or eyes to mouth."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dfm.data.faces import Affine, Face, similarity
+from dfm.data.heads import Head, Pose
+from dfm.methods.descriptors import Descriptors
+from dfm.methods.framing import Frame, spaced, with_mirror_images
+
+FRAME = Frame(rows=32, columns=28, face_height=46, drop=0.09)
+DESCRIPTORS = Descriptors()
+STRIDE, REACH = 2, 5
+MOST_FACES, REFERENCE_HEADS = 10, 6
+
+
+def to_face_units(faces: Sequence[Face], scales: NDArray[Any]) -> Affine:
+    """The one correction that lays these faces' mean on that of the rendered heads."""
+    faces, found = spaced(faces, MOST_FACES), []
+    for scale in scales:
+        mean = _mean_sift([face.moved(similarity(scale)) for face in faces], REACH)
+        windows = (mean[top:][: len(_reference())] for top in range(2 * REACH + 1))
+        likeness = np.array([(_unit(window) * _reference()).sum() for window in windows])
+        found.append((likeness.max(), scale, peak(likeness) - REACH))
+    _, scale, shift = max(found)
+    return similarity(scale) @ similarity(y=STRIDE * shift / FRAME.face_height)
+
+
+def peak(values: NDArray[Any]) -> float:
+    """Where the greatest lies, between the samples."""
+    n = int(values.argmax())
+    if n in (0, len(values) - 1):
+        return n
+    before, top, after = map(float, values[n - 1 : n + 2])
+    return n + (before - after) / (2 * (before - 2 * top + after))
+
+
+def _mean_sift(faces: Sequence[Face], reach: int) -> NDArray[np.float64]:
+    frame = FRAME.grown(STRIDE * reach, 0)
+    crops = (frame.crop(face, DESCRIPTORS.border) for face in with_mirror_images(faces))
+    return np.asarray(np.mean([DESCRIPTORS.sift(crop, STRIDE) for crop in crops], 0, float))
+
+
+def _unit(window: NDArray[np.float64]) -> NDArray[np.float64]:
+    centred = window - window.mean(axis=(0, 1))
+    return np.asarray(centred / max(np.sqrt((centred**2).sum()), 1))
+
+
+@cache
+def _reference() -> NDArray[np.float64]:
+    views = (Head(n).render(Pose()) for n in range(REFERENCE_HEADS))
+    return _unit(_mean_sift([Face.locate(v.pixels.astype(np.float32), v.box) for v in views], 0))

@@ -1,0 +1,154 @@
+"""A user's own matcher, as a method. docs/matchers.md says what it must offer."""
+
+import hashlib
+import importlib
+import inspect
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import create_model
+
+from dfm.data import images
+from dfm.data.faces import Box, Face
+from dfm.data.images import Grey
+from dfm.errors import DfmError, ImageError, InputError
+from dfm.methods.base import Arrays, Matches, Method, Pairs, Role, Settings, stack
+from dfm.methods.framing import Frame, picture
+
+GROUP = "dfm.solvers"
+PICTURE = Frame(rows=72, columns=56, face_height=72)
+MOST_FEATURES = 10**6
+
+
+@dataclass(frozen=True)
+class Photograph:
+    """One image, as a matcher gets it."""
+
+    _face: Face
+
+    @property
+    def box(self) -> Box:
+        """(x, y, w, h) of the face in `rgb`. Where the manifest has no box, a square."""
+        (x, y), height = self._face.placement[:2, 2] + 0.5, np.hypot(*self._face.placement[:2, 1])
+        return self._face.origin.box or (x - height / 2, y - height / 2, height, height)
+
+    @cached_property
+    def rgb(self) -> NDArray[np.uint8]:
+        """The whole image: (rows, columns, 3)."""
+        return images.as_rgb(self._face.origin.image)
+
+    def crop(self, rows: int, columns: int, face_height: float | None = None) -> Grey:
+        """Grey levels about the box's centre. The box is `face_height` high, by default `rows`."""
+        return Frame(rows, columns, face_height or rows).crop(self._face, 0)
+
+
+class Plugin(Method[Settings]):
+    matcher_type: ClassVar[Any]
+    presets: ClassVar[dict[str, dict[str, Any]]] = {}
+    has_fields = False
+    margin = largest_displacement = 0
+    field_shape = (1, 1)
+    image_bytes = 2 * PICTURE.rows * PICTURE.columns
+
+    @cached_property
+    def matcher(self) -> Any:
+        return self.matcher_type(**dict(self.settings))
+
+    @property
+    def pair_seconds(self) -> float:
+        scores = hasattr(self.matcher_type, "score")
+        return float(getattr(self.matcher_type, "pair_seconds", 0.01 if scores else 1e-6))
+
+    def check(self) -> None:
+        """The matcher is only made on the workers."""
+
+    def fit(self, faces: Sequence[Face]) -> Arrays:
+        return {}
+
+    def prepare(self, faces: Sequence[Face], role: Role, model: Arrays) -> Arrays:
+        return stack([self._prepare(face) for face in faces])
+
+    def _prepare(self, face: Face) -> Arrays:
+        found = self.matcher.prepare(Photograph(face))
+        if found is None:
+            raise ImageError(f"{self.name} cannot use this image")
+        features = np.atleast_1d(found)
+        if features.dtype.kind not in "buif" or not 0 < features.size <= MOST_FEATURES:
+            raise DfmError(f"{self.name}: prepare must give 1 to {MOST_FEATURES:,} numbers")
+        if not np.isfinite(features).all():
+            raise ImageError(f"{self.name} gave NaN or infinity for this image")
+        return {
+            "features": features.astype(np.result_type(features, np.float32)),
+            "picture": picture(PICTURE.crop(face, 0)),
+            "transform": PICTURE.transform(face),
+        }
+
+    def fit_whole(self, image: Grey) -> Arrays:
+        raise InputError(f"{self.name} matches faces, so it has no use with crop=False")
+
+    def prepare_whole(self, image: Grey, role: Role, model: Arrays) -> Arrays:
+        return self.fit_whole(image)
+
+    def match(
+        self, gallery: Arrays, probes: Arrays, pairs: Pairs, model: Arrays, *, fields: bool
+    ) -> Matches:
+        enrolled, tried = gallery["features"], probes["features"]
+        enrolled.flags.writeable = tried.flags.writeable = False  # other pairs use them too
+        score = getattr(self.matcher, "score", _euclidean)
+        scores = np.array(
+            [float(score(enrolled[g], tried[p])) for g, p in zip(*pairs, strict=True)]
+        )
+        if not (np.abs(scores) <= np.finfo(np.float32).max).all():
+            raise DfmError(f"{self.name} gave a score of NaN or infinity")
+        return Matches({"score": scores, "energy": scores}, None)
+
+
+def _euclidean(left: NDArray[Any], right: NDArray[Any]) -> float:
+    """Without BLAS, whose sums differ between machines."""
+    return float(np.sqrt(np.square(left - right, dtype=float).sum()))
+
+
+def installed() -> dict[str, str]:
+    """The `module:name` of each matcher that a package has registered."""
+    return {entry.name: entry.value for entry in entry_points(group=GROUP)}
+
+
+@cache
+def load_plugin(name: str) -> type[Method[Any]]:
+    module, _, attribute = installed().get(name, name).partition(":")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        kind = getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise InputError(f"cannot load the solver {name}: {error}") from error
+    if not (inspect.isclass(kind) and hasattr(kind, "prepare")):
+        raise InputError(f"the solver {name} must be a class with a `prepare` method")
+
+    settings: dict[str, Any] = {}
+    for key, parameter in inspect.signature(kind).parameters.items():
+        if not isinstance(parameter.default, bool | int | float | str):
+            raise InputError(
+                f"{name}: setting {key!r} needs a number, text or truth as its default"
+            )
+        settings[key] = type(parameter.default), parameter.default
+    version = getattr(kind, "version", None)
+    if version is None:  # then any edit counts as a change of results
+        version = int(hashlib.sha256(Path(inspect.getfile(kind)).read_bytes()).hexdigest()[:8], 16)
+    if not isinstance(version, int):
+        raise InputError(f"{name}: `version` must be a whole number")
+    about = {
+        "name": name,
+        "summary": (kind.__doc__ or "").strip().partition("\n")[0],
+        "results_version": version,
+        "settings_type": create_model("Settings", __base__=Settings, **settings),
+        "matcher_type": kind,
+    }
+    return type(kind.__name__, (Plugin,), about)
