@@ -97,7 +97,7 @@ def draw_sheet(manifest: Manifest, path: Path) -> list[str]:
     model = None
     if manifest.detects:
         entries = [manifest.entry(row) for row in manifest.training_rows()]
-        model = training_faces(entries, entries, load, detecting=True)[1] or None
+        model = training_faces(entries, load, detecting=True)[1] or None
         failures.clear()
     width, height = SHEET_FRAME.columns, SHEET_FRAME.rows + CAPTION
     sheet = Image.new("L", (SHEET_COLUMNS * width, 2 * SHEET_ROWS * height), "white")

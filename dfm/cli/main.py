@@ -42,7 +42,7 @@ def main() -> None:
     except Exception as error:
         from dfm.store.location import io_errors
 
-        if not isinstance(error, (DfmError, *io_errors())):
+        if not isinstance(error, io_errors(DfmError)):
             raise
         print("error:", " ".join(str(error).splitlines()), file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError) else OTHER_FAULT)

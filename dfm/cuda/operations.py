@@ -19,7 +19,7 @@ from dfm.cuda.tables import TEAM, Each, Images, Shared
 from dfm.cuda.words import I32, Word, pack, ptx
 from dfm.solvers.lanes import Lanes, operation
 from dfm.solvers.packing import WIDEST_LOAD
-from dfm.solvers.work import allocate
+from dfm.solvers.work import allocator
 
 I8, I64 = ir.IntType(8), ir.IntType(64)
 GLOBAL, SHARED = 1, 3  # NVVM's address spaces
@@ -128,7 +128,7 @@ def workspace(_: Any, lanes: Any, table: Any, rows: Any) -> Any:
     if not rows.known.value:
         return table(lanes, table, rows), lambda context, builder, signature, args: args[1]
     local = types.CPointer(Word(lanes.known))
-    return local(lanes, table, rows), lambda *call: allocate(*call[:3], rows.known.value)
+    return local(lanes, table, rows), allocator(rows.known.value)
 
 
 def _at(builder: Any, pointer: Any, byte: Any, kind: Any) -> Any:

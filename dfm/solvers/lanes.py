@@ -150,7 +150,7 @@ def load(_: Any, lanes: Any, table: Any, row: Any) -> Any:
     known = lanes.known
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value = builder.load(row_at(context, builder, table, *args[1:], known.width), align=1)
+        value = builder.load(row_at(context, builder, table, args[1], args[2], known.width), align=1)
         return _resize(builder, value, llvm_type(known))
 
     return Vector(known)(lanes, table, types.intp), generate
@@ -161,7 +161,7 @@ def store(_: Any, table: Any, row: Any, vector: Any) -> Any:
     """Write a row of a table. A narrower table takes the low bits."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = row_at(context, builder, table, *args[:2], vector.lanes.width)
+        pointer = row_at(context, builder, table, args[0], args[1], vector.lanes.width)
         builder.store(_resize(builder, args[2], pointer.type.pointee), pointer, align=1)
 
     return types.none(table, types.intp, vector), generate

@@ -58,9 +58,12 @@ def any_equal(lanes: Lanes, vector: Any, number: int) -> bool:
     return bool(extremes(found)[1])
 
 
-def allocate(context: Any, builder: Any, signature: Any, count: int) -> Any:
-    kind = context.get_value_type(signature.return_type.dtype)
-    return cgutils.alloca_once(builder, kind, size=count)
+def allocator(count: int) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = context.get_value_type(signature.return_type.dtype)
+        return cgutils.alloca_once(builder, kind, size=count)
+
+    return generate
 
 
 @operation
@@ -76,7 +79,7 @@ def local_array(_: Any, example: Any, size: Any) -> Any:
     else:
         return None
     element = types.unliteral(example)
-    return types.CPointer(element)(element, size), lambda *call: allocate(*call[:3], count)
+    return types.CPointer(element)(element, size), allocator(count)
 
 
 @operation
@@ -85,4 +88,4 @@ def workspace(_: Any, lanes: Any, table: Any, rows: Any) -> Any:
     if not rows.known.value:
         return table(lanes, table, rows), lambda context, builder, signature, args: args[1]
     local = types.CPointer(Vector(lanes.known))
-    return local(lanes, table, rows), lambda *call: allocate(*call[:3], rows.known.value)
+    return local(lanes, table, rows), allocator(rows.known.value)

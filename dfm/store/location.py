@@ -50,10 +50,10 @@ def is_remote(path: Path) -> bool:
     return str(path).startswith("s3://")
 
 
-def io_errors() -> tuple[type[Exception], ...]:
-    """What a failed read or write raises. s3fs passes on botocore's errors for a lost server."""
+def io_errors(*others: type[Exception]) -> tuple[type[Exception], ...]:
+    """What a failed read or write raises, and `others`. s3fs passes on some errors of botocore."""
     botocore = sys.modules.get("botocore.exceptions")
-    return (OSError, botocore.BotoCoreError) if botocore else (OSError,)
+    return (OSError, *others, *([botocore.BotoCoreError] if botocore else []))
 
 
 def is_vacant(path: Path) -> bool:
@@ -97,7 +97,7 @@ class _RemoteWriter(FsspecStore):
 def zarr_store(folder: Path, check: Check | None = None) -> Store:
     """Read-only, unless there is a `check` to pass before each write."""
     if is_remote(folder):
-        options = {"storage_options": {"use_listings_cache": False}, "read_only": check is None}
+        options: Any = {"storage_options": {"use_listings_cache": False}, "read_only": check is None}
         store: Any = (_RemoteWriter if check else FsspecStore).from_url(str(folder), **options)
     else:
         store = _LocalWriter(folder) if check else LocalStore(folder, read_only=True)

@@ -87,7 +87,7 @@ class Bench:
             self.config.check_owner()
             location.write(probe, b"")
             probe.unlink()
-        except (*location.io_errors(), DamagedStoreError) as error:
+        except location.io_errors(DamagedStoreError) as error:
             raise DfmError(f"{_worker()} cannot write to the store: {error}") from error
         try:
             _ = self.method, self.device
@@ -139,7 +139,7 @@ def known_tile(method: Method[Any], images: dict[Axis, Arrays], model: Arrays) -
     pairs = np.divmod(np.arange(count * count), count)
     found = method.match(images["gallery"], images["probe"], pairs, model, fields=True)
     results = found.values | ({} if found.field is None else {"field": found.field.clip(-999)})
-    named = {"result": results, **images}
+    named = {"result": results} | {str(axis): arrays for axis, arrays in images.items()}
     return {f"{kind}-{name}": a for kind, arrays in named.items() for name, a in arrays.items()}
 
 

@@ -96,7 +96,7 @@ class BatchQueue:
 
 def _temporary_keys(folder: Path) -> Security:
     """In files, for the jobs to read. One self-signed certificate serves every role."""
-    made, files = Security.temporary(), {}
+    made, files = Security.temporary(), dict[str, str]()
     for part, text in (("key", made.tls_worker_key), ("cert", made.tls_worker_cert)):
         (folder / part).touch(0o600)
         (folder / part).write_text(text)

@@ -72,7 +72,7 @@ class Driver:
             receipt = self._flying.pop(job).result()
         except CancelledError as error:
             raise StoppedError("the scheduler was lost") from error
-        except (*io_errors(), KilledWorker) as error:
+        except io_errors(KilledWorker) as error:
             self._lost.add(job)
             killed = isinstance(error, KilledWorker)
             self.setbacks.append(
