@@ -1,9 +1,10 @@
-"""Rank-1 on the real faces under DFM_DATA, as a Markdown table.
+"""Rank-1 on the real faces under DFM_DATA, with 95% intervals, as a Markdown table.
 
-    python benchmarks/accuracy.py OUT_FOLDER [--solver NAME]... [--preset paper] [--mask]
+    python benchmarks/accuracy.py OUT_FOLDER [--solver NAME]... [--preset paper] [--set KEY=V]...
 
-The stores stay in OUT_FOLDER, so a second run only prints. `--mask` is a control: it replaces all
-that lies outside each face box with noise, and gives each image a random exposure and position.
+London's probes are its `check` half. The stores stay in OUT_FOLDER, so a second run only prints.
+`--boxes jittered` moves and scales every box by up to 10%. `--boxes masked` replaces all that lies
+outside each box with noise, and gives each image a random exposure and position.
 """
 
 import argparse
@@ -15,45 +16,39 @@ import pandas as pd
 from PIL import Image
 
 import dfm
+from dfm.cli.options import assignments
 
-MANIFESTS = {
-    "london": "london/pose.csv",
-    "pointing04": "pointing04/pose.csv",
-    "orl": "orl/one-shot.csv",
-}
-SUBSETS = {
-    "London smiling": ("london", lambda ds: ds.probe_view == "front"),
-    "London three-quarter": ("london", lambda ds: ds.probe_view == "three-quarter"),
-    "... `check` half": (
-        "london",
-        lambda ds: (ds.probe_view == "three-quarter") & (ds.probe_split == "check"),
-    ),
-    "London profile": ("london", lambda ds: ds.probe_view == "profile"),
-    "Pointing'04 near": (
-        "pointing04",
-        lambda ds: (abs(ds.probe_pan) <= 60) & (abs(ds.probe_tilt) <= 30),
-    ),
-    "Pointing'04 all": ("pointing04", lambda ds: ds.probe_role == "probe"),
-    "ORL": ("orl", lambda ds: ds.probe_role == "probe"),
+# Each data set's manifest, its probes, and the column that splits them.
+SETS = {
+    "london": ("london/pose.csv", "split == 'check'", "view"),
+    "pointing04": ("pointing04/pose.csv", "abs(pan) <= 60 and abs(tilt) <= 30", "role"),
+    "orl": ("orl/one-shot.csv", "role == 'probe'", "role"),
 }
 
 
-def masked_copy(manifest: Path, folder: Path) -> Path:
-    table, rng = pd.read_csv(manifest, dtype={"subject": str}), np.random.default_rng(0)
-    if "x" not in table:
-        return manifest
+def jittered(table: pd.DataFrame) -> pd.DataFrame:
+    across, down, growth = np.random.default_rng(0).uniform(-0.1, 0.1, (3, len(table)))
+    return table.assign(
+        x=table.x + table.w * (across - growth / 2),
+        y=table.y + table.h * (down - growth / 2),
+        w=table.w * (1 + growth),
+        h=table.h * (1 + growth),
+    )
+
+
+def masked(table: pd.DataFrame, source: Path, folder: Path) -> pd.DataFrame:
+    table, rng = table.copy(), np.random.default_rng(0)
     folder.mkdir(parents=True, exist_ok=True)
-    for n, row in enumerate(table.itertuples()):
-        image = Image.open(manifest.parent / row.path).convert("L")
+    for row in table.itertuples():
+        image = Image.open(source / row.path).convert("L")
         face = np.asarray(image.crop((row.x, row.y, row.x + row.w, row.y + row.h)))
         canvas = rng.uniform(0, 255, (2 * row.h, 2 * row.h + row.w))
         x, y = rng.integers(row.h // 4, 3 * row.h // 4, 2)
         canvas[y : y + row.h, x : x + row.w] = face
-        exposed = (canvas * rng.uniform(0.5, 1)).round().astype(np.uint8)
-        Image.fromarray(exposed).save(folder / f"{n}.pgm")
-        table.loc[n, ["path", "x", "y"]] = f"{n}.pgm", x, y
-    table.to_csv(folder / "faces.csv", index=False)
-    return folder / "faces.csv"
+        path = folder.resolve() / f"{row.Index}.pgm"
+        Image.fromarray((canvas * rng.uniform(0.5, 1)).round().astype(np.uint8)).save(path)
+        table.loc[row.Index, ["path", "x", "y"]] = str(path), x, y
+    return table
 
 
 def main() -> None:
@@ -61,25 +56,42 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--solver", action="append")
     parser.add_argument("--preset")
-    parser.add_argument("--mask", action="store_true")
+    parser.add_argument("--set", action="append")
+    parser.add_argument("--boxes", choices=["given", "jittered", "masked"], default="given")
+    parser.add_argument("--only", action="append", choices=SETS)
+    parser.add_argument("--every", type=int, default=1, help="take every so-manyth probe")
+    parser.add_argument("--workers", type=int)
     args = parser.parse_args()
-    solvers = args.solver or ["none", "p2dw", "p2dw-fose"]
+    options = {"solver": args.solver or "p2dw-fose", "settings": assignments("--set", args.set)}
+    options |= {"preset": args.preset, "workers": args.workers, "fields": "none", "quiet": True}
+    args.out.mkdir(parents=True, exist_ok=True)
 
-    sweeps = {}
-    for name, path in MANIFESTS.items():
-        manifest, stem = Path(os.environ["DFM_DATA"], path), name + "-masked" * args.mask
-        if args.mask:
-            manifest = masked_copy(manifest, args.out / stem)
-        out = args.out / f"{stem}.zarr"
-        sweeps[name] = dfm.run(manifest, out, solver=solvers, preset=args.preset, fields="none")
+    columns = {}
+    for name in args.only or SETS:
+        path, probes, by = SETS[name]
+        source, stem = Path(os.environ["DFM_DATA"], path), f"{name}-{args.boxes}-{args.every}"
+        table = pd.read_csv(source, dtype={"subject": str})
+        chosen = table.query(f"role == 'probe' and {probes}")[:: args.every]
+        table = pd.concat([table[table.role == "gallery"], chosen])
+        if args.boxes != "given" and "x" not in table:
+            continue
+        if args.boxes == "jittered":
+            table = jittered(table)
+        if args.boxes == "masked":
+            table = masked(table, source.parent, args.out / stem)
+        manifest = args.out / f"{stem}.csv"
+        if not manifest.exists():
+            table.to_csv(manifest, index=False)
+        ds = dfm.run(manifest, args.out / f"{stem}.zarr", data=source.parent, **options)
+        for group, rate in ds.dfm.rank1(f"probe_{by}", interval=True).groupby(f"probe_{by}"):
+            rate = rate.squeeze(f"probe_{by}")
+            cells = zip(rate.values, rate.low.values, rate.high.values, strict=True)
+            texts = [f"{100 * r:.1f} ({100 * low:.0f}-{100 * high:.0f})" for r, low, high in cells]
+            heading = f"{name} {group} ({int(rate.probes.max())})"
+            columns[heading] = pd.Series(texts, rate.config.values)
 
-    print("\n| Config |", " | ".join(SUBSETS), "|\n" + "|---" * (len(SUBSETS) + 1) + "|")
-    rates = [
-        sweeps[name].sel(probe=pick(sweeps[name])).dfm.rank1() for name, pick in SUBSETS.values()
-    ]
-    print("| probes |", " | ".join(str(int(rate.probes.max())) for rate in rates), "|")
-    for config in rates[0].config.values:
-        cells = (f"{100 * float(rate.sel(config=config)):.1f}" for rate in rates)
+    print("| Config |", " | ".join(columns), "|\n" + "|---" * (len(columns) + 1) + "|")
+    for config, *cells in pd.DataFrame(columns).fillna("").itertuples():
         print(f"| `{config}` |", " | ".join(cells), "|")
 
 

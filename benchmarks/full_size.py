@@ -68,7 +68,7 @@ def watch(*arguments: object) -> dict[str, float]:
                 peaks[process.pid] = max(peaks.get(process.pid, 0), process.memory_info().rss / 1e9)
         except psutil.NoSuchProcess:
             continue
-        time.sleep(0.2)
+        time.sleep(min(2, (time.monotonic() - start) / 100))
     seconds, own = time.monotonic() - start, peaks.pop(driver.pid)
     figures = {"seconds": seconds, "driver GB": own, "worker GB": max(peaks.values(), default=0)}
     return {"exit": driver.returncode} | {name: round(n, 2) for name, n in figures.items()}

@@ -8,12 +8,14 @@ from dfm.errors import DfmError, InputError
 if TYPE_CHECKING:
     from dfm.api.demo import rendered_heads
     from dfm.api.pairs import Match, match
+    from dfm.api.points import landmarks
     from dfm.api.sweeps import open, resume, run, status, verify
 
 __all__ = [
     "DfmError",
     "InputError",
     "Match",
+    "landmarks",
     "match",
     "open",
     "rendered_heads",
@@ -30,7 +32,8 @@ def __getattr__(name: str) -> Any:
         return import_module("importlib.metadata").version("deformable-face-matching")
     if name not in __all__:
         raise AttributeError(f"module 'dfm' has no attribute {name!r}")
-    module = {"match": "pairs", "Match": "pairs", "rendered_heads": "demo"}.get(name, "sweeps")
+    modules = {"match": "pairs", "Match": "pairs", "rendered_heads": "demo", "landmarks": "points"}
+    module = modules.get(name, "sweeps")
     return getattr(import_module(f"dfm.api.{module}"), name)
 
 

@@ -10,12 +10,38 @@ from hypothesis import settings
 import dfm
 from dfm.cli.main import main
 from dfm.data.heads import Pose, write_heads
+from dfm.methods import framed
 from dfm.sweep import specs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 PEOPLE, YAWS = 7, (-40, 5, 35)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def poses_remembered():
+    """Most tests use the same few faces, whose poses would take most of their time."""
+
+    def identity(face):
+        return hash((face.kept.tobytes(), face.placement.tobytes(), face.to_kept.tobytes()))
+
+    models, poses, fit, find = {}, {}, framed.fit_poses, framed.find_pose
+
+    def fit_once(faces):
+        key = tuple(map(identity, faces))
+        models[key] = models.get(key) or fit(faces)
+        return dict(models[key])
+
+    def find_once(face, model):
+        key = identity(face), hash(model["views"].tobytes()), model["convention"].tobytes()
+        poses[key] = poses.get(key) or find(face, model)
+        return poses[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(framed, "fit_poses", fit_once)
+        patch.setattr(framed, "find_pose", find_once)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ import pytest
 from support import assert_same_bits, command, face_of
 
 import dfm
-from dfm.cuda.device import Gpu, Hardware, numba_type
+from dfm.cuda.device import Gpu, Hardware, numba_type, parameters
 from dfm.methods.configs import expand_configs
 from dfm.scoring import projective
 
@@ -75,6 +75,8 @@ class Compiling(Gpu):
             capability = self.hardware.capability
             ptx = compile_ptx(kernel, tuple(map(numba_type, args)), capability, launch.most_threads)
             assert assemble(ptx, capability).startswith(b"\x7fELF")
+            declared = re.findall(r"\.param \.[a-z](\d+)", re.search(r"\.entry[^)]*", ptx)[0])
+            assert declared == [str(8 * value.itemsize) for value in parameters(args, id)]
             self.ptx[kernel] = ptx
 
 
@@ -90,6 +92,7 @@ def test_every_kernel_compiles_to_ptx():
     with new.in_use():
         match()
     files = (path for f in ("solvers", "scoring") for path in Path(*dfm.__path__, f).glob("*.py"))
+    files = (path for path in files if path.stem != "slaves")  # landmarks are found on the CPU
     kernels = {
         name for path in files for name in re.findall(r"@kernel\ndef (\w+)", path.read_text())
     }

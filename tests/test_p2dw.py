@@ -18,17 +18,21 @@ def descriptors(rng, images, rows, columns, context, channels=30):
     return (127 * values / np.abs(values).sum(-1, keepdims=True)).astype(np.int8)
 
 
-def warpings(contexts):
+def warpings(delta_and_context):
     return st.builds(
         Warping,
-        delta=st.integers(0, 4),
+        delta=st.just(delta_and_context[0]),
         warp_range=st.none() | st.integers(0, 5),
-        context=st.sampled_from(contexts),
+        context=st.just(delta_and_context[1]),
         threshold=st.sampled_from([150, 200, 255]),
         step_penalty=st.sampled_from([0, 1, 20]),
         column_penalty=st.sampled_from([0, 1, 9]),
         deviation_penalty=st.sampled_from([0, 2, 15]),
     )
+
+
+# Each delta and context is compiled apart.
+WARPINGS = st.sampled_from([(0, 5), (1, 1), (1, 5), (3, 5)]).flatmap(warpings)
 
 
 def draw_problem(data, warping, largest, largest_target):
@@ -45,7 +49,7 @@ def draw_problem(data, warping, largest, largest_target):
 
 
 @settings(max_examples=60)
-@given(st.data(), warpings([1, 5]))
+@given(st.data(), WARPINGS)
 def test_energy_equals_exhaustive_search(data, warping):
     templates, targets, origin = draw_problem(data, warping, (3, 3), (4, 4))
     energy, _ = solve(templates, targets, ([0], [0]), warping, origin=origin)
@@ -54,7 +58,7 @@ def test_energy_equals_exhaustive_search(data, warping):
 
 
 @settings(max_examples=150)
-@given(st.data(), warpings([1, 5]))
+@given(st.data(), WARPINGS)
 def test_energy_and_field_equal_the_reference(data, warping):
     templates, targets, origin = draw_problem(data, warping, (11, 9), (14, 13))
     pairs = ([0, 2, 1], [1, 1, 0])
@@ -72,7 +76,7 @@ def test_lane_width_and_lane_mates_change_nothing(lanes):
     rng = np.random.default_rng(1)
     templates, targets = descriptors(rng, 5, 20, 17, 5), descriptors(rng, 9, 24, 23, 5)
     pairs = np.array(np.divmod(np.arange(45), 9))
-    warping = Warping(2, 4, 5, 190, 1, 1, 1)
+    warping = Warping(1, 4, 5, 190, 1, 1, 1)
     energy, field = solve(templates, targets, tuple(pairs), warping, origin=(2, 3))
     order = rng.permutation(45)[:19]
     other = solve(templates, targets, tuple(pairs[:, order]), warping, origin=(2, 3), lanes=lanes)

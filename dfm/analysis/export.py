@@ -24,12 +24,13 @@ BLOCK_PAIRS = 2**20
 BEE_GENUINE, BEE_IMPOSTOR = 0xFF, 0x7F
 
 
+def as_text(text: str) -> str:
+    """What a spreadsheet will not take for a formula."""
+    return "'" * text.startswith(("=", "+", "-", "@", "\t", "\r")) + text
+
+
 def _cells(labels: xr.DataArray) -> list[str]:
-    """Text that a spreadsheet will not take for a formula."""
-    return [
-        "'" * text.startswith(("=", "+", "-", "@", "\t", "\r")) + text
-        for text in map(str, labels.values)
-    ]
+    return [as_text(str(label)) for label in labels.values]
 
 
 def _words(labels: xr.DataArray) -> list[str]:

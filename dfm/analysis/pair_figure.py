@@ -43,3 +43,16 @@ def pair_figure(
     step = max(1, round(max(x.shape) / GRID_LINES))
     axes.plot(x[:, ::step], y[:, ::step], x[::step].T, y[::step].T, color="gold", linewidth=0.7)
     return figure
+
+
+def points_figure(pixels: NDArray[Any], points: NDArray[Any], edges: NDArray[Any]) -> Figure:
+    """Points (n, 2) on their face, joined by `edges` (m, 2)."""
+    figure = Figure(figsize=(5, 5))
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.imshow(pixels, cmap="gray")
+    axes.plot(*points[edges].T, color="tab:cyan", linewidth=0.6)
+    axes.plot(*points.T, ".", color="tab:orange", markersize=4)
+    (x, y), half = points.mean(axis=0), 0.8 * np.ptp(points, axis=0).max()
+    axes.set(xlim=(x - half, x + half), ylim=(y + half, y - half))
+    axes.set_axis_off()
+    return figure

@@ -103,7 +103,7 @@ def match(
         method = expand_configs([solver or DEFAULT_SOLVER], preset, values)[0].method
 
     if crop:
-        fitted = recall.model if recall else method.fit([_face(template, template_box)])
+        fitted = recall.model if recall else method.fit([given_face(template, template_box)])
         gallery = _prepare_face(method, fitted, "gallery", template, template_box, recall)
         probe = _prepare_face(method, fitted, "probe", target, target_box, recall)
     else:
@@ -133,7 +133,7 @@ def match(
     )
 
 
-def _pixels(image: Image) -> images.Grey:
+def given_pixels(image: Image) -> images.Grey:
     if not isinstance(image, str | os.PathLike):
         return images.as_grey(image)
     try:
@@ -143,16 +143,16 @@ def _pixels(image: Image) -> images.Grey:
 
 
 def _whole(image: Image) -> images.Grey:
-    pixels = _pixels(image)
+    pixels = given_pixels(image)
     if pixels.size > MAX_WHOLE_PIXELS:
         raise ImageError(f"an image to match whole may have {MAX_WHOLE_PIXELS:,} pixels at most")
     return pixels
 
 
-def _face(image: Image, box: Box | None) -> Face:
+def given_face(image: Image, box: Box | None) -> Face:
     if box is not None and not (len(box) == 4 and np.isfinite(box).all() and min(box[2:]) >= 2):
         raise InputError(f"a face box is (x, y, w, h) in pixels, not {box}")
-    face = Face.locate(_pixels(image), None if box is None else tuple(box))  # type: ignore[arg-type]
+    face = Face.locate(given_pixels(image), None if box is None else tuple(box))  # type: ignore[arg-type]
     return face.of_file(Path(image).expanduser()) if isinstance(image, str | os.PathLike) else face
 
 
@@ -165,11 +165,11 @@ def _prepare_face(
     recall: "Recall | None",
 ) -> Arrays:
     if recall is None or box is not None:
-        return method.prepare([_face(image, box)], role, model)
+        return method.prepare([given_face(image, box)], role, model)
     row = recall.row_of_name(image, role) if isinstance(image, str | os.PathLike) else None
     pixels = None
     if row is None:
-        pixels = _pixels(image)
+        pixels = given_pixels(image)
         row = recall.row_of_pixels(pixels, role)
     if row is None:
         assert pixels is not None
@@ -179,5 +179,5 @@ def _prepare_face(
     if (prepared := recall.prepared(row, role)) is not None:
         return prepared
     entry = recall.manifest.entry(row)
-    pixels = _pixels(entry.path) if pixels is None else pixels
+    pixels = given_pixels(entry.path) if pixels is None else pixels
     return method.prepare([locate(pixels, entry, model)], role, model)

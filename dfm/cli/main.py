@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from dfm.cli import databases, results, solvers, sweeps
+from dfm.cli import databases, landmarks, results, solvers, sweeps
 from dfm.errors import DfmError, InputError
 
 BAD_INPUT, OTHER_FAULT = 2, 1
@@ -28,6 +28,7 @@ for command in (
     results.export,
     solvers.match,
     solvers.solvers,
+    landmarks.landmarks,
     databases.protocols,
     databases.check,
 ):

@@ -48,3 +48,13 @@ def assignments(option: str, texts: list[str] | None) -> dict[str, list[str]]:
             raise InputError(f"{option} {text!r} must look like KEY=VALUE[,VALUE...]")
         found.setdefault(key.strip(), []).extend(value.strip() for value in values.split(","))
     return found
+
+
+def parse_box(text: str | None) -> tuple[float, float, float, float] | None:
+    if text is None:
+        return None
+    try:
+        x, y, width, height = map(float, text.split(","))
+    except ValueError as error:
+        raise InputError(f"a face box is X,Y,W,H in pixels, not {text!r}") from error
+    return x, y, width, height

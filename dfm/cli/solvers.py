@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from dfm.cli.options import Preset, assignments
+from dfm.cli.options import Preset, assignments, parse_box
 from dfm.errors import InputError
 
 FaceBox = Annotated[str | None, Option(metavar="X,Y,W,H", help="By default the whole image.")]
@@ -42,8 +42,8 @@ def match(
         preset=preset,
         settings={key: values[0] for key, values in chosen.items()},
         crop=crop,
-        template_box=_box(template_box),
-        target_box=_box(target_box),
+        template_box=parse_box(template_box),
+        target_box=parse_box(target_box),
         model=model,
         config=config,
     )
@@ -54,16 +54,6 @@ def match(
             found.figure().savefig(out)
         except (ValueError, FileNotFoundError) as error:
             raise InputError(f"cannot write {out}: {error}") from error
-
-
-def _box(text: str | None) -> tuple[float, float, float, float] | None:
-    if text is None:
-        return None
-    try:
-        x, y, width, height = map(float, text.split(","))
-    except ValueError as error:
-        raise InputError(f"a face box is X,Y,W,H in pixels, not {text!r}") from error
-    return x, y, width, height
 
 
 def solvers(

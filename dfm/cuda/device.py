@@ -89,8 +89,8 @@ class Gpu(Device):
                 function = self.xp.RawModule(path=file.name).get_function("kernel")
                 function.max_dynamic_shared_size_bytes = self.hardware.shared_memory
             self._functions[key] = function
-        parameters = tuple(_parameters(args))
-        self._functions[key](launch.grid, launch.block, parameters, shared_mem=launch.shared_bytes)
+        flat = tuple(parameters(args, lambda array: array.data.ptr))
+        self._functions[key](launch.grid, launch.block, flat, shared_mem=launch.shared_bytes)
 
 
 @dataclass(frozen=True)
@@ -154,11 +154,11 @@ def numba_type(value: Any) -> Any:
     return numba.types.Array(numba.from_dtype(value.dtype), value.ndim, "C")
 
 
-def _parameters(value: Any) -> Iterator[Any]:
+def parameters(value: Any, address: Callable[[Any], int]) -> Iterator[Any]:
     """Arguments as Numba's kernels take them: every tuple and array flattened."""
     if isinstance(value, tuple):
         for part in value:
-            yield from _parameters(part)
+            yield from parameters(part, address)
     elif isinstance(value, Lanes | Constant):
         yield np.intp(0)
     elif isinstance(value, bool):
@@ -166,5 +166,5 @@ def _parameters(value: Any) -> Iterator[Any]:
     elif isinstance(value, int | np.integer):
         yield np.intp(value)
     else:  # no owner and no parent, then what an array's header holds
-        header = 0, 0, value.size, value.itemsize, value.data.ptr, *value.shape, *value.strides
+        header = 0, 0, value.size, value.itemsize, address(value), *value.shape, *value.strides
         yield from map(np.intp, header)

@@ -66,14 +66,18 @@ class Face:
             raise ImageError(f"a face {height:.0f} high does not fit the {columns} x {rows} image")
 
         # Only the surroundings are kept, at a bounded size, so that many faces fit in memory.
-        factor = min(max(1, round(height / KEPT_HEIGHT)), rows, columns)
-        top, left = (max(0, math.floor(centre - height - factor)) for centre in (y, x))
+        top, left = (max(0, math.floor(centre - height) - 1) for centre in (y, x))
         near = pixels[top : math.ceil(y + height) + 1, left : math.ceil(x + height) + 1]
-        size = [n // factor for n in near.shape]
-        whole_blocks = near[: size[0] * factor, : size[1] * factor]
-        kept = cv2.resize(whole_blocks.astype(float), size[::-1], interpolation=cv2.INTER_AREA)
-        to_kept = np.linalg.inv(similarity(factor, left + (factor - 1) / 2, top + (factor - 1) / 2))
-        return cls(placement, np.asarray(kept, np.float32), to_kept, Origin(pixels, box))
+        whole = cls(placement, near, similarity(1, -left, -top), Origin(pixels, box))
+        return whole.coarser(KEPT_HEIGHT)
+
+    def coarser(self, height: int) -> "Face":
+        """The same face, kept about so many pixels high if it is much higher now."""
+        now = math.hypot(*(self.to_kept @ self.placement)[:2, 1])
+        factor = min(max(1, round(now / height)), *self.kept.shape)
+        rows, columns = (n - n % factor for n in self.kept.shape)
+        kept = reduce(self.kept[:rows, :columns], factor)
+        return replace(self, kept=kept, to_kept=_to_reduced(factor) @ self.to_kept)
 
     def of_file(self, path: Path) -> "Face":
         """The same face, which no longer holds the whole image in memory."""
@@ -98,8 +102,12 @@ def reduce(pixels: NDArray[Any], factor: float) -> Grey:
 def fine_grid(step: float) -> tuple[int, Affine]:
     """Sampling this many times finer, and then averaging, keeps a reduced crop free of aliasing."""
     factor = min(32, max(1, round(step)))
+    return factor, _to_reduced(factor)
+
+
+def _to_reduced(factor: int) -> Affine:
     centring = (1 / factor - 1) / 2
-    return factor, similarity(1 / factor, centring, centring)
+    return similarity(1 / factor, centring, centring)
 
 
 def resample(pixels: Grey, transform: Affine, shape: tuple[int, int]) -> Grey:

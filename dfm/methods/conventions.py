@@ -12,7 +12,8 @@ from dfm.data.heads import Head, Pose
 from dfm.methods.descriptors import Descriptors
 from dfm.methods.framing import Frame, spaced, with_mirror_images
 
-FRAME = Frame(rows=32, columns=28, face_height=46, drop=0.09)
+FACE_HEIGHT = 46
+FRAME = Frame(rows=32, columns=28, face_height=FACE_HEIGHT, drop=0.09)
 DESCRIPTORS = Descriptors()
 STRIDE, REACH = 2, 5
 MOST_FACES, REFERENCE_HEADS = 10, 6
@@ -20,7 +21,7 @@ MOST_FACES, REFERENCE_HEADS = 10, 6
 
 def to_face_units(faces: Sequence[Face], scales: NDArray[Any]) -> Affine:
     """The one correction that lays these faces' mean on that of the rendered heads."""
-    faces, found = spaced(faces, MOST_FACES), []
+    faces, found = [face.coarser(2 * FACE_HEIGHT) for face in spaced(faces, MOST_FACES)], []
     for scale in scales:
         mean = _mean_sift([face.moved(similarity(scale)) for face in faces], REACH)
         windows = (mean[top:][: len(_reference())] for top in range(2 * REACH + 1))

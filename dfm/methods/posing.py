@@ -5,6 +5,7 @@ BLAS gives exactly.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ MOST_FACES = 24
 BACKGROUNDS = (0.6, 1.6)  # times a face's mean level
 CONVENTIONS, FINER_CONVENTIONS = 1.07 ** np.arange(-7, 9), 1.03 ** np.arange(-4, 5)
 
+SEARCHED_HEIGHT = 96  # pixels of a face that its many crops are taken from
 SCALES = (0.8, 0.9, 1.0, 1.11, 1.24)
 REACH = np.array(
     [6, 10]
@@ -105,6 +107,7 @@ def _place(face: Face, model: Arrays) -> tuple[Face, NDArray[np.float64]]:
         sums = windows.reshape(-1, views.shape[1]) @ views.T
         return np.asarray(sums.reshape(*windows.shape[:2], -1) / lengths)
 
+    original, face = face, face.coarser(SEARCHED_HEIGHT)
     cell, found = STRIDE / FRAME.face_height, []
     shifts = cell * (np.moveaxis(np.indices(tuple(2 * REACH + 1)), 0, -1) - REACH)
     for scale in SCALES:
@@ -125,7 +128,7 @@ def _place(face: Face, model: Arrays) -> tuple[Face, NDArray[np.float64]]:
         bend = tried[0] - 2 * tried[1] + tried[2]
         steps = (tried[0] - tried[2]) / (2 * bend) if bend < 0 else np.sign(tried[2] - tried[0])
         placed = _about_centre(placed, change(np.clip(steps, -1.5, 1.5)))
-    return placed, likeness(placed)[0, 0]
+    return replace(original, placement=placed.placement), likeness(placed)[0, 0]
 
 
 def _about_centre(face: Face, change: Affine) -> Face:

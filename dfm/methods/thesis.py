@@ -1,5 +1,6 @@
 """The matchers of Arashloo's thesis, each a schedule of levels of the two-layer model."""
 
+from dataclasses import replace
 from math import ceil
 from typing import Annotated, Any, ClassVar
 
@@ -7,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from dfm.methods.landmarks.starting import StartedMethod, StartSettings
 from dfm.methods.two_layer import Context, TwoLayerMethod
 from dfm.methods.two_layer_settings import TwoLayerSettings
-from dfm.scoring.projective import projective_motion
+from dfm.scoring.projective import NODE, projective_motion
 from dfm.solvers.multilevel import Level
 
 PAPER = {
@@ -22,6 +24,7 @@ PAPER = {
     "texture": "lbp",
     "smoothness": 0.02,
 }
+NARROWED = 0.4  # of the range, for a search that starts from landmarks
 Presets = dict[str, dict[str, Any]]
 Radius = Annotated[int, Field(ge=0, le=100)]
 
@@ -72,11 +75,11 @@ class DeformableBlock(TwoLayerMethod[DeformableSettings]):
         ]
 
 
-class Heuristic(TwoLayerMethod[TwoLayerSettings]):
+class Heuristic(StartedMethod[StartSettings]):
     name = "heuristic"
     summary = "Thesis, section 6.2: four levels of blur and block size, down to pixels"
     results_version = 2
-    settings_type = TwoLayerSettings
+    settings_type = StartSettings
     presets: ClassVar[Presets] = {
         "paper": PAPER | {"warp_range": 40, "shape": "pca", "iterations": 8}
     }
@@ -86,15 +89,23 @@ class Heuristic(TwoLayerMethod[TwoLayerSettings]):
         """Table 6.1: the block and the range halve from level to level."""
         blurred = self.settings.data_term == "edges"
         efforts = {8: 0.375, 4: 0.375, 2: 0.75, 1: 1}  # the coarse levels settle soonest
-        return [
-            self.level(
-                block, ceil(context.reach * block / 8), effort, layer=layer if blurred else 0
-            )
+        reach = context.reach * (NARROWED if context.start else 1)
+        levels = [
+            self.level(block, ceil(reach * block / 8), effort, layer=layer if blurred else 0)
             for layer, (block, effort) in enumerate(efforts.items())
         ]
+        return _started(levels, context)
 
 
-class RgtSettings(TwoLayerSettings):
+def _started(levels: list[Level], context: Context) -> list[Level]:
+    start, stride = context.start, levels[0].block // NODE
+    if start is None:
+        return levels
+    first = replace(levels[0], guide=lambda _, batch: start(batch)[:, ::stride, ::stride])
+    return [first, *levels[1:]]
+
+
+class RgtSettings(StartSettings):
     label_step: Annotated[int, Field(ge=1, le=8)] = Field(
         2, description="pixels between the labels of the first round"
     )
@@ -102,7 +113,7 @@ class RgtSettings(TwoLayerSettings):
     prior_radius: Radius = Field(4, description="the second round's range")
 
 
-class Rgt(TwoLayerMethod[RgtSettings]):
+class Rgt(StartedMethod[RgtSettings]):
     name = "rgt"
     summary = "Thesis, sections 6.3 and 6.4: one energy at three scales, with a shape prior"
     results_version = 2
@@ -118,9 +129,11 @@ class Rgt(TwoLayerMethod[RgtSettings]):
             return expected + shape_model.measure(nodes - expected)[1]
 
         guide = plausible if settings.prior and shape_model is not None else None
-        return [
-            self.level(4, context.reach // settings.label_step, step=settings.label_step),
+        reach = ceil(context.reach * (NARROWED if context.start else 1))
+        levels = [
+            self.level(4, reach // settings.label_step, step=settings.label_step),
             self.level(4, settings.prior_radius, guide=guide),
             self.level(2, 2, effort=0.5),
             self.level(1, 1, effort=0.5),
         ]
+        return _started(levels, context)

@@ -67,6 +67,12 @@ class TurnedFace(Face):
         lean = face.placement[:2, :2] @ rotation[:2, 2]
         return cls(face.placement @ flat, face.kept, face.to_kept, face.origin, lean, depth)
 
+    def project(self, points: NDArray[Any]) -> NDArray[np.float64]:
+        """From points (n, 2) in face units to the image."""
+        x, y = points.T
+        flat = np.column_stack(_apply(self.placement, x, y))
+        return np.asarray(flat + np.outer(depth_at(self.depth, x, y), self.lean))
+
     def crop(self, to_face: Affine, shape: tuple[int, int]) -> Grey:
         to_kept = self.to_kept @ self.placement
         factor, to_coarse = fine_grid(np.hypot(*(to_kept @ to_face)[:2, 1]))

@@ -42,6 +42,7 @@ class Context:
     reach: int
     shape_model: ShapeModel | None = None
     prototypes: Prototypes | None = None  # given with a shape model
+    start: Prototypes | None = None  # the displacements that the pairs' landmarks suggest
 
 
 @dataclass(frozen=True)
@@ -269,7 +270,8 @@ class TwoLayerMethod(FramedMethod[Own]):
             return array[:, None] if settings.data_term == "descriptors" else array
 
         fixed, moving = layered(templates)[:, :, :, columns], layered(targets)
-        levels = self.levels(Context(reach, shape_model, prototypes))
+        start = _start(templates, targets, pairs, columns) if "deformation" in targets else None
+        levels = self.levels(Context(reach, shape_model, prototypes, start))
         own = active().put(templates[settings.texture][:, :, columns])
         other = active().put(targets[settings.texture])
         for found in multilevel.solve(
@@ -283,6 +285,13 @@ class TwoLayerMethod(FramedMethod[Own]):
                 unlike = texture.descriptor_distance(*compared, round(settings.threshold * UNIT))
                 unlike /= UNIT
             yield Aligned(found.batch, found.energy, found.field, unlike, _residual(found.field))
+
+
+def _start(templates: Arrays, targets: Arrays, pairs: Pairs, columns: slice) -> Prototypes:
+    device = active()
+    nodes = device.put(np.arange(columns.start, columns.stop, NODE) // NODE)
+    own, other = (device.put(side["deformation"]).take(nodes, 2) for side in (templates, targets))
+    return lambda batch: other[device.put(pairs[1][batch])] - own[device.put(pairs[0][batch])]
 
 
 def _residual(fields: NDArray[np.int16]) -> NDArray[np.float64]:

@@ -150,7 +150,9 @@ def load(_: Any, lanes: Any, table: Any, row: Any) -> Any:
     known = lanes.known
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value = builder.load(row_at(context, builder, table, args[1], args[2], known.width), align=1)
+        value = builder.load(
+            row_at(context, builder, table, args[1], args[2], known.width), align=1
+        )
         return _resize(builder, value, llvm_type(known))
 
     return Vector(known)(lanes, table, types.intp), generate

@@ -162,7 +162,8 @@ class Problem:
             warping.column_penalty,
             warping.deviation_penalty,
         )
-        strip = 2 * min(warping.delta, columns.band - 1) + 1
+        # Each width is compiled apart, so only a wide strip is narrowed to its band.
+        strip = 2 * min(warping.delta, max(3, columns.band - 1)) + 1
         return cls(rows, columns, weights, warping.context, strip, template[2], fields)
 
     def ring(self, lanes: Lanes) -> int:

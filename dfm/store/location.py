@@ -97,7 +97,10 @@ class _RemoteWriter(FsspecStore):
 def zarr_store(folder: Path, check: Check | None = None) -> Store:
     """Read-only, unless there is a `check` to pass before each write."""
     if is_remote(folder):
-        options: Any = {"storage_options": {"use_listings_cache": False}, "read_only": check is None}
+        options: Any = {
+            "storage_options": {"use_listings_cache": False},
+            "read_only": check is None,
+        }
         store: Any = (_RemoteWriter if check else FsspecStore).from_url(str(folder), **options)
     else:
         store = _LocalWriter(folder) if check else LocalStore(folder, read_only=True)

@@ -19,13 +19,8 @@ from dfm.store.schema import AXES, Axis
 
 KEPT_BYTES = 2**28  # of gallery images in a CPU worker's memory
 KEPT_SHARE = 0.15  # of a GPU's memory, likewise
-ON_HOST = (
-    "picture",
-    "transform",
-    "side",
-    "lean",
-    "pose",
-)  # the prepared arrays that no kernel reads
+# The prepared arrays that no kernel reads.
+ON_HOST = ("picture", "transform", "side", "lean", "pose", "landmarks")
 
 
 @dataclass(frozen=True)

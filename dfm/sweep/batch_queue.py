@@ -8,15 +8,16 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import dask
 from distributed import Security
 
 from dfm.errors import DfmError, InputError
-from dfm.sweep.local import ALLOCATOR, LOOPBACK
+from dfm.sweep.local import ALLOCATOR, LOOPBACK, UNHURRIED
 from dfm.sweep.profiles import Profile, plain
 
 SUBMITTERS = {"slurm": "sbatch", "pbs": "qsub", "sge": "qsub", "lsf": "bsub"}
@@ -55,6 +56,7 @@ def job_options(profile: Profile, logs: Path, device: str) -> dict[str, Any]:
         "job_extra_directives": list(profile.directives),
         "job_script_prologue": [
             *(f"export {name}={value}" for name, value in ALLOCATOR.items()),
+            *(f"export {_variable(key)}={value}" for key, value in UNHURRIED.items()),
             *profile.prologue,
         ],
         "worker_extra_args": [
@@ -67,12 +69,16 @@ def job_options(profile: Profile, logs: Path, device: str) -> dict[str, Any]:
     return options
 
 
+def _variable(key: str) -> str:
+    """The environment variable for a key of Dask's configuration."""
+    return "DASK_" + key.upper().replace(".", "__").replace("-", "_")
+
+
 class BatchQueue:
     def __init__(self, cluster: Any, jobs: int, logs: Path) -> None:
         self.cluster, self.logs = cluster, logs
         self._started: set[str] = set()
-        cluster.scale(jobs=jobs)
-        self._submit()
+        self._submit(jobs)
 
     def replace_ended(self, worker_names: Iterable[str]) -> None:
         """A job that has had workers and now has none has ended. Dask does not notice that."""
@@ -80,15 +86,18 @@ class BatchQueue:
         running = jobs & (names | {name.rpartition("-")[0] for name in names})
         ended, self._started = self._started - running, running
         if ended:
-            # In this order, so that no new job gets the name of an old one.
-            self.cluster.scale(jobs=len(jobs) + len(ended))
-            for name in ended:
-                del self.cluster.worker_spec[name]
-            self._submit()
+            self._submit(len(jobs), ended)
 
-    def _submit(self) -> None:
+    def _submit(self, jobs: int, ended: Collection[str] = ()) -> None:
+        async def submit() -> None:
+            # In this order, so that no new job gets the name of an old one.
+            self.cluster.scale(jobs=jobs + len(ended))
+            for name in ended:
+                self.cluster.worker_spec.pop(name, None)
+            await self.cluster  # at once, or a refusal would only be logged
+
         try:
-            self.cluster.sync(self.cluster._correct_state)  # or a refusal would only be logged
+            self.cluster.sync(submit)
         except RuntimeError as error:
             reason = str(error).rpartition("stderr:")[2].strip()
             raise DfmError(f"the batch scheduler refused a job: {reason}") from error
@@ -117,6 +126,7 @@ def start_queue(profile: Profile, useful_workers: int, device: str) -> Iterator[
     logs.mkdir(parents=True, exist_ok=True)
     with (
         tempfile.TemporaryDirectory(prefix="keys-", dir=shared) as keys,  # only its owner can enter
+        dask.config.set(UNHURRIED),
         cluster_class(profile)(
             security=_temporary_keys(Path(keys)),
             scheduler_options={"dashboard_address": f"{LOOPBACK}:0"},

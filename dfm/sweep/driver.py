@@ -83,8 +83,8 @@ class Driver:
             if full or self._in_a_row >= MOST_SETBACKS:
                 raise StoppedError(self.setbacks[-1]) from error
             return
-        except (ImportError, AttributeError) as error:
-            raise DfmError(f"a worker lacks this dfm or one of its packages: {error}") from error
+        except ImportError as error:
+            raise DfmError(f"a worker lacks a package: {error}") from error
         self._in_a_row = 0
         if receipt.setback:
             self.setbacks.append(receipt.setback)

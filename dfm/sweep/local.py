@@ -19,6 +19,15 @@ GPU_THREADS = 8  # of a worker: while one matches, the others prepare, read and 
 WORKER_BYTES = 2 * 10**9
 # Dask makes glibc hand freed memory back at once, and then every temporary array faults in anew.
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**28, "MALLOC_MMAP_THRESHOLD_": 2**25}
+# By default Dask's watch over itself takes 5% of a core in each process. Our tasks take seconds.
+UNHURRIED = {
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.worker.profile.enabled": False,
+    "distributed.worker.memory.monitor-interval": "2s",
+    "distributed.scheduler.active-memory-manager.interval": "10s",
+}
 
 
 @contextmanager
@@ -34,7 +43,7 @@ def start_local(workers: int | None, useful_workers: int, device: str) -> Iterat
     with (
         _main_module_not_rerun(),
         _environment_restored(),
-        dask.config.set({key: dask.config.get(key) | ALLOCATOR, "dfm.gpus": gpus}),
+        dask.config.set({key: dask.config.get(key) | ALLOCATOR, "dfm.gpus": gpus} | UNHURRIED),
         LocalCluster(
             n_workers=workers or fitting,
             threads_per_worker=threads,
