@@ -18,7 +18,7 @@ from dfm.solvers.lanes import Constant, Lanes, Table
 
 PAIRED_FROM = (9, 0)  # the compute capability that adds and compares two 16-bit lanes at once
 SCRATCH_SHARE = 0.6  # of the memory; prepared images and results have the rest
-MEMBERS, MEMBERS_IN_STEP = 4, 16  # of a team, in one block
+MEMBERS, MEMBERS_IN_STEP = 2, 16  # of a team, in one block
 WARP = 32  # the block of a kernel without lanes
 MOST_OWNERS = 128  # of tables in the device's memory, in a team
 

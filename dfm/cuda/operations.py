@@ -152,8 +152,7 @@ def _row(context: Any, builder: Any, lanes: Lanes, kind: Any, table: Any, row: A
         start = builder.bitcast(memory, I8.as_pointer(SHARED))
         start = builder.gep(start, [_index(builder, thread, size, offset)], inbounds=True)
         word = ir.IntType(lanes.width * lanes.bits)
-        start = builder.bitcast(start, word.as_pointer(SHARED))
-        return builder.gep(start, [builder.trunc(row, I32)], inbounds=True)
+        return builder.gep(builder.bitcast(start, word.as_pointer(SHARED)), [row], inbounds=True)
 
     array, size = context.make_array(kind)(context, builder, table), kind.dtype.bitwidth // 8
     stride, word = builder.extract_value(array.strides, 0), ir.IntType(8 * size * lanes.width)
@@ -250,7 +249,7 @@ def l1_distance(_: Any, left: Any, right: Any) -> Any:
 def squared_distance(_: Any, left: Any, right: Any, shift: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         totals, bits = [], builder.and_(args[2], I32(31))
-        for (channels,) in _by_lane(builder, left.dtype.lanes, *args[:2]):
+        for channels, *_ in _by_lane(builder, left.dtype.lanes, *args[:2]):
             size = ptx(builder, "vabsdiff4.u32.u32.u32", *channels, I32(0))
             totals.append(builder.lshr(ptx(builder, "dp4a.u32.u32", size, size, I32(0)), bits))
         return pack(builder, totals)

@@ -192,7 +192,7 @@ def solve(
             layout = Layout(
                 *shape, target_columns, level.block, side, data.threshold, data.shift or 0
             )
-            run = min((5, 3), key=lambda n: -grid.labels % n)
+            run = _labels_at_once(grid.labels, lanes)
             batch.run(
                 fill_costs, Constant(words), Constant(int(squared)), Constant(run), grid, layout,
                 own, moving.words, moving.starts(part, corner), centres, patch, scratch.costs,
@@ -234,6 +234,13 @@ def infer(
             items=longest, in_step=True,
         )  # fmt: skip
     batch.run(trws.read_labels, grid, coupling, scratch, buffers, items=longest, in_step=True)
+
+
+def _labels_at_once(labels: int, lanes: Lanes) -> int:
+    """Each run reads the templates again. On a GPU, whose lanes read apart, that costs the most."""
+    if lanes.threaded:
+        return min((3, 5, 9, 13), key=lambda n: -(-labels // n) * (16 + n))
+    return min((5, 3), key=lambda n: -labels % n)
 
 
 def _nests(side: int, cell: int, shape: tuple[int, int]) -> bool:
