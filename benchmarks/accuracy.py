@@ -61,9 +61,11 @@ def main() -> None:
     parser.add_argument("--only", action="append", choices=SETS)
     parser.add_argument("--every", type=int, default=1, help="take every so-manyth probe")
     parser.add_argument("--workers", type=int)
+    parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
     options = {"solver": args.solver or "p2dw-fose", "settings": assignments("--set", args.set)}
     options |= {"preset": args.preset, "workers": args.workers, "fields": "none", "quiet": True}
+    options["device"] = args.device
     args.out.mkdir(parents=True, exist_ok=True)
 
     columns = {}

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from dfm.jit import kernel, step
 
-Floats, Indices = NDArray[np.float64], NDArray[np.intp]
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
 MOST_SWEEPS = 20
 
 
