@@ -92,7 +92,8 @@ def test_points_follow_a_new_head_as_it_turns(model):
     x, y = start[["x", "y"]].to_numpy().round().astype(int).T
     assert front.pixels[y[:2], x[:2]].max() < np.median(front.pixels[70:90, 40:88]) / 2  # pupils
     moved = end[["y", "x"]].to_numpy() - start[["y", "x"]].to_numpy()
-    assert np.linalg.norm(moved - front.field_to(turned)[y, x], axis=1).mean() < 2
+    truth = front.field_to(turned)[y, x]
+    assert np.linalg.norm(moved - truth) < 0.2 * np.linalg.norm(truth)
 
 
 def test_the_command_saves_locates_and_draws(model, manifest, call, tmp_path):

@@ -20,14 +20,25 @@ def test_london(real_data, solver, tmp_path, client):
     )
     rates = ds.dfm.rank1(by="probe_view").sel(config=solver)
     assert rates.sel(probe_view="front") >= 0.99
-    assert rates.sel(probe_view="three-quarter") >= 0.85
+    assert rates.sel(probe_view="three-quarter") >= 0.92 - 0.02 * (solver == "rgt")
 
 
-def test_warping_helps_on_orl(real_data, tmp_path, client):
-    manifest, solvers = real_data / "orl/one-shot.csv", ["none", "p2dw-fose"]
-    ds = dfm.run(manifest, tmp_path / "s", solver=solvers, fields="none", client=client, quiet=True)
-    rigid, warped = ds.dfm.rank1().values
-    assert warped > max(rigid, 0.75)
+@pytest.mark.parametrize(
+    ("manifest", "where", "least"),
+    [
+        (
+            "orl/one-shot.csv",
+            {"path": [f"s{n}/{k}.pgm" for n in range(1, 41) for k in (4, 9)]},
+            0.9,
+        ),
+        ("pointing04/pose.csv", {"pan": [-45, 30], "tilt": [-15, 15]}, 0.85),
+    ],
+)
+def test_boxes_of_whole_heads_and_of_inner_faces(
+    real_data, tmp_path, client, manifest, where, least
+):
+    options = {"where": where, "fields": "none", "client": client, "quiet": True}
+    assert dfm.run(real_data / manifest, tmp_path / "s", **options).dfm.rank1() >= least
 
 
 @pytest.mark.parametrize(("solver", "scene"), [("rgt", "RubberWhale"), ("heuristic", "Venus")])

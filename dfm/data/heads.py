@@ -51,7 +51,8 @@ class View:
         nearest = (other.surface @ other.pose.rotation().T)[..., 2]
         nearest = nearest[row.clip(0, SHAPE[0] - 1), column.clip(0, SHAPE[1] - 1)]
         visible = np.abs(there[..., 2] - nearest) < SKIN_DEPTH
-        return np.where(visible[..., None], (there - here)[..., 1::-1] * FACE_HEIGHT, np.nan)
+        moves = (there - here)[..., 1::-1] * FACE_HEIGHT
+        return np.where(visible[..., None], moves, np.nan).astype(np.float32)
 
 
 def _to_image(points: NDArray[Any]) -> NDArray[np.floating]:

@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+from support import face_of
+
+from dfm.data.faces import Face, similarity
+from dfm.data.heads import Head, Pose
+from dfm.methods.framing import Side
+from dfm.methods.posing import PLACES, find_pose, fit_poses
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fit_poses([face_of(person) for person in range(10, 14)])
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(0.7, 0.05), (1.3, -0.08)])
+def test_the_convention_of_the_boxes_is_undone(scale, shift):
+    other = similarity(scale, y=shift)
+    found = fit_poses([face_of(person).moved(other) for person in range(10, 14)])
+    np.testing.assert_allclose(other @ found["convention"] / PLACES, np.eye(3), atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("pose", "side"),
+    [(Pose(0, 20), Side.FULL), (Pose(45, 0, 5), Side.LEFT), (Pose(-25, -20), Side.RIGHT)],
+)
+def test_a_new_heads_pose_is_found_from_a_careless_box(model, pose, side):
+    view = Head(30).render(pose)
+    face = Face.locate(view.pixels.astype(np.float32), view.box).moved(
+        similarity(1.08, 0.07, -0.06)
+    )
+    found = find_pose(face, model)
+    assert found.side == side
+    np.testing.assert_allclose(found.pose[:2], pose[:2], atol=8)
+
+
+def test_a_blank_image_has_a_finite_pose(model):
+    blank = Face.locate(np.zeros((40, 30), np.float32))
+    for fitted in (model, fit_poses([blank])):
+        found = find_pose(blank, fitted)
+        assert np.isfinite([*found.pose, *found.face.placement.ravel()]).all()
