@@ -41,4 +41,5 @@ FAULT, _, AMOUNT = sys.argv.pop(1).partition(":")
 AMOUNT = float(AMOUNT or 0)
 specs.MOST_PROBES, specs.MOST_GALLERY = 4, 4
 tasks.match_tile = match_tile
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
 main()

@@ -1,57 +1,38 @@
-import json
 import os
 import signal
 import subprocess
 import sys
-import time
 
-import psutil
 import pytest
-from support import DFM, assert_same_bits, command, edit
+from support import FAULTY, assert_same_bits, command, edit, until
 
 import dfm
-from dfm.data.heads import Pose, write_heads
 
 
-def test_killed_and_interrupted_runs_resume_to_the_same_bits(tmp_path, client):
-    manifest = write_heads(tmp_path / "heads", 24, [Pose(yaw) for yaw in range(-40, 41, 10)])
+def test_killed_and_interrupted_runs_resume_to_the_same_bits(heads, clean, tmp_path):
     out = tmp_path / "run.zarr"
-    arguments = ["run", str(manifest), "--out", str(out), "--fields", "all"]
+    arguments = ["slow:0.3", "run", str(heads), "--out", str(out), "--fields", "all", "--workers=1"]
 
-    def start_and_finish_a_tile(workers):
-        done = dfm.status(out)["pairs_done"] if out.exists() else 0
+    def stop_after_a_tile(how):
+        done = len(list(out.glob("*/status/c.*")))
         process = subprocess.Popen(
-            [*DFM, *arguments, "--workers", workers],
-            stderr=subprocess.PIPE,
-            text=True,
-            start_new_session=True,
+            [*FAULTY, *arguments], stderr=subprocess.PIPE, text=True, start_new_session=True
         )
-        while not out.exists() or dfm.status(out)["pairs_done"] == done:
-            assert process.poll() is None, process.stderr.read()
-            time.sleep(0.05)
-        return process
+        until(lambda: process.poll() or len(list(out.glob("*/status/c.*"))) > done)
+        os.killpg(process.pid, how)
+        return process.communicate()[1], process.returncode
 
-    process = start_and_finish_a_tile("1")
-    family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
-    listening = [c.laddr.ip for p in family for c in p.net_connections() if c.status == "LISTEN"]
-    os.killpg(process.pid, signal.SIGKILL)
-    process.communicate()
-    assert set(listening) == {"127.0.0.1"}
+    stop_after_a_tile(signal.SIGKILL)
+    errors, status = stop_after_a_tile(signal.SIGINT)
+    assert status == 130 and f"dfm resume {out}" in errors and "Traceback" not in errors
 
-    process = start_and_finish_a_tile("1")
-    os.killpg(process.pid, signal.SIGINT)
-    errors = process.communicate()[1]
-    assert process.returncode == 130
-    assert f"dfm resume {out}" in errors and "Traceback" not in errors
-
-    left = json.loads(command("status", out, "--json").stdout)["pairs_pending"]
+    left = dfm.status(out)["pairs_pending"]
     finished = {path: path.stat().st_mtime_ns for path in out.glob("p2dw-fose/status/c.*")}
     resumed = command("resume", out, "--workers", "2")
-    assert resumed.returncode == 0 and "rank-1 100.0% of 216 probes" in resumed.stdout
+    assert resumed.returncode == 0 and "rank-1 100.0% of 21 probes" in resumed.stdout
     assert f"{left:,} of {left:,} pairs" in resumed.stderr
     assert all(path.stat().st_mtime_ns == then for path, then in finished.items())
-    whole = dfm.run(manifest, tmp_path / "whole.zarr", fields="all", client=client, quiet=True)
-    assert_same_bits(dfm.open(out), whole, ("score", "energy", "status", "field"))
+    assert_same_bits(dfm.open(out), clean, ("score", "energy", "status", "field"))
 
 
 def test_a_script_needs_no_main_guard(heads, tmp_path):

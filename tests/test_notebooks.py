@@ -10,12 +10,13 @@ NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_notebook_runs_and_draws(path, tmp_path, clean, monkeypatch):
+def test_notebook_runs_and_draws(path, tmp_path, heads, clean, monkeypatch):
     notebook = nbformat.read(path, 4)
     assert not any(cell.get("outputs") for cell in notebook.cells)
-    if path.stem == "2-slicing":  # as a user would, with a store of their own
-        line = f"STORE = {clean.attrs['store']!r}"
-        notebook.cells[1].source = notebook.cells[1].source.replace("STORE = None", line)
+    if path.stem != "1-first-sweep":  # as a user would, with a store or faces of their own
+        for name, value in (("STORE", clean.attrs["store"]), ("SOURCE", str(heads))):
+            cell = notebook.cells[1]
+            cell.source = cell.source.replace(f"{name} = None", f"{name} = {value!r}")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]

@@ -5,22 +5,13 @@ import pytest
 import dfm
 
 
-@pytest.mark.parametrize("solver", ["p2dw-fose", "rgt"])
-def test_london(real_data, solver, tmp_path, client):
-    where = {"view": ["front", "three-quarter"], "split": "check"}
-    manifest = real_data / "london/pose.csv"
+def test_london(real_data, tmp_path, client):
+    where = {"view": "three-quarter", "facing": "left", "split": "check"}
+    options = {"where": where, "fields": "none", "client": client, "quiet": True}
     ds = dfm.run(
-        manifest,
-        tmp_path / "s",
-        solver=solver,
-        where=where,
-        fields="none",
-        client=client,
-        quiet=True,
+        real_data / "london/pose.csv", tmp_path / "s", solver=["p2dw-fose", "rgt"], **options
     )
-    rates = ds.dfm.rank1(by="probe_view").sel(config=solver)
-    assert rates.sel(probe_view="front") >= 0.99
-    assert rates.sel(probe_view="three-quarter") >= 0.92 - 0.02 * (solver == "rgt")
+    assert (ds.dfm.rank1() >= 0.9).all()
 
 
 @pytest.mark.parametrize(

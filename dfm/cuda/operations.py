@@ -19,7 +19,7 @@ from dfm.cuda.tables import TEAM, Each, Images, Shared
 from dfm.cuda.words import I32, Word, pack, ptx
 from dfm.solvers.lanes import Lanes, operation
 from dfm.solvers.packing import WIDEST_LOAD
-from dfm.solvers.work import allocator
+from dfm.solvers.work import workspace_of
 
 I8, I64 = ir.IntType(8), ir.IntType(64)
 GLOBAL, SHARED = 1, 3  # NVVM's address spaces
@@ -121,14 +121,6 @@ def window(
         return context.make_tuple(builder, result, [mine, args[6]])
 
     return result(lanes, patch, images, starts, *[types.intp] * 3), generate
-
-
-@operation
-def workspace(_: Any, lanes: Any, table: Any, rows: Any) -> Any:
-    if not rows.known.value:
-        return table(lanes, table, rows), lambda context, builder, signature, args: args[1]
-    local = types.CPointer(Word(lanes.known))
-    return local(lanes, table, rows), allocator(rows.known.value)
 
 
 def _at(builder: Any, pointer: Any, byte: Any, kind: Any) -> Any:
@@ -259,7 +251,8 @@ def squared_distance(_: Any, left: Any, right: Any, shift: Any) -> Any:
 
 FORMS = {
     "short_range": short_range,
-    **{form.__name__: form for form in (first_lane, member, members, barrier, own, workspace)},
+    "workspace": workspace_of(Word),
+    **{form.__name__: form for form in (first_lane, member, members, barrier, own)},
     **{form.__name__: form for form in (load, store, prefetch, window, load_descriptor)},
     **{form.__name__: form for form in (l1_distance, squared_distance, words.splat)},
     **{form.__name__: form for form in (words.where_equal, words.fraction_of, words.extremes)},

@@ -58,7 +58,7 @@ def any_equal(lanes: Lanes, vector: Any, number: int) -> bool:
     return bool(extremes(found)[1])
 
 
-def allocator(count: int) -> Any:
+def _allocator(count: int) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = context.get_value_type(signature.return_type.dtype)
         return cgutils.alloca_once(builder, kind, size=count)
@@ -79,13 +79,21 @@ def local_array(_: Any, example: Any, size: Any) -> Any:
     else:
         return None
     element = types.unliteral(example)
-    return types.CPointer(element)(element, size), allocator(count)
+    return types.CPointer(element)(element, size), _allocator(count)
 
 
-@operation
-def workspace(_: Any, lanes: Any, table: Any, rows: Any) -> Any:
-    """A local table of that `Constant` length, or for a length of 0 the private `table`."""
-    if not rows.known.value:
-        return table(lanes, table, rows), lambda context, builder, signature, args: args[1]
-    local = types.CPointer(Vector(lanes.known))
-    return local(lanes, table, rows), allocator(rows.known.value)
+def workspace_of(vector: type) -> Any:
+    """The operation, for a Numba type of lanes."""
+
+    @operation
+    def workspace(_: Any, lanes: Any, table: Any, rows: Any) -> Any:
+        """A local table of that `Constant` length, or for a length of 0 the private `table`."""
+        if not rows.known.value:
+            return table(lanes, table, rows), lambda context, builder, signature, args: args[1]
+        local = types.CPointer(vector(lanes.known))
+        return local(lanes, table, rows), _allocator(rows.known.value)
+
+    return workspace
+
+
+workspace = workspace_of(Vector)
