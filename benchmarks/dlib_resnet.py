@@ -16,6 +16,7 @@ class ResNet:
     version = 1
 
     def __init__(self, models="."):
+        self.detector = dlib.get_frontal_face_detector()
         self.landmarks = dlib.shape_predictor(
             str(Path(models, "shape_predictor_5_face_landmarks.dat"))
         )
@@ -25,5 +26,8 @@ class ResNet:
 
     def prepare(self, photograph):
         x, y, w, h = map(round, photograph.box)
-        points = self.landmarks(photograph.rgb, dlib.rectangle(x, y, x + w, y + h))
+        box = dlib.rectangle(x, y, x + w, y + h)
+        # The landmarks were trained on the boxes of dlib's own detector, which misses profiles.
+        found = [r for r in self.detector(photograph.rgb, int(h < 160)) if box.contains(r.center())]
+        points = self.landmarks(photograph.rgb, found[0] if found else box)
         return np.array(self.network.compute_face_descriptor(photograph.rgb, points))
