@@ -18,6 +18,8 @@ MOST_PROBES, MOST_GALLERY = 64, 128
 MOST_FILES = 35_000  # for pairs, unless even the largest tiles make more
 MOST_FIELD_BYTES = 2**27  # of one tile
 GPU_SPEED = 128  # in CPU cores, roughly
+# A job's batches are equal, so it takes several of them for each to fill a GPU well.
+GPU_JOB_SECONDS, MOST_JOB_PAIRS = 6.5, 2**18
 GPU_IMAGE_SHARE = 0.03  # of its memory, for each side of a job
 MOST_JOB_FIELD_BYTES = 2**29
 RECORDED_PACKAGES = ("deformable-face-matching", "numpy", "numba", "opencv-python-headless", "zarr")
@@ -53,7 +55,7 @@ def gpu_span(
 ) -> tuple[int, int]:
     """How many tiles, down and across, make one job for a GPU with this much memory."""
     rows, columns = spec.tile_shape
-    pairs = GPU_SPEED * TILE_SECONDS / method.pair_seconds
+    pairs = min(GPU_SPEED * GPU_JOB_SECONDS / method.pair_seconds, MOST_JOB_PAIRS)
     if fields:
         pairs = min(pairs, MOST_JOB_FIELD_BYTES / spec.field_bytes)
     images = GPU_IMAGE_SHARE * memory / method.image_bytes
