@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import dask
-from distributed import Security
+from distributed import Security, Status
 
 from dfm.errors import DfmError, InputError
 from dfm.sweep.local import ALLOCATOR, LOOPBACK, UNHURRIED
@@ -94,7 +94,12 @@ class BatchQueue:
             self.cluster.scale(jobs=jobs + len(ended))
             for name in ended:
                 self.cluster.worker_spec.pop(name, None)
-            await self.cluster  # at once, or a refusal would only be logged
+            try:
+                await self.cluster  # at once, or a refusal would only be logged
+            finally:
+                for job in self.cluster.workers.values():
+                    if job.status == Status.created:  # the cluster could not close with it so
+                        job.status = Status.failed
 
         try:
             self.cluster.sync(submit)
