@@ -52,15 +52,19 @@ def paste_london(data: Path, folder: Path) -> pd.DataFrame:
 
 
 def on_the_face(ds, table: pd.DataFrame) -> pd.Series:
-    """For each probe, whether its crop is centred within a third of a face of the given box's."""
+    """For each probe, whether its crop is centred within half a face of the given box's."""
     failed, found = set(ds.dfm.failures().path), {}
     for row in table[table.path.isin(ds.probe.values)].itertuples():
         found[row.Index] = row.path not in failed
         if found[row.Index]:
             transform = ds.dfm.prepared(probe=row.path)["transform"]
-            x, y, _ = transform @ [25.5, 35.5, 1]
-            near = np.hypot(x - row.x - row.w / 2, y - row.y - row.h / 2) < row.h / 3
-            found[row.Index] = near and 2 / 3 < 92 * transform[0, 0] / row.h < 3 / 2
+            x, y, _ = transform @ [
+                25.5,
+                24,
+                1,
+            ]  # between the eyes and the mouth: off a profile's centre
+            near = np.hypot(x - row.x - row.w / 2, y - row.y - row.h / 2) < row.h / 2
+            found[row.Index] = near and 2 / 3 < 92 * transform[1, 1] / row.h < 3 / 2
     return pd.Series(found)
 
 

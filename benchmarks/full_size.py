@@ -116,7 +116,7 @@ def tenfold(folder: Path) -> None:
         shutil.rmtree(out, ignore_errors=True)
         if probes > PROBES:
             print(
-                "stopped early:", watch("run", source, "--out", out, *options, "--max-time", "60s")
+                "stopped early:", watch("run", source, "--out", out, *options, "--max-time", "30s")
             )
             print("status:", watch("status", out))
             print("a resume, up to its first task:", watch("resume", out, "--max-time", "0s"))

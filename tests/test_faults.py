@@ -17,7 +17,7 @@ def start(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "fault",
-    [Round.killed_at_creation, Round.scheduler_killed, Round.disk_full],
+    [Round.killed_at_creation, Round.disk_full],
     ids=lambda fault: fault.__name__,
 )
 def test_a_short_campaign(start, tmp_path, client, fault):

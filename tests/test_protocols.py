@@ -65,7 +65,7 @@ def test_a_whole_database_has_the_expected_counts_and_no_decoy(tree, name):
     assert len(people) == len(dict(people)) == len({person for _, person in people})
 
 
-@pytest.mark.parametrize("name", PROTOCOLS)
+@pytest.mark.parametrize("name", sorted(PROTOCOLS.keys() - {"xm2vts-ii"}))  # it has xm2vts's images
 def test_part_of_a_database_runs_and_is_labelled(tree, name, client, tmp_path, capsys):
     layout, options = PROTOCOLS[name]
     data, contents = tree(layout, 4), layout(4)

@@ -27,7 +27,7 @@ class FramedSettings(Descriptors):
     rows: Size = Field(60, description="height of the template in pixels")
     columns: Size = Field(52, description="width of the template in pixels")
     face_height: Annotated[int, Field(ge=8, le=1024)] = Field(
-        92, description="height of the face box in those pixels"
+        92, description="height of the face in those pixels"
     )
     align: bool = Field(True, description="shift and scale each probe onto the mean face")
     frontalise: bool = Field(
