@@ -19,7 +19,7 @@ from dfm.sweep.assignment import Assignment
 from dfm.sweep.fields import FieldPolicy
 from dfm.sweep.specs import MOST_JOB_FIELD_BYTES
 
-FIELD_COMPRESSION = 3  # the least that was measured
+FIELD_COMPRESSION = 3  # on the safe side: p2dw-fose's fields shrink about fourfold
 
 
 @dataclass(eq=False)
