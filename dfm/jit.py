@@ -10,6 +10,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 from filelock import FileLock
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from platformdirs import user_cache_path
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -20,9 +22,25 @@ KERNEL_FOLDERS = ("solvers", "scoring", "cuda")
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
+class _Unoptimised(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        pass
+
+
+class _StepCompiler(Compiler):
+    """Leaves optimising to the kernel. Alone, a step's loops would be unrolled for any length."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.state.library = _Unoptimised(self.state.targetctx.codegen(), "step")
+
+
 def step(function: Function) -> Function:
     """Compile a function that only kernels call."""
-    dispatcher = numba.njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+    dispatcher = numba.njit(
+        function, no_cpython_wrapper=True, forceinline=True, pipeline_class=_StepCompiler,
+        **_OPTIONS,
+    )  # fmt: skip
     return cast(Function, literals_as_integers(dispatcher))
 
 

@@ -50,6 +50,12 @@ class Word:
     def __and__(self, other):
         return self.apply(operator.and_, other)
 
+    def __lshift__(self, other):
+        return self.apply(operator.lshift, other).checked()
+
+    def __rshift__(self, other):
+        return self.apply(operator.rshift, other)
+
 
 class Wide(np.ndarray):
     """Gives its elements as Numba does: widened to 64 bits."""

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from p2dw_reference import Problem
 
 from dfm.errors import InputError
+from dfm.solvers import p2dw
 from dfm.solvers.lanes import Lanes
 from dfm.solvers.p2dw import Warping, solve
 
@@ -69,6 +70,39 @@ def test_energy_and_field_equal_the_reference(data, warping):
         problem = Problem(templates[a], targets[b], warping, origin)
         assert energy[n] == alone[n] == problem.dynamic_programming()
         assert problem.field_energy(field[n]) == energy[n]
+
+
+@pytest.mark.parametrize("fields", [True, False])
+def test_a_wide_band_is_done_by_diagonals_to_the_same_bits(fields, monkeypatch):
+    rng = np.random.default_rng(4)
+    templates, targets = descriptors(rng, 2, 23, 14, 5), descriptors(rng, 2, 26, 19, 5)
+    for reach in (None, 6):
+        arguments = templates, targets, ([0, 1], [1, 1]), Warping(3, reach, 5, 200, 1, 1, 1)
+        energy, field = solve(*arguments, origin=(1, 2))
+        with monkeypatch.context() as patch:
+            patch.setattr(p2dw, "RING_BYTES", 0)
+            found = solve(*arguments, origin=(1, 2), fields=fields)
+        np.testing.assert_equal(found, (energy, field if fields else None))
+        problem = Problem(templates[0], targets[1], arguments[-1], (1, 2))
+        assert energy[0] == problem.dynamic_programming()
+
+
+@settings(max_examples=40)
+@given(st.data(), WARPINGS, st.sampled_from([0.3, 0.9, 1, 2]))
+def test_an_energy_within_its_limit_is_exact_and_any_other_a_bound(data, warping, share):
+    templates, targets, origin = draw_problem(data, warping, (11, 9), (14, 13))
+    arguments = templates, targets, ([0, 2, 1], [1, 1, 0]), warping
+    exact = solve(*arguments, origin=origin, fields=False)[0]
+    limits = (exact * [share, 0.3, 0.5]).astype(np.int64)
+    found = solve(*arguments, origin=origin, fields=False, limits=limits)[0]
+    assert np.where(exact <= limits, found == exact, (limits < found) & (found <= exact)).all()
+
+
+def test_hopeless_pairs_stop_early():
+    rng = np.random.default_rng(5)
+    arguments = *(descriptors(rng, 1, 12, 20, 5) for _ in range(2)), ([0], [0]), PAPER
+    exact = solve(*arguments, fields=False)[0]
+    assert solve(*arguments, fields=False, limits=exact // 4)[0] < exact // 2
 
 
 @pytest.mark.parametrize("lanes", [Lanes(16, 32), Lanes(1, 32)])

@@ -107,7 +107,8 @@ def test_rgt_gives_a_block_flat_labelling_the_same_energy_at_every_level(preset)
     templates, targets = random_problem(4, (16, 24), method.data, 9)
     coarse, _, *finer = method.levels(Context(9))
     # With no labels to choose from, a finer level only evaluates what it inherits.
-    schedules = [[coarse, *(replace(level, radius=0) for level in finer[:n])] for n in range(3)]
+    first = [coarse, replace(coarse, radius=0)]
+    schedules = [[*first, *(replace(level, radius=0) for level in finer[:n])] for n in range(3)]
     found = [run(templates, targets, ([0, 1], [1, 2]), method.data, s, 9) for s in schedules]
     assert np.ptp(found[0].field) > 0
     for other in found[1:]:

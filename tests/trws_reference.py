@@ -25,7 +25,9 @@ def data_tables(template, target, origin, centres, level, data):
 
 
 class Model:
-    def __init__(self, tables, offsets, level):
+    def __init__(self, tables, offsets, level, unit=1, most=CLAMP):
+        """Across the layers, costs and beliefs count in `unit`s. Messages are cut at `most`."""
+        tables, self.unit, self.most = tables // unit * unit, unit, most
         rows, columns, labels, _ = tables.shape
         self.shifts = level.step * (np.arange(labels) - labels // 2)
         self.nodes = list(product(range(rows), range(columns), range(2)))
@@ -66,8 +68,11 @@ class Model:
                 )
                 later = [v for v in self.neighbours[u] if (v > u) == (way > 0)]
                 for v in later:
-                    sent = ((share - messages[v, u])[:, None] + self.seen[u, v]).min(axis=0)
-                    messages[u, v] = np.minimum(sent - sent.min(), CLAMP if integers else np.inf)
+                    given = share - messages[v, u]
+                    if integers and u[:2] == v[:2]:
+                        given = given - (given - share.min()) % self.unit
+                    sent = (given[:, None] + self.seen[u, v]).min(axis=0)
+                    messages[u, v] = np.minimum(sent - sent.min(), self.most if integers else 1e9)
                     bound += sent.min()
                 bound += (3 - len(later)) * share.min()
             bounds += [] if rise else [bound]
@@ -89,7 +94,12 @@ def solve(template, target, origin, data, levels, reach, integers=True):
         span = level.radius * level.step
         centres = field.clip(span - reach, reach - span)
         tables = data_tables(template, target, origin, centres, level, data)
-        model = Model(tables, centres[:: level.block, :: level.block], level)
+        largest, unit = level.block**2 * data.threshold, 1
+        while integers and level is not levels[-1] and largest // unit > 255:
+            unit *= 2
+        move = level.jump or level.weight * (span + 2 * level.step) ** 2
+        most = 255 if max(largest, move) <= 255 else CLAMP
+        model = Model(tables, centres[:: level.block, :: level.block], level, unit, most)
         shifts, energy, bounds = model.solve(level.iterations, integers, level.sharpen)
         flat = shifts.repeat(level.block, 0).repeat(level.block, 1)
         field = centres + flat[: len(field), : field.shape[1]]

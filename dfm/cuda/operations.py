@@ -190,9 +190,9 @@ def store(_: Any, table: Any, row: Any, vector: Any) -> Any:
 
 
 @operation
-def prefetch(_: Any, lanes: Any, table: Any, row: Any) -> Any:
+def prefetch(_: Any, lanes: Any, table: Any, row: Any, rows: Any) -> Any:
     """Nothing: other threads run while one waits."""
-    return types.none(lanes, table, types.intp), lambda *_: None
+    return types.none(lanes, table, types.intp, types.intp), lambda *_: None
 
 
 @operation

@@ -79,6 +79,8 @@ define_operators(
             builder, lanes, builder.udiv, a, b
         ),
         operator.and_: lambda builder, _, a, b: builder.and_(a, b),
+        operator.lshift: lambda builder, lanes, a, b: each_lane(builder, lanes, builder.shl, a, b),
+        operator.rshift: lambda builder, lanes, a, b: each_lane(builder, lanes, builder.ashr, a, b),
         min: _paired("min"),
         max: _paired("max"),
     },

@@ -25,7 +25,8 @@ def to_face_units(faces: Sequence[Face], scales: NDArray[Any]) -> Affine:
     for scale in scales:
         mean = _mean_sift([face.moved(similarity(scale)) for face in faces], REACH)
         windows = (mean[top:][: len(_reference())] for top in range(2 * REACH + 1))
-        likeness = np.array([(_unit(window) * _reference()).sum() for window in windows])
+        # The reference is centred, so the windows need not be.
+        likeness = np.array([np.vdot(w, _reference()) / _centred_length(w) for w in windows])
         found.append((likeness.max(), scale, peak(likeness) - REACH))
     _, scale, shift = max(found)
     return similarity(scale) @ similarity(y=STRIDE * shift / FRAME.face_height)
@@ -46,12 +47,14 @@ def _mean_sift(faces: Sequence[Face], reach: int) -> NDArray[np.float64]:
     return np.asarray(np.mean([DESCRIPTORS.sift(crop, STRIDE) for crop in crops], 0, float))
 
 
-def _unit(window: NDArray[np.float64]) -> NDArray[np.float64]:
-    centred = window - window.mean(axis=(0, 1))
-    return np.asarray(centred / max(np.sqrt((centred**2).sum()), 1))
+def _centred_length(window: NDArray[np.float64]) -> float:
+    rows = window.reshape(-1, window.shape[-1])
+    sums = np.ones(len(rows)) @ rows
+    return float(np.sqrt(max(np.vdot(rows, rows) - sums @ sums / len(rows), 1)))
 
 
 @cache
 def _reference() -> NDArray[np.float64]:
     views = (Head(n).render(Pose()) for n in range(REFERENCE_HEADS))
-    return _unit(_mean_sift([Face.locate(v.pixels.astype(np.float32), v.box) for v in views], 0))
+    mean = _mean_sift([Face.locate(v.pixels.astype(np.float32), v.box) for v in views], 0)
+    return np.asarray((mean - mean.mean(axis=(0, 1))) / _centred_length(mean))

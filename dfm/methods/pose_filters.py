@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from dfm.data.faces import Face
 from dfm.data.heads import Pose
 from dfm.data.images import Grey
+from dfm.features.correlation import correlate
 from dfm.methods.base import Arrays
 from dfm.methods.descriptors import Descriptors
 from dfm.methods.framing import Frame, spaced, with_mirror_images
@@ -80,16 +80,8 @@ def describe(crop: Grey, model: Arrays) -> NDArray[np.int8]:
 
 
 def respond(descriptors: NDArray[np.int8], model: Arrays) -> NDArray[np.float32]:
-    """Every filter's response at every place: (y, x, pose). BLAS only sums whole numbers."""
-    poses, rows, columns, _ = model["finder_filters"].shape
-    strips = (
-        sliding_window_view(descriptors, rows, axis=0).swapaxes(2, 3).astype(np.float32, order="C")
-    )
-    height, width = len(strips), descriptors.shape[1] - columns + 1
-    weights = model["finder_filters"].transpose(1, 3, 2, 0).reshape(-1, columns * poses)
-    by_column = strips.reshape(-1, len(weights)) @ weights.astype(np.float32)
-    by_column = by_column.reshape(height, -1, columns, poses)
-    total = np.sum([by_column[:, n : n + width, n] for n in range(columns)], axis=0)
+    """Every filter's response at every place: (y, x, pose)."""
+    total = correlate(descriptors, model["finder_filters"].astype(np.float32))
     mean, deviation = model["finder_levels"].T.astype(np.float32)
     return np.asarray((total - mean) / np.maximum(deviation, 1), np.float32)
 

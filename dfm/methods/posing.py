@@ -9,11 +9,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from dfm.data.faces import Affine, Face, similarity
 from dfm.data.heads import Pose
+from dfm.features.correlation import correlate
 from dfm.methods import turning
 from dfm.methods.base import Arrays
 from dfm.methods.conventions import peak, to_face_units
@@ -97,15 +97,13 @@ def _fit_views(faces: Sequence[Face], poses: Sequence[Pose]) -> Arrays:
 
 def _place(face: Face, model: Arrays) -> tuple[Face, NDArray[np.float64]]:
     """The face moved onto the view that it is most like, and then its likeness to each view."""
-    views = model["views"].reshape(len(model["views"]), -1).astype(np.float32)
-    lengths = np.maximum(np.sqrt(np.square(views, dtype=float).sum(axis=1)), 1)
+    views = model["views"].astype(np.float32)
+    lengths = np.maximum(np.sqrt(np.einsum("nyxc,nyxc->n", views, views, dtype=float)), 1)
 
     def likeness(face: Face, reach: Any = (0, 0)) -> NDArray[np.float64]:
         crop = FRAME.grown(*STRIDE * np.array(reach)).crop(face, DESCRIPTORS.border)
-        described = DESCRIPTORS.describe(crop, model, "pose", STRIDE).astype(np.float32)
-        windows = sliding_window_view(described, model["views"].shape[1:])[:, :, 0]
-        sums = windows.reshape(-1, views.shape[1]) @ views.T
-        return np.asarray(sums.reshape(*windows.shape[:2], -1) / lengths)
+        described = DESCRIPTORS.describe(crop, model, "pose", STRIDE)
+        return np.asarray(correlate(described, views) / lengths)
 
     original, face = face, face.coarser(SEARCHED_HEIGHT)
     cell, found = STRIDE / FRAME.face_height, []

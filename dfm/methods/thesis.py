@@ -57,7 +57,7 @@ class DeformableSettings(TwoLayerSettings):
 class DeformableBlock(TwoLayerMethod[DeformableSettings]):
     name = "deformable-block"
     summary = "Thesis, chapter 5: a second match, with blocks bent by a projective transform"
-    results_version = 2
+    results_version = 3
     settings_type = DeformableSettings
     presets: ClassVar[Presets] = {"paper": PAPER | {"window": 4}}
 
@@ -78,7 +78,7 @@ class DeformableBlock(TwoLayerMethod[DeformableSettings]):
 class Heuristic(StartedMethod[StartSettings]):
     name = "heuristic"
     summary = "Thesis, section 6.2: four levels of blur and block size, down to pixels"
-    results_version = 2
+    results_version = 3
     settings_type = StartSettings
     presets: ClassVar[Presets] = {
         "paper": PAPER | {"warp_range": 40, "shape": "pca", "iterations": 8}
@@ -116,7 +116,7 @@ class RgtSettings(StartSettings):
 class Rgt(StartedMethod[RgtSettings]):
     name = "rgt"
     summary = "Thesis, sections 6.3 and 6.4: one energy at three scales, with a shape prior"
-    results_version = 2
+    results_version = 3
     settings_type = RgtSettings
     presets: ClassVar[Presets] = {"paper": PAPER | {"shape": "pca", "label_step": 3}}
 

@@ -18,7 +18,8 @@ class Layout(NamedTuple):
     block: int  # the side of a site
     cell: int  # the side of the squares that have a centre of their own; one divides the other
     threshold: int
-    shift: int
+    shift: int  # of a squared distance
+    cost_shift: int  # of a site's sum; 0 unless each site lies within one cell
 
 
 class Square(NamedTuple):
@@ -44,6 +45,7 @@ def sum_distances(
     """
     labels, block = grid.labels, layout.block
     threshold, shift = splat(lanes, layout.threshold), splat(lanes, layout.shift)
+    cost_shift = splat(lanes, layout.cost_shift)
     totals, moves = local_array(threshold, run), local_array(0, run)
     site = part.top // block * grid.columns + part.left // block
     begins = part.top % block == 0 and part.left % block == 0
@@ -67,7 +69,7 @@ def sum_distances(
             for r in range(run.value):
                 if b + r < labels:
                     before = splat(lanes, 0) if begins else load(lanes, costs, out + b + r)
-                    store(costs, out + b + r, before + totals[r])
+                    store(costs, out + b + r, before + (totals[r] >> cost_shift))
 
 
 @kernel

@@ -98,5 +98,10 @@ CPU = Device()
 _active: ContextVar[Device] = ContextVar("device")
 
 
+def as_bytes(table: Table) -> Table:
+    """A bulk table's memory, as more rows of one byte for each lane."""
+    return table.view(np.uint8).reshape(*table.shape[:-2], -1, table.shape[-1])
+
+
 def active() -> Device:
     return _active.get(CPU)

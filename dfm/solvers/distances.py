@@ -75,7 +75,7 @@ def squared_distance(_: Any, left: Any, right: Any, shift: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         a, b = (_as_bytes(builder, builder.extract_value(arg, 0)) for arg in args[:2])
-        size = builder.sub(call_llvm(builder, "smax", a, b), call_llvm(builder, "smin", a, b))
+        size = call_llvm(builder, "smax", builder.sub(a, b), builder.neg(builder.sub(a, b)))
         # In the form that LLVM recognises as one multiply-add of bytes; the clamp never acts.
         halves = (shuffle(builder, size, size, [*range(n, size.type.count, 2)]) for n in (0, 1))
         total = builder.add(

@@ -170,21 +170,23 @@ def store(_: Any, table: Any, row: Any, vector: Any) -> Any:
 
 
 @operation
-def prefetch(_: Any, lanes: Any, table: Any, row: Any) -> Any:
-    """Start fetching a row into the cache. A row outside the table does no harm."""
+def prefetch(_: Any, lanes: Any, table: Any, row: Any, rows: Any) -> Any:
+    """Start fetching some rows into the cache. A row outside the table does no harm."""
+    width = lanes.known.width
+    together = max(1, 8 * CACHE_LINE // (width * table.dtype.bitwidth))
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        if lanes.known.width * table.dtype.bitwidth < 8 * CACHE_LINE:
+        if together > 2:
             return  # narrow rows share their lines, and the processor keeps up by itself
-        data = context.make_array(table)(context, builder, args[1]).data
-        first = builder.mul(args[2], args[2].type(lanes.known.width))
-        address = builder.bitcast(builder.gep(data, [first]), cgutils.voidptr_t)
+        data, index = context.make_array(table)(context, builder, args[1]).data, args[2].type
         flags = [cgutils.int32_t(flag) for flag in (0, 2, 1)]  # to read; second-level cache; data
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, *flags])
+        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        with cgutils.for_range_slice(builder, index(0), args[3], index(together)) as (n, _):
+            address = builder.gep(data, [builder.mul(builder.add(args[2], n), index(width))])
+            builder.call(fetch, [builder.bitcast(address, cgutils.voidptr_t), *flags])
 
-    return types.none(lanes, table, types.intp), generate
+    return types.none(lanes, table, types.intp, types.intp), generate
 
 
 @operation
@@ -214,11 +216,15 @@ def where_equal(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any
 @operation
 def fraction_of(_: Any, vector: Any, fraction: Any) -> Any:
     """`vector * fraction // 2**16`, for 16-bit lanes, with both taken as unsigned."""
-    wide = llvm_type(vector.lanes, 32)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        product = builder.mul(*(builder.zext(arg, wide) for arg in args))
-        return builder.trunc(builder.lshr(product, repeat(wide, 16)), args[0].type)
+        kind, scale = args[0].type, cgutils.int32_t(16)
+        function = cgutils.get_or_insert_function(
+            builder.module,
+            ir.FunctionType(kind, [kind, kind, scale.type]),
+            f"llvm.umul.fix.v{kind.count}i16",
+        )
+        return builder.call(function, [*args, scale])
 
     return vector(vector, fraction), generate
 
@@ -267,9 +273,13 @@ define_operators(
         operator.add: lambda builder, _, a, b: builder.add(a, b),
         operator.sub: lambda builder, _, a, b: builder.sub(a, b),
         operator.mul: lambda builder, _, a, b: builder.mul(a, b),
-        # For non-negative values. LLVM turns a constant divisor into a multiplication.
-        operator.floordiv: lambda builder, _, a, b: builder.udiv(a, b),
+        # For non-negative values. Told so, LLVM makes a constant divisor one multiplication.
+        operator.floordiv: lambda builder, lanes, a, b: builder.udiv(
+            builder.and_(a, repeat(a.type, lanes.infinity)), b
+        ),
         operator.and_: lambda builder, _, a, b: builder.and_(a, b),
+        operator.lshift: lambda builder, _, a, b: builder.shl(a, b),
+        operator.rshift: lambda builder, _, a, b: builder.ashr(a, b),
         min: lambda builder, _, a, b: call_llvm(builder, "smin", a, b),
         max: lambda builder, _, a, b: call_llvm(builder, "smax", a, b),
     },

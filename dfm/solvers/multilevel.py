@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from dfm.errors import InputError
 from dfm.solvers import trws
 from dfm.solvers.data_term import Layout, fill_costs
-from dfm.solvers.device import Batch, active
+from dfm.solvers.device import Batch, active, as_bytes
 from dfm.solvers.lanes import Constant, Lanes
 from dfm.solvers.packing import Packed, descriptor_words
 
@@ -19,7 +19,8 @@ WIDE, NARROW = Lanes(32, 16), Lanes(1, 16)
 WIDE_BYTES, NARROW_BYTES = 12 * 10**8, 4 * 10**9
 LAST_PORTION = 7 * 2**13  # seven eighths
 MOST_CELL = 32  # the side of the largest squares of a template that share a patch of the target
-LOCAL_LABELS = (3, 5)  # passes are compiled for each of these numbers, and once for all others
+LOCAL_LABELS = (3, 5, 11)  # passes are compiled for each of these numbers, and once for all others
+BYTE = 255
 FIELD_WORDS = 24  # about as many for each pixel go to a batch's fields, guides and shapes
 FEW_PAIRS = 2  # so few are quicker one by one than in a batch of mostly idle lanes
 
@@ -91,6 +92,26 @@ class Problem:
         radius = min(level.radius, self.reach // level.step)
         return trws.Grid(rows, columns, 2 * radius + 1, level.step)
 
+    def precision(self, level: Level) -> trws.Precision:
+        """Bytes halve the traffic that bounds the speed.
+
+        A level before the last only places the next windows, so it can do with coarser costs.
+        Messages are cut to a byte where that holds every cost, and a move past the window's edge.
+        """
+        largest = level.block**2 * self.data.threshold
+        coarse = level is not self.levels[-1] and not level.adapted
+        move = level.jump or level.weight * ((self.grid(level).labels // 2 + 2) * level.step) ** 2
+        return trws.Precision(
+            (largest >> 8).bit_length() if coarse else 0,
+            BYTE if max(largest, move) <= BYTE else trws.MAX_MESSAGE,
+        )
+
+    def in_bytes(self, level: Level, lanes: Lanes) -> dict[str, bool]:
+        """Of the two large tables. One lane stays in the cache, and is spared the compiling."""
+        shift, most = self.precision(level)
+        largest = {"costs": level.block**2 * self.data.threshold >> shift, "messages": most}
+        return {name: n <= BYTE and lanes != NARROW for name, n in largest.items()}
+
     def lengths(self, lanes: Lanes) -> dict[str, int]:
         """Of each table: the most that any level needs."""
         needs = []
@@ -107,6 +128,8 @@ class Problem:
                     **dict.fromkeys(("offsets", "shifts"), 2 * sites),
                 }
             )
+            for name, halved in self.in_bytes(level, lanes).items():
+                needs[-1][name] = -(-needs[-1][name] // (1 + halved))
         return {name: max(need[name] for need in needs) for name in needs[0]}
 
     def pair_bytes(self, lanes: Lanes) -> int:
@@ -162,7 +185,7 @@ def solve(
     moving = Packed(targets, pairs[1], batch, squared=squared)
     fill, patch = batch.images(shape[0] * shape[1] * words), batch.bulk(lengths.pop("patch"))
     bulk = {name: batch.bulk(lengths.pop(name)) for name in ("costs", "messages")}
-    scratch = trws.Scratch(**bulk, **{name: batch.table(n) for name, n in lengths.items()})
+    small = {name: batch.table(n) for name, n in lengths.items()}
     target_rows, target_columns = targets.shape[2:4]
 
     for start in range(0, len(fixed), batch.width):
@@ -172,6 +195,9 @@ def solve(
         moved, cell, layer = xp.zeros((1, 1, 2, batch.width), np.int16), max(shape), None
         for level in levels:
             grid, finer = problem.grid(level), 1 if level.adapted else level.block
+            halved, precision = problem.in_bytes(level, lanes), problem.precision(level)
+            large = {name: as_bytes(t) if halved[name] else t for name, t in bulk.items()}
+            scratch = trws.Scratch(precision, **large, **small)
             if level.guide is not None:
                 cells = [-(-n // finer) for n in shape]
                 guided = level.guide(_by_pair(moved, count), part)[:, : cells[0], : cells[1]]
@@ -190,8 +216,9 @@ def solve(
                 own = fill(fixed.words, fixed.starts(part, layer * shape[0] * shape[1] * words))
             corner = ((layer * target_rows + origin[0]) * target_columns + origin[1]) * words
             layout = Layout(
-                *shape, target_columns, level.block, side, data.threshold, data.shift or 0
-            )
+                *shape, target_columns, level.block, side, data.threshold, data.shift or 0,
+                precision.cost_shift,
+            )  # fmt: skip
             run = _labels_at_once(grid.labels, lanes)
             batch.run(
                 fill_costs, Constant(words), Constant(int(squared)), Constant(run), grid, layout,
@@ -238,9 +265,8 @@ def infer(
 
 def _labels_at_once(labels: int, lanes: Lanes) -> int:
     """Each run reads the templates again. On a GPU, whose lanes read apart, that costs the most."""
-    if lanes.threaded:
-        return min((3, 5, 9, 13), key=lambda n: -(-labels // n) * (16 + n))
-    return min((5, 3), key=lambda n: -labels % n)
+    runs, overhead = ((3, 5, 9, 13), 16) if lanes.threaded else ((3, 5, 9), 0.5)
+    return min(runs, key=lambda n: -(-labels // n) * (overhead + n))
 
 
 def _nests(side: int, cell: int, shape: tuple[int, int]) -> bool:

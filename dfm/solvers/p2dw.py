@@ -12,12 +12,15 @@ from dfm.errors import InputError
 from dfm.solvers import p2dw_kernels as kernels
 from dfm.solvers.device import active
 from dfm.solvers.lanes import Constant, Lanes
-from dfm.solvers.p2dw_kernels import Axis, Scratch, Weights
+from dfm.solvers.p2dw_kernels import Axis, Ring, Scratch, Weights
+from dfm.solvers.p2dw_tracing import RUN, trace_fields
 from dfm.solvers.packing import Packed, descriptor_words
 
 MAX_DISTANCE = 255
-MAX_SIDE = 4096  # the bits that `trace_fields` has for a row
-MAX_DELTA = 31  # and for a column of a strip
+MAX_SIDE = 4096  # sums of two displacements must fit 16 bits
+MAX_DELTA = 31  # a strip's columns are unrolled
+
+RING_BYTES = 2**23  # of distances, that stay in a CPU's last cache
 
 # Fastest first. The first that neither overflows nor exceeds its memory is used.
 _LANES_AND_BYTES = ((Lanes(32, 16), 10**9), (Lanes(16, 32), 10**9), (Lanes(1, 32), 4 * 10**9))
@@ -44,6 +47,7 @@ def solve(
     *,
     origin: tuple[int, int] = (0, 0),
     fields: bool = True,
+    limits: NDArray[np.int64] | None = None,
     lanes: Lanes | None = None,
 ) -> tuple[NDArray[np.int64], NDArray[np.int16] | None]:
     """The least energy of each pair, and a field that has it.
@@ -57,6 +61,9 @@ def solve(
         The index of each pair's template, and of its target.
     origin
         The target pixel on which the template's first pixel lies when nothing moves.
+    limits
+        With no fields: a pair whose energy is over its limit may get only a lower bound on it,
+        which is over the limit too. Pairs stop in batches, so put the hopeless ones together.
     lanes
         By default the fastest that fit. The result does not depend on them.
 
@@ -84,18 +91,21 @@ def solve(
     strip_energy, totals = batch.table(strips), batch.table(strips, np.int64)
     centres = batch.table(columns.template)
     row_sums, paths = (batch.private({n: lengths[n]}, strips)[n] for n in ("row_sums", "paths"))
-    energy, field = device.xp.empty(count, np.int64), None
+    energy, field = device.xp.zeros(count, np.int64), None
+    limits = np.zeros(0, np.int64) if limits is None or fields else limits
+    near, kept = problem.rings(lanes)
     if fields:
         field = device.xp.empty((count, rows.template, columns.template, 2), np.int16)
         chosen = batch.each(lengths["chosen"], columns.template, np.uint8)
         all_paths = batch.each(lengths["all_paths"], columns.template)
+        traced = batch.table(field[:1].size)
 
     for start in range(0, count, batch.width):
         part = slice(start, start + batch.width)
         own, other = (fill(s.words, s.starts(part)) for fill, s in zip(fillers, sides, strict=True))
-        scratch = Scratch(own, other, distances, problem.ring(lanes), costs, strip_energy)
+        scratch = Scratch(own, other, distances, near, costs, kept, strip_energy)
         if lanes.threaded:
-            slabs = problem.ring(lanes) * columns.padded_band
+            slabs = near.columns * near.slabs
             batch.run(kernels.all_distances, words, context, *shape, scratch, items=slabs)
             batch.run(
                 kernels.all_costs, context, *shape, weights.threshold, scratch, row_sums,
@@ -105,14 +115,17 @@ def solve(
         else:
             batch.run(
                 kernels.solve_strips, words, context, strip, *shape, weights, scratch, row_sums,
-                paths, fields,
+                paths, totals, energy[part], limits[part],
             )  # fmt: skip
+            if len(limits) and (energy[part] > limits[part]).all():
+                continue
         batch.run(kernels.join_strips, *shape, weights, strip_energy, totals, centres, energy[part])
         if field is not None:
             batch.run(
-                kernels.trace_fields, strip, *shape, weights, costs, centres, chosen, all_paths,
-                field[part], items=columns.template,
+                trace_fields, strip, *shape, weights, costs, centres, chosen, all_paths,
+                traced, items=columns.template,
             )  # fmt: skip
+            field[part] = traced.T[: len(field[part])].reshape(field[part].shape)
     return device.get(energy), None if field is None else device.get(field)
 
 
@@ -166,21 +179,28 @@ class Problem:
         strip = 2 * min(warping.delta, max(3, columns.band - 1)) + 1
         return cls(rows, columns, weights, warping.context, strip, template[2], fields)
 
-    def ring(self, lanes: Lanes) -> int:
-        """How many columns' distances are kept."""
-        return self.columns.template + self.context - 1 if lanes.threaded else self.context
+    def rings(self, lanes: Lanes) -> tuple[Ring, Ring]:
+        """The slabs that are kept: of distances, and of costs."""
+        rows, columns, padding = self.rows, self.columns, self.context - 1
+        every = Ring(columns.template, columns.band)
+        if lanes.threaded:
+            return Ring(columns.template + padding, columns.padded_band), every
+        diagonal = self.context * (rows.template + padding) * rows.padded_band * lanes.width
+        near = Ring(self.context, min(columns.padded_band, max(self.strip, RING_BYTES // diagonal)))
+        whole = near.slabs == columns.padded_band
+        return near, every if self.fields else Ring(1 if whole else columns.template, self.strip)
 
     def lengths(self, lanes: Lanes) -> dict[str, int]:
         """Of the tables that matter."""
-        rows, columns, padding = self.rows, self.columns, self.context - 1
+        rows, padding = self.rows, self.context - 1
         slab, padded_slab = rows.template * rows.band, (rows.template + padding) * rows.padded_band
-        kept = columns.template if self.fields or lanes.threaded else 1
+        near, kept = self.rings(lanes)
         return {
-            "distances": self.ring(lanes) * columns.padded_band * padded_slab,
-            "costs": kept * columns.band * slab + kernels.RUN,
+            "distances": near.columns * near.slabs * padded_slab,
+            "costs": kept.columns * kept.slabs * slab + RUN,
             "row_sums": self.context * rows.padded_band,
             "paths": self.strip * (rows.band + 1),
-            "chosen": self.strip * (slab + kernels.RUN) * self.fields,
+            "chosen": self.strip * (slab + RUN) * self.fields,
             "all_paths": rows.template * self.strip * (rows.band + 1) * self.fields,
         }
 
@@ -191,7 +211,8 @@ class Problem:
         size = lengths["distances"] + lengths["costs"] + 12 * columns.template * columns.band
         if lanes.threaded:
             private = word * (lengths["row_sums"] + lengths["paths"]) * columns.band
-            return size + (tracing + private) * columns.template
+            traced = 2 * word * rows.template * self.fields
+            return size + (tracing + private + traced) * columns.template
         pixels = (rows.template + padding) * (columns.template + padding)
         pixels += (rows.target + padding) * (columns.target + padding)
         return size + tracing + word * pixels * descriptor_words(self.channels, lanes)

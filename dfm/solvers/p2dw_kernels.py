@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from dfm.jit import kernel, step
 from dfm.solvers.distances import l1_distance, load_descriptor
-from dfm.solvers.lanes import Constant, Lanes, Table, extremes, load, splat, store, where_equal
-from dfm.solvers.work import any_equal, local_array, own, own_pairs, spread
+from dfm.solvers.lanes import Constant, Lanes, Table, load, prefetch, splat, store
+from dfm.solvers.work import local_array, own, own_pairs, spread
 
-RUN = 16  # rows of costs that are gathered at once; tables have as many spare rows
+NEAR = 20  # target pixels that a CPU's first cache holds beside the template's
 
 
 class Axis(NamedTuple):
@@ -38,14 +38,22 @@ class Weights(NamedTuple):
     deviation: int
 
 
+class Ring(NamedTuple):
+    """How many slabs a table keeps: those of the last few i, and for each of the last few u."""
+
+    columns: int
+    slabs: int
+
+
 class Scratch(NamedTuple):
     """Working memory: tables, in the order of their use."""
 
     templates: Table  # (i, j, word)
     targets: Table  # (u, v, word)
-    distances: Table  # bytes: (i modulo `ring`, u, slab), for padded images
-    ring: int
-    costs: Table  # bytes: (i, u, slab), or without i where no field is wanted
+    distances: Table  # bytes: (i, u, slab), for padded images
+    distance_ring: Ring
+    costs: Table  # bytes: (i, u's place in its band, slab)
+    cost_ring: Ring
     strip_energy: Table  # (i, strip centre)
 
 
@@ -57,34 +65,40 @@ def band(axis: Axis, index: int, padding: int) -> tuple[int, int]:
 
 
 @step
-def distance_slab(columns: Axis, padding: int, ring: int, i: int, u: int) -> int:
-    return (i % ring) * columns.padded_band + u - band(columns, i, padding)[0]
+def slab_in(ring: Ring, i: int, u: int) -> int:
+    return i % ring.columns * ring.slabs + u % ring.slabs
 
 
 @step
 def fill_distances(
-    lanes: Lanes, words: Constant, context: Constant, rows: Axis, columns: Axis,
-    scratch: Scratch, i: int, u: int,
-) -> None:  # fmt: skip
+    lanes: Lanes, words: Constant, context: Constant, rows: Axis, scratch: Scratch, i: int, u: int
+) -> None:
     """One slab of distances between single pixels, in padded coordinates."""
     templates, targets = own(lanes, scratch.templates), own(lanes, scratch.targets)
     padding = context.value - 1
     height = rows.template + padding
-    slab = distance_slab(columns, padding, scratch.ring, i, u)
-    for j in range(height):
-        descriptor = load_descriptor(lanes, templates, i * height + j, words)
-        first, count = band(rows, j, padding)
-        pixel = u * (rows.target + padding) + first
-        out = (slab * height + j) * rows.padded_band
-        for n in range(count):
-            other = load_descriptor(lanes, targets, pixel + n, words)
-            store(scratch.distances, out + n, l1_distance(descriptor, other))
+    slab = slab_in(scratch.distance_ring, i, u)
+    older = local_array(0, context)  # the rest of the context that this slab completes
+    for a in range(padding):
+        older[a] = slab_in(scratch.distance_ring, i - 1 - a, u - 1 - a) - slab
+    for start in range(0, rows.padded_band, NEAR):
+        for j in range(height):
+            descriptor = load_descriptor(lanes, templates, i * height + j, words)
+            first, count = band(rows, j, padding)
+            pixel = u * (rows.target + padding) + first
+            out = (slab * height + j) * rows.padded_band
+            for a in range(padding):
+                ahead = out + older[a] * height * rows.padded_band + start
+                prefetch(lanes, scratch.distances, ahead, NEAR)
+            for n in range(start, min(start + NEAR, count)):
+                other = load_descriptor(lanes, targets, pixel + n, words)
+                store(scratch.distances, out + n, l1_distance(descriptor, other))
 
 
 @step
 def fill_costs(
     lanes: Lanes, context: Constant, rows: Axis, columns: Axis, threshold: int,
-    scratch: Scratch, row_sums: Table, out: int, i: int, u: int,
+    scratch: Scratch, row_sums: Table, i: int, u: int,
 ) -> None:  # fmt: skip
     """One slab of data costs: the rounded mean distance over the context, up to the threshold.
 
@@ -93,11 +107,14 @@ def fill_costs(
     side, stride = context.value, rows.padded_band
     padding, area = side - 1, side * side
     slabs, starts = local_array(0, context), local_array(0, context)
+    out = slab_in(scratch.cost_ring, i, u - band(columns, i, 0)[0])
     for a in range(side):
-        slab = distance_slab(columns, padding, scratch.ring, i + a, u + a)
+        slab = slab_in(scratch.distance_ring, i + a, u + a)
         slabs[a] = slab * (rows.template + padding) * stride
 
     for newest in range(rows.template + padding):
+        ahead = (out * rows.template + newest + padding) * rows.band
+        prefetch(lanes, scratch.costs, ahead, rows.band)
         for n in range(band(rows, newest, padding)[1]):
             total = splat(lanes, 0)
             for a in range(side):
@@ -177,13 +194,13 @@ def relax_strip(
 @step
 def solve_strip(
     lanes: Lanes, strip: Constant, rows: Axis, columns: Axis, weights: Weights, scratch: Scratch,
-    paths: Table, first_slab: int, i: int, centre: int,
+    paths: Table, i: int, centre: int,
 ) -> None:  # fmt: skip
     """Columns out of reach repeat the last one in reach, and so never make a path better."""
     last, slabs = band(columns, i, 0)[1] - 1, local_array(0, strip)
     for k in range(strip.value):
         column = min(max(centre + k - strip.value // 2, 0), last)
-        slabs[k] = (first_slab + column) * rows.template * rows.band
+        slabs[k] = slab_in(scratch.cost_ring, i, column) * rows.template * rows.band
     if weights.step or weights.deviation:
         energy = relax_strip(
             lanes, strip, rows, weights.step, weights.deviation, scratch.costs, slabs, paths, 0
@@ -193,31 +210,68 @@ def solve_strip(
     store(scratch.strip_energy, i * columns.band + centre, energy)
 
 
+@step
+def join_column(
+    lanes: Lanes, rows: Axis, columns: Axis, weights: Weights, strip_energy: Table, totals: Table,
+    energy: NDArray[Any], i: int,
+) -> None:  # fmt: skip
+    """The least energy of the columns up to i: in `totals` for each of its centres, and of all.
+
+    Centres advance by 0, 1 or 2.
+    """
+    penalty, (first, count) = rows.template * weights.column, band(columns, i, 0)
+    previous_first, previous_count = band(columns, i - 1, 0) if i else (0, 0)
+    for n in range(count):
+        row, nearest = i * columns.band + n, first + n - previous_first
+        for lane in own_pairs(lanes, len(energy)):
+            best = 2**62 if i else 0
+            for advance in range(3):
+                if 0 <= nearest - advance < previous_count:
+                    total = totals[(i - 1) * columns.band + nearest - advance, lane]
+                    best = min(best, total + penalty * abs(advance - 1))
+            totals[row, lane] = best = best + strip_energy[row, lane]
+            energy[lane] = min(best, energy[lane]) if n else best
+
+
 @kernel
 def solve_strips(
     lanes: Lanes, words: Constant, context: Constant, strip: Constant, rows: Axis, columns: Axis,
-    weights: Weights, scratch: Scratch, row_sums: Table, paths: Table, keep_costs: bool,
+    weights: Weights, scratch: Scratch, row_sums: Table, paths: Table, totals: Table,
+    energy: NDArray[Any], limits: NDArray[Any],
 ) -> None:  # fmt: skip
-    """Fill `strip_energy`. Each slab is used as soon as it is made, while it is in the cache."""
-    padding, delta = context.value - 1, strip.value // 2
-    for newest in range(columns.template + padding):
-        i = newest - padding
-        first, count = band(columns, i, 0) if i >= 0 else (0, 0)
-        first_slab = i * columns.band if keep_costs else 0
-        padded_first, padded_count = band(columns, newest, padding)
-        for padded_u in range(padded_first, padded_first + padded_count + delta):
-            if padded_u < padded_first + padded_count:
-                fill_distances(lanes, words, context, rows, columns, scratch, newest, padded_u)
-            n = padded_u - padding - first
-            if 0 <= n < count:
-                fill_costs(
-                    lanes, context, rows, columns, weights.threshold, scratch, row_sums,
-                    first_slab + n, i, first + n,
-                )  # fmt: skip
-            if 0 <= n - delta < count:
-                solve_strip(
-                    lanes, strip, rows, columns, weights, scratch, paths, first_slab, i, n - delta
-                )
+    """Fill `strip_energy`. Each slab is used as soon as it is made, while it is in the cache.
+
+    A context lies along a diagonal u - i, so a wide band is done a few diagonals at a time.
+    Otherwise, given `limits`, it stops once the columns so far put each lane's `energy` over its.
+    """
+    padding, delta, group = context.value - 1, strip.value // 2, scratch.distance_ring.slabs
+    width = columns.template + padding
+    diagonals = width + columns.target + padding + delta
+    group = group if group < columns.padded_band else diagonals
+    for lowest in range(-width, diagonals - width, group):
+        for newest in range(width):
+            i = newest - padding
+            first, count = band(columns, i, 0) if i >= 0 else (0, 0)
+            padded_first, padded_count = band(columns, newest, padding)
+            stop = min(padded_first + padded_count + delta, newest + lowest + group)
+            for padded_u in range(max(padded_first, newest + lowest), stop):
+                if padded_u < padded_first + padded_count:
+                    fill_distances(lanes, words, context, rows, scratch, newest, padded_u)
+                n = padded_u - padding - first
+                if 0 <= n < count:
+                    fill_costs(
+                        lanes, context, rows, columns, weights.threshold, scratch, row_sums, i,
+                        first + n,
+                    )  # fmt: skip
+                if 0 <= n - delta < count:
+                    solve_strip(lanes, strip, rows, columns, weights, scratch, paths, i, n - delta)
+            if len(limits) and i >= 0 and group == diagonals:
+                join_column(lanes, rows, columns, weights, scratch.strip_energy, totals, energy, i)
+                hopeful = False
+                for lane in range(len(energy)):
+                    hopeful |= energy[lane] <= limits[lane]
+                if not hopeful:
+                    return
 
 
 # The same steps for many threads: one stage at a time, with each slab or strip an item.
@@ -231,7 +285,7 @@ def all_distances(
         i, n = divmod(item, columns.padded_band)
         first, count = band(columns, i, context.value - 1)
         if n < count:
-            fill_distances(lanes, words, context, rows, columns, scratch, i, first + n)
+            fill_distances(lanes, words, context, rows, scratch, i, first + n)
 
 
 @kernel
@@ -244,7 +298,7 @@ def all_costs(
         first, count = band(columns, i, 0)
         if n < count:
             sums = own(lanes, row_sums)
-            fill_costs(lanes, context, rows, columns, threshold, scratch, sums, item, i, first + n)
+            fill_costs(lanes, context, rows, columns, threshold, scratch, sums, i, first + n)
 
 
 @kernel
@@ -256,7 +310,7 @@ def all_strips(
         i, n = divmod(item, columns.band)
         if n < band(columns, i, 0)[1]:
             mine = own(lanes, paths)
-            solve_strip(lanes, strip, rows, columns, weights, scratch, mine, item - n, i, n)
+            solve_strip(lanes, strip, rows, columns, weights, scratch, mine, i, n)
 
 
 @kernel
@@ -264,21 +318,10 @@ def join_strips(
     lanes: Lanes, rows: Axis, columns: Axis, weights: Weights, strip_energy: Table, totals: Table,
     centres: Table, energy: NDArray[Any],
 ) -> None:  # fmt: skip
-    """Choose each column's strip. Centres advance by 0, 1 or 2; ties go to the least motion."""
+    """Choose each column's strip. Ties go to the least motion."""
     penalty, last = rows.template * weights.column, columns.template - 1
-    first, count = 0, 0
     for i in range(columns.template):
-        previous_first, previous_count = first, count
-        first, count = band(columns, i, 0)
-        for n in range(count):
-            row, nearest = i * columns.band + n, first + n - previous_first
-            for lane in own_pairs(lanes, len(energy)):
-                best = 2**62 if i else 0
-                for advance in range(3):
-                    if 0 <= nearest - advance < previous_count:
-                        total = totals[(i - 1) * columns.band + nearest - advance, lane]
-                        best = min(best, total + penalty * abs(advance - 1))
-                totals[row, lane] = best + strip_energy[row, lane]
+        join_column(lanes, rows, columns, weights, strip_energy, totals, energy, i)
 
     for lane in own_pairs(lanes, len(energy)):
         expected = last + columns.origin
@@ -292,71 +335,5 @@ def join_strips(
                     total += 0 if i == last else penalty * motion
                     if total < best or (total == best and motion < best_motion):
                         best, best_motion, centre = total, motion, u
-            if i == last:
-                energy[lane] = best
             centres[i, lane] = centre - first
             expected = centre - 1
-
-
-@step
-def gather_strip(
-    lanes: Lanes, strip: Constant, rows: Axis, columns: Axis, costs: Table, centres: Any,
-    chosen: Table, i: int,
-) -> None:  # fmt: skip
-    """Copy the costs of each lane's own strip, with its columns held in reach."""
-    slab, last = rows.template * rows.band, band(columns, i, 0)[1] - 1
-    least, greatest = extremes(centres)
-    distinct, found, run = local_array(0, lanes), 0, local_array(centres, RUN)
-    for centre in range(least, greatest + 1):
-        if any_equal(lanes, centres, centre):
-            distinct[found] = centre
-            found += 1
-    for start in range(0, slab, RUN):
-        for k in range(strip.value):
-            for r in range(RUN):
-                run[r] = centres
-            for n in range(found):
-                column = min(max(distinct[n] + k - strip.value // 2, 0), last)
-                here, source = splat(lanes, distinct[n]), (i * columns.band + column) * slab + start
-                for r in range(RUN):
-                    run[r] = where_equal(centres, here, load(lanes, costs, source + r), run[r])
-            for r in range(RUN):
-                store(chosen, k * (slab + RUN) + start + r, run[r])
-
-
-@kernel
-def trace_fields(
-    lanes: Lanes, strip: Constant, rows: Axis, columns: Axis, weights: Weights, costs: Table,
-    centres: Table, all_chosen: Table, all_paths: Table, fields: NDArray[Any],
-) -> None:  # fmt: skip
-    """Solve the chosen strips again, and follow their paths back. Ties go to the least motion."""
-    width, stride, last = strip.value, rows.band + 1, rows.template - 1
-    chosen, paths, slabs = own(lanes, all_chosen), own(lanes, all_paths), local_array(0, strip)
-    for k in range(width):
-        slabs[k] = k * (rows.template * rows.band + RUN)
-    for i in spread(columns.template):
-        gather_strip(lanes, strip, rows, columns, costs, load(lanes, centres, i), chosen, i)
-        relax_strip(
-            lanes, strip, rows, weights.step, weights.deviation, chosen, slabs, paths, stride
-        )
-        first_u, in_reach = band(columns, i, 0)
-        for j in range(last, -1, -1):
-            first, count = band(rows, j, 0)
-            top = first - j - rows.origin
-            for lane in own_pairs(lanes, len(fields)):
-                start = centres[i, lane] - width // 2
-                left = first_u + start - i - columns.origin
-                # The displacement of the row below, as indices into this row.
-                n_still = (fields[lane, j + 1, i, 0] if j < last else 0) - top
-                k_still = (fields[lane, j + 1, i, 1] if j < last else 0) - left
-                radius = 1 if j < last else 2**20
-                penalty = weights.step if j < last else 0
-                best, k_stop = 2**62, min(width, in_reach - start, k_still + radius + 1)
-                for k in range(max(0, -start, k_still - radius), k_stop):
-                    for n in range(max(0, n_still - radius), min(count, n_still + radius + 1)):
-                        motion = abs(k - k_still) + abs(n - n_still)
-                        total = paths[(j * stride + n) * width + k, lane] + penalty * motion
-                        # One sortable word, since a branch here cannot be predicted.
-                        best = min(best, (total << 31) | (motion << 18) | (k << 12) | n)
-                fields[lane, j, i, 0] = top + (best & 0xFFF)
-                fields[lane, j, i, 1] = left + ((best >> 12) & 0x3F)

@@ -6,7 +6,8 @@ Label a stands for the displacement `offset + step * (a - radius)`, with an offs
 
 An edge stores one message, which points to whichever of its nodes is visited next. Messages are
 clamped to 0..MAX_MESSAGE and data costs stay within MAX_COST. Sums that include a data cost are
-lowered by BIAS, and then none leaves 16 bits.
+lowered by BIAS, and then none leaves 16 bits. Speed is bound by memory, so either table may hold
+bytes: see `Precision`.
 """
 
 from typing import Any, NamedTuple
@@ -30,7 +31,7 @@ from dfm.solvers.work import any_equal, barrier, own, own_pairs, spread, workspa
 
 MAX_MESSAGE = 6000
 MAX_COST = 16000
-BIAS = 10000
+BIAS = 10240  # a multiple of every unit of cost
 CHAINS = 3
 ONE_THIRD = 21846  # in 65536ths: it divides every 15-bit number exactly
 SLOTS = 5  # a site's edges: to the right and down in each layer, then the joint
@@ -54,7 +55,13 @@ class Coupling(NamedTuple):
     ceiling: int
 
 
+class Precision(NamedTuple):
+    cost_shift: int  # the data table is in units of 2 ** this
+    most_message: int
+
+
 class Scratch(NamedTuple):
+    precision: Precision
     costs: Table  # (site, dy label, dx label)
     offsets: Table  # (site, layer)
     messages: Table  # (site, slot, label), after one row of sites that stays 0
@@ -127,26 +134,39 @@ def take_share(lanes: Lanes, labels: int, messages: Table, buffers: Buffers, row
 
 
 @step
-def deliver(lanes: Lanes, labels: int, messages: Table, sent: Table, row: int) -> Any:
+def deliver(lanes: Lanes, labels: int, scratch: Scratch, sent: Table, row: int) -> Any:
     """Store `sent` as an edge's message, less its minimum, which is returned."""
     least = splat(lanes, lanes.infinity)
     for b in range(labels):
         least = min(least, load(lanes, sent, b))
-    most, lower = least + splat(lanes, MAX_MESSAGE), splat(lanes, 0) - least
+    most, lower = least + splat(lanes, scratch.precision.most_message), splat(lanes, 0) - least
     for b in range(labels):
-        store(messages, row + b, min(load(lanes, sent, b), most) + lower)
+        store(scratch.messages, row + b, min(load(lanes, sent, b), most) + lower)
     return least
+
+
+@step
+def fetch_ahead(
+    lanes: Lanes, labels: int, scratch: Scratch, row: int, ahead: tuple[int, int, int], b: int
+) -> None:
+    """Spread the fetching evenly over the arithmetic, for three labels of one of a site's sends.
+
+    `ahead` holds the site, how many sites to look ahead, and which of its five sends this is.
+    """
+    site, lead, send = ahead
+    triples = (labels + 2) // 3
+    share = (labels * labels + SLOTS * triples - 1) // (SLOTS * triples)
+    first = (site + lead) * labels * labels + (send * triples + b // 3) * share
+    prefetch(lanes, scratch.costs, first, share)
+    prefetch(lanes, scratch.messages, row + lead * SLOTS * labels + b, 3)
 
 
 @step
 def send_along(
     lanes: Lanes, local: Constant, grid: Grid, coupling: Coupling, scratch: Scratch,
-    buffers: Buffers, row: int, gap: Any, ahead: int,
+    buffers: Buffers, row: int, gap: Any, ahead: tuple[int, int, int],
 ) -> Any:  # fmt: skip
-    """Send to a neighbour whose offset is `gap` below this node's.
-
-    This is all arithmetic, so meanwhile the data table is fetched from its row `ahead` on.
-    """
+    """Send to a neighbour whose offset is `gap` below this node's."""
     labels, given, penalties, sent = grid.labels, buffers.given, buffers.penalties, buffers.sent
     worst = take_share(lanes, labels, scratch.messages, buffers, row)
     worst += splat(lanes, coupling.ceiling)
@@ -160,14 +180,13 @@ def send_along(
     for k in range(max(low - SPARE, -zero + 1), min(high + SPARE + 1, labels)):
         store(penalties, zero + k, penalty(lanes, coupling, gap + splat(lanes, k * grid.step)))
     for b in range(0, labels, 3):
+        fetch_ahead(lanes, labels, scratch, row, ahead, b)
         first, second, third = worst, worst, worst
         start = 0 if local.value else max(0, b + low)
         stop = labels if local.value else min(labels, b + SPARE + high + 1)
         to_second = load(lanes, penalties, zero + start - b - 1) if start < stop else worst
         to_third = load(lanes, penalties, zero + start - b - 2) if start < stop else worst
         for a in range(start, stop):
-            prefetch(lanes, scratch.costs, ahead)
-            ahead += 1
             value, to_first = load(lanes, given, a), load(lanes, penalties, zero + a - b)
             first = min(first, value + to_first)
             second = min(second, value + to_second)
@@ -176,32 +195,37 @@ def send_along(
         store(sent, b, first)
         store(sent, b + 1, second)
         store(sent, b + 2, third)
-    return deliver(lanes, labels, scratch.messages, sent, row)
+    return deliver(lanes, labels, scratch, sent, row)
 
 
 @step
 def send_across(
-    lanes: Lanes, labels: int, scratch: Scratch, buffers: Buffers, site: int, layer: int, row: int
-) -> Any:
+    lanes: Lanes, labels: int, scratch: Scratch, buffers: Buffers, site: int, layer: int, row: int,
+    lead: int,
+) -> Any:  # fmt: skip
     """Send to the site's other node, three labels at a time."""
     given, sent, costs = buffers.given, buffers.sent, scratch.costs
     take_share(lanes, labels, scratch.messages, buffers, row)
+    shift = splat(lanes, scratch.precision.cost_shift)
+    for a in range(labels):
+        store(given, a, (load(lanes, given, a) + splat(lanes, -BIAS)) >> shift)
     own_stride, other_stride = (1, labels) if layer else (labels, 1)
     for b in range(0, labels, 3):
+        fetch_ahead(lanes, labels, scratch, row, (site, lead, 2), b)
         first = second = third = splat(lanes, lanes.infinity)
         cell = site * labels * labels + b * other_stride
         to_second = other_stride if b + 1 < labels else 0
         to_third = 2 * other_stride if b + 2 < labels else 0
         for a in range(labels):
-            value = load(lanes, given, a) + splat(lanes, -BIAS)
+            value = load(lanes, given, a)
             first = min(first, value + load(lanes, costs, cell))
             second = min(second, value + load(lanes, costs, cell + to_second))
             third = min(third, value + load(lanes, costs, cell + to_third))
             cell += own_stride
-        store(sent, b, first)
-        store(sent, b + 1, second)
-        store(sent, b + 2, third)
-    return deliver(lanes, labels, scratch.messages, sent, row) + splat(lanes, BIAS)
+        store(sent, b, first << shift)
+        store(sent, b + 1, second << shift)
+        store(sent, b + 2, third << shift)
+    return deliver(lanes, labels, scratch, sent, row) + splat(lanes, BIAS)
 
 
 @step
@@ -229,9 +253,7 @@ def visit(
         total = load(lanes, messages, left + a) + load(lanes, messages, right + a)
         total += load(lanes, messages, up + a) + load(lanes, messages, down + a)
         total += load(lanes, messages, joint + a)
-        prefetch(lanes, messages, right + lead * SLOTS * labels + a)
-        prefetch(lanes, messages, down + lead * SLOTS * labels + a)
-        prefetch(lanes, messages, (joint if layer else up) + lead * SLOTS * labels + a)
+        prefetch(lanes, messages, (up if forward else down) + lead * SLOTS * labels + a, 1)
         share = fraction_of(total, splat(lanes, portion))
         store(buffers.shares, a, share)
         least = min(least, share)
@@ -240,17 +262,17 @@ def visit(
     tally(lanes, scratch, bound, least, CHAINS)
 
     offset = load(lanes, scratch.offsets, 2 * site + layer)
-    prefetch(lanes, scratch.offsets, 2 * (site + way * grid.columns + lead) + layer)
+    prefetch(lanes, scratch.offsets, 2 * (site + way * grid.columns + lead) + layer, 1)
     for vertical in range(2):
         if 0 <= y + way < grid.rows if vertical else 0 <= x + way < grid.columns:
             neighbour = site + way * (grid.columns if vertical else 1)
             gap = offset - load(lanes, scratch.offsets, 2 * neighbour + layer)
             row = edge(grid, min(site, neighbour), 2 * layer + vertical)
-            ahead = (4 * (site + lead) + 2 * second + vertical) * labels * labels // 4
+            ahead = site, lead, 3 * second + vertical
             gain = send_along(lanes, local, grid, coupling, scratch, buffers, row, gap, ahead)
             tally(lanes, scratch, bound, gain, 1)
     if not second:
-        gain = send_across(lanes, labels, scratch, buffers, site, layer, joint)
+        gain = send_across(lanes, labels, scratch, buffers, site, layer, joint, lead)
         tally(lanes, scratch, bound, gain, 1)
 
 
@@ -293,13 +315,13 @@ def read_label(
         store(costs, a, load(lanes, messages, joint + a))
     if layer == 1:  # each lane's row of the data table, in place of the message
         chosen = load(lanes, scratch.shifts, node - 1)
-        least, greatest = extremes(chosen)
+        (least, greatest), unit = extremes(chosen), splat(lanes, scratch.precision.cost_shift)
         for shift in range(least, greatest + 1, grid.step):
             here = splat(lanes, shift)
             if any_equal(lanes, chosen, shift):
                 row = (site * labels + radius + shift // grid.step) * labels
                 for a in range(labels):
-                    cost = load(lanes, scratch.costs, row + a)
+                    cost = load(lanes, scratch.costs, row + a) << unit
                     store(costs, a, where_equal(chosen, here, cost, load(lanes, costs, a)))
 
     offset, right = load(lanes, scratch.offsets, node), edge(grid, site, 2 * layer)
