@@ -53,7 +53,7 @@ def measure(config, gallery_faces, probe_faces) -> None:
     core = 128 / seconds(method.match, gallery, probes, few, model, fields=False)
     spec, rates = specs.describe(method, PROBES, GALLERY, 0), []
     for fields in (False, True):
-        span = specs.gpu_span(method, spec, GALLERY, gpu.hardware.memory, fields=fields)
+        span = specs.job_span(method, spec, GALLERY, gpu.hardware.memory, fields=fields)
         rows, columns = np.minimum(np.multiply(span, spec.tile_shape), [PROBES, GALLERY])
         sides = [
             {

@@ -25,3 +25,7 @@ class OutOfTimeError(StoppedError):
 
 class DamagedStoreError(DfmError):
     """Part of a store is missing or fails its checksum."""
+
+
+class SkippedError(InputError):
+    """A figure needs pairs that a config skipped."""

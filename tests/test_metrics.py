@@ -9,13 +9,14 @@ from matrices import random_matrix
 import dfm.analysis.accessor
 from dfm.store.schema import Status
 
-PENDING, FAILED = -1, -2
+PENDING, FAILED, SKIPPED = -1, -2, -3
 
 
 def dataset(rows, subjects, probes=None, roles=None, gallery="abb"):
     """Scores of one config; subjects are characters."""
     values = np.array([rows], float)
-    status = np.select([values == PENDING, values == FAILED], [0, Status.FAILED], Status.DONE)
+    cases = [values == PENDING, values == FAILED, values == SKIPPED]
+    status = np.select(cases, [0, Status.FAILED, Status.SKIPPED], Status.DONE)
     dimensions = ("config", "probe", "gallery")
     return xr.Dataset(
         {
@@ -45,6 +46,9 @@ def dataset(rows, subjects, probes=None, roles=None, gallery="abb"):
         ([1, FAILED, 2], "a", 1),
         ([1, PENDING, 2], "a", np.nan),
         ([1, 2, 3], "z", np.nan),
+        ([1, SKIPPED, SKIPPED], "a", 1),
+        ([SKIPPED, 1, SKIPPED], "a", 0),
+        ([1, SKIPPED, PENDING], "a", np.nan),
     ],
 )
 def test_one_probe(row, subject, expected):
@@ -53,6 +57,44 @@ def test_one_probe(row, subject, expected):
 
 def test_an_image_is_not_compared_with_itself():
     assert dataset([[1, 0, 2]], "b", probes=["./g1"]).dfm.rank1().item() == 0
+
+
+def test_ranks_are_given_only_as_far_as_the_kept_pairs_tell():
+    rows = [[SKIPPED, 1, 2, 3, SKIPPED], [2, 1, SKIPPED, SKIPPED, FAILED], [FAILED] * 5]
+    ds = dataset(rows, "aaa", gallery="abbcd")
+    np.testing.assert_allclose(ds.dfm.cmc(2)[0], [0, 1 / 3])
+    assert ds.dfm.failure_rate().item() == 6 / 15
+    np.testing.assert_equal(ds.dfm.errors()["rank"].values, [np.nan, np.inf, 2])
+    with pytest.raises(dfm.InputError, match=r"rank 3 needs pairs that c skipped.* up to 2"):
+        ds.dfm.rank(3)
+    with pytest.raises(dfm.InputError, match="up to 0"):
+        ds.isel(gallery=[0, 4]).dfm.rank1()
+
+
+@pytest.mark.parametrize(
+    "figure",
+    [
+        lambda ds, _: ds.dfm.eer(),
+        lambda ds, _: ds.dfm.fnmr(0.1),
+        lambda ds, _: ds.dfm.roc(),
+        lambda ds, _: ds.dfm.hter(),
+        lambda ds, _: ds.dfm.cmc(),
+        lambda ds, _: ds.dfm.dir(0.1, rank=2),
+        lambda ds, _: ds.dfm.compare("c", "c", rank=2),
+        lambda ds, _: ds.dfm.z_norm(),
+        lambda ds, _: ds.dfm.t_norm(),
+        lambda ds, _: ds.dfm.fuse({"c": 1}).dfm.eer(),
+        lambda ds, _: ds.dfm.plot.distributions(),
+        lambda ds, folder: ds.dfm.export("bee", folder / "scores.mtx"),
+        lambda ds, folder: ds.dfm.export("bob", folder / "scores.csv"),
+        lambda ds, folder: ds.dfm.export("pyeer", folder / "scores"),
+    ],
+)
+def test_a_figure_that_needs_skipped_pairs_says_so(figure, tmp_path):
+    rows = [[SKIPPED, 1, SKIPPED], [1, SKIPPED, SKIPPED]]
+    with pytest.raises(dfm.InputError, match="skipped"):
+        figure(dataset(rows, "aa", roles=["probe", "dev"]), tmp_path)
+    assert not any(tmp_path.iterdir())
 
 
 def test_dev_probes_are_not_test_probes():

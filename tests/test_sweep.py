@@ -76,7 +76,8 @@ def test_a_stop_after_any_write_resumes_to_the_same_bits(manifest, tmp_path, mon
                 work(job.then())
 
         store, works = plan.claim()
-        work(plan.jobs(works))
+        for stage in plan.stages(works):
+            work(stage)
         store.consolidate()
         return dfm.open(store.path)
 

@@ -185,7 +185,7 @@ def export(ds: xr.Dataset, kind: str, path: Path, config: str | None = None) -> 
         if kind in WRITERS:
             one = pick_config(whole, None)
             tests = Trials.of(one).tests()
-            done = tests.take(tests.complete)
+            done = tests.take(tests.complete).require_all(f"the {kind} format")
             if not len(done):
                 raise InputError(f"{one.config.item()} has no finished probe")
             WRITERS[kind](one, done, staged / path.name)
@@ -199,7 +199,9 @@ def export(ds: xr.Dataset, kind: str, path: Path, config: str | None = None) -> 
             _share(whole, staged / path.name)
         pending = int((whole.status == Status.PENDING).sum())
         total = int(whole.status.count())
-        return f"{pending:,} of {total:,} pairs are pending. Lower is more alike.{label}"
+        skipped = int((whole.status == Status.SKIPPED).sum())
+        others = f", and {skipped:,} skipped" * bool(skipped)
+        return f"{pending:,} of {total:,} pairs are pending{others}. Lower is more alike.{label}"
 
 
 def _share(whole: xr.Dataset, path: Path) -> None:

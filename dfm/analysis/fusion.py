@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from dfm.analysis.metrics import pick_config
-from dfm.analysis.trials import Trials, with_dimensions
+from dfm.analysis.trials import Trials, each_config, with_dimensions
 from dfm.errors import InputError
 from dfm.store.schema import Status
 
@@ -37,8 +37,9 @@ def fuse(ds: xr.Dataset, weights: Mapping[str, float], name: str | None = None) 
     values, statuses = zip(*(_term(whole, key) for key in weights), strict=True)
     score = sum(w * v.astype(np.float64) for w, v in zip(weights.values(), values, strict=True))
     each = xr.concat(statuses, "term", coords="minimal", compat="override")
-    # Failed if any part failed; else pending if any is.
-    status = xr.where((each == Status.FAILED).any("term"), Status.FAILED.value, each.min("term"))
+    # Failed if any part failed; else pending if any is; else skipped if any is.
+    status = each.max("term").where(each.min("term") != Status.PENDING, Status.PENDING.value)
+    status = status.where(~(each == Status.FAILED).any("term"), Status.FAILED.value)
     parts = " + ".join(f"{weight:.4g} {key}" for key, weight in weights.items())
     if name and TEST in parts and TEST not in name:
         name += f" [uses {TEST}]"
@@ -78,7 +79,7 @@ def fit_fusion(ds: xr.Dataset, first: str, second: str, on: str) -> xr.Dataset:
 
     def errors(share: float) -> tuple[int, float]:
         trials = Trials.of(fuse(part, weights(share)).isel(config=0))
-        return int((trials.rank[trials.enrolled] > 1).sum()), abs(share - 0.5)
+        return int((~trials.take(trials.enrolled).within(1)).sum()), abs(share - 0.5)
 
     fused = fuse(whole, weights(min(WEIGHTS, key=errors)))
     return fused.assign_coords(config=[f"{fused.config.item()} [weights fitted on {on}]"])
@@ -101,7 +102,7 @@ def z_normalise(ds: xr.Dataset, cohort: str) -> xr.Dataset:
     whole = with_dimensions(ds)
     part = whole.isel(probe=_fitting_probes(whole, cohort))
     for n in range(part.sizes["config"]):
-        _finished(part.isel(config=n), cohort)
+        _finished(part.isel(config=n), cohort).require_all("Z-norm")
     # The test probes' labels are never used, so their cohort includes genuine pairs.
     others = part.probe != part.gallery
     others = others & (part.probe_subject != part.gallery_subject) if cohort == DEV else others
@@ -113,6 +114,8 @@ def t_normalise(ds: xr.Dataset, cohort: Sequence[str] | None) -> xr.Dataset:
     if unknown := set(cohort or ()) - set(whole.gallery.values):
         raise InputError(f"there is no gallery image {min(unknown)!r}")
     part = whole if cohort is None else whole.sel(gallery=list(cohort))
+    for _, trials in each_config(part):
+        trials.require_all("T-norm")
     found = _standardised(whole, part.score.where(part.probe != part.gallery), "gallery", "T-norm")
     waiting = (part.status == Status.PENDING).any("gallery").assign_coords(config=found.config)
     return found.assign(score=found.score.where(~waiting), status=found.status.where(~waiting, 0))

@@ -92,7 +92,7 @@ def check_rate(rate: float) -> float:
 def rank_figures(trials: Trials, k: int, interval: bool) -> Figures:
     if k < 1:
         raise InputError(f"ranks start at 1, not {k}")
-    hits = trials.rank <= k
+    hits = trials.within(k)
     if not interval:
         return {f"rank{k}": _mean(hits)}
     bounds = resampling.rate_interval(
@@ -102,6 +102,7 @@ def rank_figures(trials: Trials, k: int, interval: bool) -> Figures:
 
 
 def cmc_figures(trials: Trials, most: int) -> Figures:
+    trials.within(most)
     reached = np.searchsorted(np.sort(trials.rank), np.arange(1, most + 1), "right")
     return {"cmc": reached / (len(trials) or np.nan)}
 
@@ -147,14 +148,17 @@ def hter_figures(claims: Trials, dev: Trials, per_client: bool) -> Figures:
 
 def open_set_figures(trials: Trials, far: float, k: int) -> Figures:
     strangers = trials.score[~trials.enrolled].min(axis=1, initial=np.inf)
+    trials.take(~trials.enrolled).take(np.isinf(strangers)).require_all("a stranger's best score")
     threshold = threshold_at(np.sort(strangers), far)
     known = trials.take(trials.enrolled)
-    found = (known.rank <= k) & (known.best_genuine <= np.float64(threshold))
+    found = known.within(k) & (known.best_genuine <= np.float64(threshold))
     return {"dir": np.nan if np.isnan(threshold) else _mean(found), "threshold": threshold}
 
 
 def failure_figures(trials: Trials) -> Figures:
-    return {"failure_rate": _mean(np.isinf(trials.score[trials.genuine | trials.impostor]))}
+    scoreless = np.isinf(trials.score[trials.genuine | trials.impostor])
+    failed = int(scoreless.sum() - trials.skipped.sum())
+    return {"failure_rate": failed / (scoreless.size or np.nan)}
 
 
 def compare(ds: xr.Dataset, first: str, second: str, k: int) -> Figures:
@@ -163,7 +167,7 @@ def compare(ds: xr.Dataset, first: str, second: str, k: int) -> Figures:
     a, b = (Trials.of(pick_config(whole, name)) for name in (first, second))
     eligible = np.isin(a.row, a.tests().row) & a.enrolled & b.enrolled
     both = eligible & a.complete & b.complete
-    gains = (a.rank[both] <= k).astype(int) - (b.rank[both] <= k)
+    gains = a.take(both).within(k).astype(int) - b.take(both).within(k)
     return {
         "difference": _mean(gains),
         **_bounds(resampling.mean_interval(a.subject[both], gains)),
@@ -188,7 +192,8 @@ def pick_config(whole: xr.Dataset, name: str | None) -> xr.Dataset:
 def worst_errors(ds: xr.Dataset, config: str | None, most: int | None) -> pd.DataFrame:
     one = pick_config(with_dimensions(ds), config)
     tests = Trials.of(one).tests()
-    missed = tests.take(tests.complete & tests.enrolled & (tests.rank > 1))
+    known = tests.take(tests.complete & tests.enrolled)
+    missed = known.take(~known.within(1))
     own, rival = (
         np.where(mask, missed.score, np.inf) for mask in (missed.genuine, missed.impostor)
     )
@@ -202,13 +207,15 @@ def worst_errors(ds: xr.Dataset, config: str | None, most: int | None) -> pd.Dat
         {
             "probe": one.probe.values[missed.row],
             "subject": one.probe_subject.values[missed.row],
-            "rank": missed.rank,
+            "rank": np.where(missed.unranked, np.nan, missed.rank),
             "genuine": best(own, "gallery"),
-            "genuine_score": own.min(axis=1),
+            "genuine_score": np.where(missed.unranked, np.nan, own.min(axis=1)),
             "chosen": best(rival, "gallery"),
             "chosen_subject": best(rival, "gallery_subject"),
             "chosen_score": rival.min(axis=1),
         }
     )
     table.attrs["pending_probes"] = int((~tests.complete).sum())
-    return table.sort_values("rank", ascending=False, kind="stable", ignore_index=True)[:most]
+    return table.sort_values(
+        "rank", ascending=False, kind="stable", na_position="first", ignore_index=True
+    )[:most]

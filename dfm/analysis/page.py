@@ -16,9 +16,11 @@ MOST_ERRORS = 4
 
 def _figures(report: Report, faces: bool) -> Iterator[tuple[str, Figure]]:
     ds, plot = report.ds, report.ds.dfm.plot
-    yield "Cumulative match characteristic", plot.cmc()
-    yield "Detection error trade-off", plot.det()
-    yield "Receiver operating characteristic", plot.roc()
+    if whole := [name for name, found in report.figures.items() if "skipped_pairs" not in found]:
+        curves = ds.sel(config=whole).dfm.plot
+        yield "Cumulative match characteristic", curves.cmc()
+        yield "Detection error trade-off", curves.det()
+        yield "Receiver operating characteristic", curves.roc()
     if report.by:
         yield "Rank-1, with 95% intervals", plot.rank1(report.by)
     settings = ds.dfm.settings()
@@ -26,7 +28,8 @@ def _figures(report: Report, faces: bool) -> Iterator[tuple[str, Figure]]:
         if sum(f"{key}=" in name for name in settings.index) > 1 and settings[key].nunique() > 1:
             yield f"Error against {key}", plot.setting(key)
     for name in list(report.figures)[:MOST_DETAILED]:
-        yield f"Scores of {name}", plot.distributions(name)
+        if name in whole:
+            yield f"Scores of {name}", plot.distributions(name)
         yield f"Score matrix of {name}", plot.matrix(name)
         if faces and name in settings.index:
             errors = ds.dfm.errors(name, None).dropna(subset=["genuine", "chosen"])[:MOST_ERRORS]

@@ -1,6 +1,7 @@
 """A sweep's figures, and their tables as text, Markdown and LaTeX."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import xarray as xr
 from dfm.analysis import metrics, resampling
 from dfm.analysis.trials import Trials, each_config, with_dimensions
 from dfm.analysis.verification import Scores
+from dfm.errors import SkippedError
 from dfm.store.status import incomplete_line
 
 MOST_HELD = 2**26  # pairs, over all configs
@@ -73,23 +75,48 @@ def _latex(text: str) -> str:
 
 def _figures(ds: xr.Dataset, group: Trials, everyone: Trials) -> dict[str, Any]:
     done = group.take(group.complete)
-    known, claims = done.take(done.enrolled), done.claims(ds)
-    scores, first = Scores.of(claims), metrics.rank_figures(known, 1, interval=True)
-    found = {
-        "rank1": first["rank1"],
-        "rank1_interval": [first["low"], first["high"]],
-        **metrics.rank_figures(known, 5, interval=False),
-        "eer": scores.eer(),
-        "eer_interval": list(resampling.error_interval(claims, scores, None)),
-        "fnmr_at_fmr_0.001": scores.fnmr(0.001),
-        **metrics.failure_figures(done),
+    known = done.take(done.enrolled)
+
+    def first() -> metrics.Figures:
+        found = metrics.rank_figures(known, 1, interval=True)
+        return {"rank1": found["rank1"], "rank1_interval": [found["low"], found["high"]]}
+
+    def errors() -> metrics.Figures:
+        claims = done.claims(ds)
+        scores = Scores.of(claims)
+        return {
+            "eer": scores.eer(),
+            "eer_interval": list(resampling.error_interval(claims, scores, None)),
+            "fnmr_at_fmr_0.001": scores.fnmr(0.001),
+        }
+
+    measures: dict[tuple[str, ...], Callable[[], metrics.Figures]] = {
+        ("rank1",): first,
+        ("rank5",): lambda: metrics.rank_figures(known, 5, interval=False),
+        ("eer", "fnmr_at_fmr_0.001"): errors,
+        ("failure_rate",): lambda: metrics.failure_figures(done),
     }
     if everyone.dev.any() and not group.dev.any():
-        found |= metrics.hter_figures(claims, everyone.take(everyone.dev).claims(ds), False)
+        measures["far", "frr", "hter"] = lambda: metrics.hter_figures(
+            done.claims(ds), everyone.take(everyone.dev).claims(ds), False
+        )
     if not group.enrolled.all():
-        found["dir_at_far_0.01"] = metrics.open_set_figures(done, 0.01, 1)["dir"]
-    coverage = {"probes": len(done), "enrolled_probes": len(known)}
-    return _without_nan(found) | coverage | {"pending_probes": len(group) - len(done)}
+        measures["dir_at_far_0.01",] = lambda: {
+            "dir_at_far_0.01": metrics.open_set_figures(done, 0.01, 1)["dir"]
+        }
+    found: dict[str, Any] = {}
+    lacking: list[str] = []
+    for keys, measure in measures.items():
+        try:
+            found |= _without_nan(measure())
+        except SkippedError:
+            found |= dict.fromkeys(keys)
+            lacking += keys
+    found |= {"probes": len(done), "enrolled_probes": len(known)}
+    found["pending_probes"] = len(group) - len(done)
+    if done.skipped.any() or lacking:
+        found |= {"skipped_pairs": int(done.skipped.sum()), "needs_skipped_pairs": lacking}
+    return found
 
 
 def _without_nan(value: Any) -> Any:
@@ -130,6 +157,12 @@ class Report:
         attributes = self.ds.attrs
         notes = [
             f"Difference from the published run: {d}" for d in self.protocol.get("differences", ())
+        ]
+        notes += [
+            f"{name} skipped {found['skipped_pairs']:,} pairs. They rank after all others, and a "
+            'figure that needs their scores reads "skipped".'
+            for name, found in self.figures.items()
+            if found.get("skipped_pairs")
         ]
         if attributes.get("incomplete"):
             notes.insert(0, incomplete_line(attributes["protocol"], attributes["incomplete"]))
@@ -218,6 +251,8 @@ def _coverage(found: dict[str, Any]) -> str:
 
 
 def _cell(found: dict[str, Any], key: str) -> str:
+    if key in found.get("needs_skipped_pairs", ()):
+        return "skipped"
     if found.get(key) is None:
         return "n/a"
     digits = 1 if key.startswith(("rank", "dir")) else 2

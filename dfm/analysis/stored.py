@@ -18,6 +18,13 @@ from dfm.store.status import failed_images
 Label = str | int | None
 
 
+def _narrowing(spec: ConfigSpec) -> dict[str, Any]:
+    if spec.narrowing is None:
+        return {}
+    keep, by = spec.narrowing.keep, spec.narrowing.by
+    return {"shortlist": keep, "shortlist_by": by} if by else {"best": keep}
+
+
 class StoredDetails:
     """Images are named by label, or by position in this dataset. An axis of one needs no name."""
 
@@ -26,9 +33,8 @@ class StoredDetails:
 
     def settings(self) -> pd.DataFrame:
         """A row for each selected config that is stored."""
-        return pd.DataFrame.from_dict(
-            {n: s.settings for n, s in self._specs().items()}, "index", object
-        )
+        rows = {name: spec.settings | _narrowing(spec) for name, spec in self._specs().items()}
+        return pd.DataFrame.from_dict(rows, "index", object)
 
     def versions(self) -> pd.DataFrame:
         specs = self._specs().items()

@@ -1,8 +1,7 @@
 """One config's scores as comparisons that count: the rules that every metric and export shares."""
 
-import posixpath
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +9,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from dfm.data.manifest import same_file
+from dfm.errors import SkippedError
 from dfm.store.schema import Status
 
 Mask = NDArray[np.bool_]
@@ -35,25 +36,27 @@ def _codes(probe: Any, gallery: Any) -> tuple[NDArray[np.intp], NDArray[np.intp]
 class Trials:
     """Probes by references. A reference is a gallery image or, `by_subject`, a subject."""
 
-    score: NDArray[np.floating]  # infinite where a pair failed or does not count
+    score: NDArray[np.floating]  # infinite where a pair failed, was skipped or does not count
     genuine: Mask
     impostor: Mask
     subject: NDArray[np.intp]  # of each probe, as a code
     reference_subject: NDArray[np.intp]
     complete: Mask  # of each probe: none of its pairs is pending
+    skipped: NDArray[np.intp]  # how many of its pairs; they rank after all that have a score
+    genuine_skipped: Mask
     dev: Mask
     row: NDArray[np.intp]  # each probe's position in the dataset
     column: NDArray[np.intp]  # each reference's first image
+    config: str
 
     @classmethod
     def of(cls, ds: xr.Dataset) -> "Trials":
         """From a dataset of one config, with both its axes."""
         loaded = ds[["score", "status"]].transpose("probe", "gallery").compute()
         score, status = loaded.score.values, loaded.status.values
-        files = _codes(*(list(map(posixpath.normpath, ds[a].values)) for a in ("probe", "gallery")))
         # `where` leaves NaN in the status of what it drops.
-        counts = (status == status) & (files[0][:, None] != files[1])
-        failed = status == Status.FAILED.value
+        counts = (status == status) & ~same_file(ds.probe.values, ds.gallery.values)
+        failed, skipped = status == Status.FAILED.value, counts & (status == Status.SKIPPED.value)
         known = (status == Status.DONE.value) & ~np.isnan(score)
         subjects = _codes(ds.probe_subject.values, ds.gallery_subject.values)
         same = subjects[0][:, None] == subjects[1]
@@ -62,10 +65,13 @@ class Trials:
             counts & same,
             counts & ~same,
             *subjects,
-            complete=~(counts & ~known & ~failed).any(axis=1),
+            complete=~(counts & ~known & ~failed & ~skipped).any(axis=1),
+            skipped=skipped.sum(axis=1),
+            genuine_skipped=(skipped & same).any(axis=1),
             dev=ds.probe_role.values == "dev",
             row=np.arange(len(score)),
             column=np.arange(score.shape[1]),
+            config=str(ds.config.item()) if "config" in ds.coords else "this config",
         )
 
     def __len__(self) -> int:
@@ -74,7 +80,8 @@ class Trials:
     def take(self, probes: Mask) -> "Trials":
         if probes.all():
             return self
-        per_probe = ("score", "genuine", "impostor", "subject", "complete", "dev", "row")
+        shared = ("reference_subject", "column", "config")
+        per_probe = (field.name for field in fields(self) if field.name not in shared)
         return replace(self, **{name: getattr(self, name)[probes] for name in per_probe})
 
     def tests(self) -> "Trials":
@@ -97,6 +104,34 @@ class Trials:
         ahead = (subjects.impostor & (subjects.score <= self.best_genuine[:, None])).sum(axis=1)
         return np.where(np.isfinite(self.best_genuine), 1.0 + ahead, np.inf)
 
+    @cached_property
+    def unranked(self) -> Mask:
+        """Probes of which it is only known that their rank is past the subjects with a score."""
+        return self.genuine_skipped & ~np.isfinite(self.best_genuine)
+
+    @cached_property
+    def known_ranks(self) -> float:
+        """The greatest k at which every probe is known to be a hit or a miss."""
+        if not self.unranked.any():
+            return np.inf
+        return int(np.isfinite(self.take(self.unranked).by_subject().score).sum(axis=1).min())
+
+    def within(self, k: int) -> Mask:
+        """Whether each probe's rank is k or better."""
+        if k > self.known_ranks:
+            raise SkippedError(
+                f"rank {k} needs pairs that {self.config} skipped: "
+                f"it gives ranks up to {self.known_ranks}"
+            )
+        return self.rank <= k
+
+    def require_all(self, what: str) -> "Trials":
+        if self.skipped.any():
+            raise SkippedError(
+                f"{what} needs every pair, and {self.config} skipped {self.skipped.sum():,}"
+            )
+        return self
+
     def by_subject(self) -> "Trials":
         """With each subject's best score in place of its images'."""
         order = np.argsort(self.reference_subject, kind="stable")
@@ -117,6 +152,7 @@ class Trials:
 
         Then, as in the Lausanne protocol, they alone make false claims, and claims are of subjects.
         """
+        self.require_all("verification")
         if not (flag := ds.attrs.get("impostors")):
             return self
         subjects, outsiders = self.by_subject(), ds[f"probe_{flag}"].values[self.row]

@@ -17,6 +17,7 @@ from dfm.store.status import failure_lines, read_status
 from dfm.store.verify import verify as verify_store
 from dfm.sweep.cluster import Duration, Venue
 from dfm.sweep.fields import FieldPolicy
+from dfm.sweep.narrowing import Wanted
 from dfm.sweep.sweep import Sweep
 
 if TYPE_CHECKING:
@@ -33,6 +34,9 @@ def run(
     settings: Mapping[str, Any] | None = None,
     where: Mapping[str, Any] | None = None,
     fields: str = DEFAULT_FIELDS,
+    best: int | None = None,
+    shortlist: int | str | None = None,
+    shortlist_by: str | None = None,
     data: PathLike | None = None,
     pattern: str | None = None,
     gallery: Mapping[str, Any] | None = None,
@@ -58,6 +62,11 @@ def run(
         The probes to compute now, such as `{"view": ["front", "profile"]}`.
     fields
         The fields to keep: "best:K", "all" or "none".
+    best
+        Keep only so many of each probe's best pairs, exactly. For `none`, `p2dw` and `p2dw-fose`.
+    shortlist, shortlist_by
+        Match each probe only with its best gallery images, a number or a share like "8%", by the
+        scores of a cheaper config, by default `p2dw-fose`.
     data
         A protocol's folder of images, or where a manifest's paths start if not beside it.
     pattern, gallery
@@ -77,7 +86,8 @@ def run(
     """
     venue = Venue(workers, cluster, client, device, max_time, patience)
     found = open_source(source, data, pattern, _lists(gallery), faces, detect)
-    sweep = plan(found, out, solver, preset, settings, where, fields)
+    wanted = Wanted(best, shortlist, shortlist_by)
+    sweep = plan(found, out, solver, preset, settings, where, fields, wanted)
     with suppress(OutOfTimeError):
         execute(sweep, venue, quiet=quiet)
     return open(sweep.path)
@@ -131,10 +141,12 @@ def plan(
     settings: Mapping[str, Any] | None = None,
     where: Mapping[str, Any] | None = None,
     fields: str = DEFAULT_FIELDS,
+    wanted: Wanted | None = None,
 ) -> Sweep:
     experiment = source.protocol.paper if source.protocol else None
     configs = expand_configs(_listed(solver), preset, _lists(settings), experiment)
-    return Sweep.plan(store_path(out), source, configs, _lists(where), FieldPolicy(fields))
+    narrowed = (wanted or Wanted()).apply(configs, len(source.manifest.rows("gallery")), experiment)
+    return Sweep.plan(store_path(out), source, narrowed, _lists(where), FieldPolicy(fields))
 
 
 def plan_resume(store: PathLike, data: PathLike | None, solvers: Sequence[str] = ()) -> Sweep:

@@ -60,6 +60,15 @@ def run(
     fields: Annotated[
         str, Option(metavar="best:K|all|none", help="The displacement fields to keep.")
     ] = DEFAULT_FIELDS,
+    best: Annotated[
+        int | None, Option(metavar="K", help="Keep only each probe's K best pairs, exactly.")
+    ] = None,
+    shortlist: Annotated[
+        str | None, Option(metavar="N|P%", help="Match only the best pairs of a cheaper config.")
+    ] = None,
+    shortlist_by: Annotated[
+        str | None, Option(metavar="CONFIG", help=f"That config; by default {DEFAULT_SOLVER}.")
+    ] = None,
     workers: Workers = None,
     cluster: Cluster = None,
     device: Device = "cpu",
@@ -74,11 +83,13 @@ def run(
     from dfm.data.source import open_source
     from dfm.store.status import incomplete_line
     from dfm.sweep.cluster import Venue
+    from dfm.sweep.narrowing import Wanted
 
     venue = Venue(workers, cluster, None, device, max_time, patience)
+    wanted = Wanted(best, shortlist, shortlist_by)
     swept, chosen = assignments("--set", settings), assignments("--where", where)
     found = open_source(source, data, pattern, assignments("--gallery", gallery), faces, detect)
-    sweep = sweeps.plan(found, out, solver or DEFAULT_SOLVER, preset, swept, chosen, fields)
+    sweep = sweeps.plan(found, out, solver or DEFAULT_SOLVER, preset, swept, chosen, fields, wanted)
     if not dry_run:
         _execute(sweep, venue)
         return
@@ -135,7 +146,8 @@ def status(
             speed = (
                 f"; {rate:,.0f} pairs/s, {timedelta(seconds=round(counts['seconds_left']))} left"
             )
-        print(f"{name}: {line.format(**counts)}{counts['pairs_pending']:,} pending{speed}")
+        skipped = f"{counts['pairs_skipped']:,} skipped, " * bool(counts["pairs_skipped"])
+        print(f"{name}: {line.format(**counts)}{skipped}{counts['pairs_pending']:,} pending{speed}")
     for text in failure_lines(found):
         print(text)
 

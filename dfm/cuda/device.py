@@ -17,7 +17,7 @@ from dfm.solvers.device import Batch, Device
 from dfm.solvers.lanes import Constant, Lanes, Table
 
 PAIRED_FROM = (9, 0)  # the compute capability that adds and compares two 16-bit lanes at once
-SCRATCH_SHARE = 0.6  # of the memory; prepared images and results have the rest
+SCRATCH_SHARE, GALLERY_SHARE = 0.6, 0.15  # of the memory; a job's images and results have the rest
 MEMBERS, MEMBERS_IN_STEP = 2, 16  # of a team, in one block
 WARP = 32  # the block of a kernel without lanes
 MOST_OWNERS = 128  # of tables in the device's memory, in a team
@@ -45,7 +45,7 @@ class Gpu(Device):
     """`xp` is CuPy. Kernels are Numba's, compiled by `dfm.cuda.compiler`."""
 
     def __init__(self, xp: Any, hardware: Hardware) -> None:
-        self.xp, self.hardware = xp, hardware
+        self.xp, self.hardware, self.gallery_bytes = xp, hardware, GALLERY_SHARE * hardware.memory
         self._functions: dict[tuple[Any, ...], Any] = {}
         self._turn = threading.Lock()
 

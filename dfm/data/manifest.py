@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -247,3 +247,13 @@ def _coordinate(table: Table, name: str) -> NDArray[Any]:
     if np.isnan(numbers).all() or (np.abs(numbers) >= 2**53).any():
         return text
     return numbers.astype(np.int64) if (numbers == np.rint(numbers)).all() else numbers
+
+
+def same_file(probes: Iterable[str], gallery: Iterable[str]) -> NDArray[np.bool_]:
+    """(probe, gallery): whether the two labels are one path."""
+    codes: dict[str, int] = {}
+    rows, columns = (
+        [codes.setdefault(posixpath.normpath(label), len(codes)) for label in labels]
+        for labels in (probes, gallery)
+    )
+    return np.asarray(np.equal.outer(np.array(rows, np.int32), np.array(columns, np.int32)))

@@ -135,6 +135,23 @@ class Method(ABC, Generic[OwnSettings]):
     ) -> Matches: ...
 
 
+class Prunable(ABC):
+    """A method that can give up on a pair, once it is sure that the score is too high."""
+
+    @abstractmethod
+    def guess(self, gallery: Arrays, probes: Arrays, pairs: Pairs) -> Matches:
+        """Much cheaper scores in about the same order. They affect only the speed."""
+
+    @abstractmethod
+    def match_within(
+        self, gallery: Arrays, probes: Arrays, pairs: Pairs, limits: NDArray[np.float32]
+    ) -> Matches:
+        """As `match`, but a score over its limit may come out as any other that is over it.
+
+        It is quickest with the pairs in order of their hope.
+        """
+
+
 def stack(rows: Sequence[Mapping[str, Any]]) -> Arrays:
     if len({tuple(np.shape(array) for array in row.values()) for row in rows}) > 1:
         raise DfmError(UNLIKE_SHAPES)

@@ -120,12 +120,28 @@ def expand_configs(
             method = build_method(solver, base | chosen)
             parts = [preset] if preset else []
             parts += [f"{key}={spell(getattr(method.settings, key))}" for key in keys]
-            name = f"{solver}@{','.join(parts)}" if parts else solver
-            if len(name) > MAX_NAME or not re.fullmatch(NAME_CHARACTERS + "+", name):
-                kept = "".join(re.findall(NAME_CHARACTERS, name))
-                name = f"{kept[: MAX_NAME - 13]}~{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+            name = config_name(f"{solver}@{','.join(parts)}" if parts else solver)
             configs[name] = Config(name, method)
     return list(configs.values())
+
+
+def parse_config(name: str, experiment: Mapping[str, Mapping[str, Any]] | None = None) -> Config:
+    """The config that a user names, such as `p2dw-fose@paper,delta=1`."""
+    solver, _, rest = name.strip().partition("@")
+    parts = [part.strip().partition("=") for part in rest.split(",") if part.strip()]
+    presets = [key for key, equals, _ in parts if not equals]
+    settings = {key.strip(): [value.strip()] for key, equals, value in parts if equals}
+    if len(presets) > 1 or len(presets) + len(settings) < len(parts):
+        raise InputError(f"{name!r} must name one config, like p2dw-fose@paper,delta=1")
+    return expand_configs([solver], next(iter(presets), None), settings, experiment)[0]
+
+
+def config_name(name: str) -> str:
+    """Fit to be a folder's name."""
+    if len(name) <= MAX_NAME and re.fullmatch(NAME_CHARACTERS + "+", name):
+        return name
+    kept = "".join(re.findall(NAME_CHARACTERS, name))
+    return f"{kept[: MAX_NAME - 13]}~{hashlib.sha256(name.encode()).hexdigest()[:12]}"
 
 
 def spell(value: Any) -> str:

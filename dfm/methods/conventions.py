@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from math import sqrt
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ def _mean_sift(faces: Sequence[Face], reach: int) -> NDArray[np.float64]:
 def _centred_length(window: NDArray[np.float64]) -> float:
     rows = window.reshape(-1, window.shape[-1])
     sums = np.ones(len(rows)) @ rows
-    return float(np.sqrt(max(np.vdot(rows, rows) - sums @ sums / len(rows), 1)))
+    return sqrt(max(float(np.vdot(rows, rows) - sums @ sums / len(rows)), 1))
 
 
 @cache

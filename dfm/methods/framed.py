@@ -1,7 +1,7 @@
 """What all methods share that match one frame of the face, or a half of it."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
@@ -21,6 +21,8 @@ DROP = 0.06  # of the frame of a face in a known pose: it then runs from the bro
 MOST_POSED = 64  # training faces
 
 Size = Annotated[int, Field(ge=8, le=256)]
+Chosen = NDArray[np.intp]
+SideSolver = Callable[[Arrays, Arrays, Pairs, Side | None, Chosen], Matches]
 
 
 class FramedSettings(Descriptors):
@@ -143,22 +145,34 @@ class FramedMethod(Method[Own]):
     def match(
         self, gallery: Arrays, probes: Arrays, pairs: Pairs, model: Arrays, *, fields: bool
     ) -> Matches:
+        def solve(
+            templates: Arrays, targets: Arrays, indices: Pairs, side: Side | None, _: Chosen
+        ) -> Matches:
+            return self.match_side(templates, targets, indices, side, model, fields=fields)
+
+        return self.by_side(solve, gallery, probes, pairs)
+
+    def by_side(self, solve: SideSolver, gallery: Arrays, probes: Arrays, pairs: Pairs) -> Matches:
+        """Each pair's best result over its sides. `solve` is also told which pairs it has."""
         order = 1 if self.template_role == "gallery" else -1
         (templates, targets), (template_of, target_of) = (gallery, probes)[::order], pairs[::order]
-        if "side" not in probes:
-            indices = template_of, target_of
-            return self.match_side(templates, targets, indices, None, model, fields=fields)
-
         count = len(template_of)
+        if "side" not in probes:
+            return solve(templates, targets, (template_of, target_of), None, np.arange(count))
+
         values = {name: np.full(count, np.inf) for name in ("score", "energy", *self.components)}
-        field = np.empty((count, *self.field_shape, 2), np.int16) if fields else None
+        field = None
         for side, chosen in self._sides(probes["side"][pairs[1]]):
             indices = template_of[chosen], target_of[chosen]
-            found = self.match_side(templates, targets, indices, side, model, fields=fields)
+            found = solve(templates, targets, indices, side, chosen)
+            if side == Side.FULL and len(chosen) == count and self.settings.side != "best":
+                return found
             better = found.values["score"] < values["score"][chosen]
             for name, numbers in found.values.items():
                 values[name][chosen[better]] = numbers[better]
-            if field is not None and found.field is not None:
+            if found.field is not None:
+                if field is None:
+                    field = np.empty((count, *self.field_shape, 2), np.int16)
                 field[chosen[better]] = np.iinfo(field.dtype).min
                 field[chosen[better], :, side.columns(self.settings.columns)] = found.field[better]
         return Matches(values, field)

@@ -3,14 +3,19 @@
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, TypeAdapter
 
 from dfm.data.images import Grey
 from dfm.features.pca import UNIT
-from dfm.methods.base import Arrays, Matches, Pairs, Role
+from dfm.methods.base import Arrays, Matches, Pairs, Prunable, Role
 from dfm.methods.framed import FramedMethod, FramedSettings
 from dfm.methods.framing import Side
 from dfm.solvers import p2dw
+
+GUESS_STRIDE, GUESS_RANGE = 4, 2  # of the pixels that a guess matches, and in those
+GREATEST_SCORE = np.float32(1e6)  # above any, and finite
 
 Distance = Annotated[float, Field(ge=0, le=2)]
 Context = Annotated[Literal[1, 3, 5, 7, 9], BeforeValidator(TypeAdapter(int).validate_python)]
@@ -46,7 +51,7 @@ class FoseSettings(P2dwSettings):
 Own = TypeVar("Own", bound=RigidSettings)
 
 
-class Rigid(FramedMethod[Own]):
+class Rigid(FramedMethod[Own], Prunable):
     name = "none"
     summary = "No warping: descriptors compared in place"
     results_version = 2
@@ -102,20 +107,44 @@ class Rigid(FramedMethod[Own]):
         self, templates: Arrays, targets: Arrays, pairs: Pairs, side: Side | None, model: Arrays,
         *, fields: bool,
     ) -> Matches:  # fmt: skip
+        return self._solve(templates, targets, pairs, side, fields=fields)
+
+    def guess(self, gallery: Arrays, probes: Arrays, pairs: Pairs) -> Matches:
+        return self.by_side(
+            lambda *problem: self._solve(*problem[:4], stride=GUESS_STRIDE), gallery, probes, pairs
+        )
+
+    def match_within(
+        self, gallery: Arrays, probes: Arrays, pairs: Pairs, limits: NDArray[np.float32]
+    ) -> Matches:
+        return self.by_side(
+            lambda *problem: self._solve(*problem[:4], limits=limits[problem[4]]),
+            gallery, probes, pairs,
+        )  # fmt: skip
+
+    def _solve(
+        self, templates: Arrays, targets: Arrays, pairs: Pairs, side: Side | None, *,
+        fields: bool = False, limits: NDArray[np.float32] | None = None, stride: int = 1,
+    ) -> Matches:  # fmt: skip
         rows, width = templates["picture"].shape[1:]
         margin, columns = 0 if side is None else self.margin, (side or Side.FULL).columns(width)
+        warping, origin = self.warping, (margin, margin + columns.start)
+        fixed = templates["descriptors"][:, :, columns.start : columns.stop + warping.context - 1]
+        moving, area = targets["descriptors"], rows * (columns.stop - columns.start) * UNIT
+        if stride > 1:
+            fixed = fixed[:, ::stride, ::stride]
+            moving = moving[:, origin[0] % stride :: stride, origin[1] % stride :: stride]
+            reach = min(-(-self.largest_displacement // stride), GUESS_RANGE)
+            warping = p2dw.Warping(1, reach, threshold=warping.threshold)
+            origin = origin[0] // stride, origin[1] // stride
+        energies = None
+        if limits is not None:  # any greater energy must round to a greater score
+            above = np.nextafter(np.minimum(limits, GREATEST_SCORE), np.float32("inf"))
+            energies = np.ceil(above.astype(np.float64) * area).astype(np.int64)
         energy, field = p2dw.solve(
-            templates["descriptors"][
-                :, :, columns.start : columns.stop + self.settings.context - 1
-            ],
-            targets["descriptors"],
-            pairs,
-            self.warping,
-            origin=(margin, margin + columns.start),
-            fields=fields,
+            fixed, moving, pairs, warping, origin=origin, fields=fields, limits=energies
         )
-        score = energy / (rows * (columns.stop - columns.start) * UNIT)
-        return Matches({"score": score, "energy": energy}, field)
+        return Matches({"score": energy / area, "energy": energy}, field)
 
     def check(self) -> None:
         padding = self.settings.context - 1

@@ -134,6 +134,6 @@ class Rgt(StartedMethod[RgtSettings]):
             self.level(4, reach // settings.label_step, step=settings.label_step),
             self.level(4, settings.prior_radius, guide=guide),
             self.level(2, 2, effort=0.5),
-            self.level(1, 1, effort=0.5),
+            self.level(1, 1, effort=0.6),
         ]
         return _started(levels, context)

@@ -62,6 +62,7 @@ class Batch:
 
 class Device:
     xp: Any = np  # the module that makes its arrays
+    gallery_bytes: float = 2**28  # of prepared images that may stay on it
 
     def put(self, array: Any) -> NDArray[Any]:
         """An array in this device's memory, contiguous. One that is so already is not copied."""

@@ -107,12 +107,17 @@ class Arrays:
         if not cells.any():
             return
         array = self[name]
-        if keep and not cells.all():
-            content = self.read(name, region).copy()
+        shape = cells.shape + array.shape[cells.ndim :]
+        if cells.all() and np.ndim(values):
+            content = np.asarray(values, array.dtype).reshape(shape)
         else:
-            shape = cells.shape + array.shape[cells.ndim :]
-            content = np.full(shape, array.fill_value, array.dtype)
-        content[cells] = values
+            fresh = cells.all() or not keep
+            content = (
+                np.full(shape, array.fill_value, array.dtype)
+                if fresh
+                else self.read(name, region).copy()
+            )
+            content[cells] = values
         array[region] = content
 
     def erase(self, names: Sequence[str], region: Sequence[slice]) -> None:

@@ -24,6 +24,7 @@ from dfm.store.schema import (
     Run,
     Status,
     Tile,
+    Verdict,
     fill_value,
     is_unwritten,
 )
@@ -228,18 +229,24 @@ class ConfigStore:
             raise DamagedStoreError(f"{self.folder / 'field'} has lost a chunk")
         return field
 
-    def save_fields(self, tile: Tile, cells: NDArray[np.bool_], fields: NDArray[Any]) -> None:
-        dtype = np.dtype(self.spec.field_dtype)
-        narrow = np.maximum(fields, fill_value(dtype)).astype(dtype)
-        keep = bool(self.pairs.read("has_field", tile).any())
-        self.pairs.update("field", tile, cells, narrow, keep)
-        self.pairs.update("has_field", tile, cells, True)
+    def genuine(self, region: Tile) -> NDArray[np.bool_]:
+        probes, gallery = map(self.pairs.read, ("probe_subject", "gallery_subject"), region)
+        return np.asarray(probes[:, None] == gallery)
 
-    def save_values(
-        self, tile: Tile, done: NDArray[np.bool_], values: Named, failed: NDArray[np.bool_]
-    ) -> None:
+    def save_fields(self, region: Tile, cells: NDArray[np.bool_], fields: NDArray[Any]) -> None:
+        """Tile by tile, as most of a region may be empty."""
+        dtype, order = np.dtype(self.spec.field_dtype), np.cumsum(cells).reshape(cells.shape) - 1
+        narrow = np.empty(fields.shape, dtype)
+        np.maximum(fields, fill_value(dtype), out=narrow, casting="unsafe")
+        for tile, inside in self.spec.tiles_in(region):
+            if (here := cells[inside]).any():
+                keep = bool(self.pairs.read("has_field", tile).any())
+                own = narrow if here.sum() == len(narrow) else narrow[order[inside][here]]
+                self.pairs.update("field", tile, here, own, keep)
+                self.pairs.update("has_field", tile, here, True)
+
+    def save_values(self, region: Tile, verdict: Verdict, values: Named) -> None:
         for name, numbers in values.items():
-            self.pairs.update(name, tile, done, numbers)
-        finished = done | failed
-        status = np.where(done, Status.DONE, Status.FAILED)
-        self.pairs.update("status", tile, finished, status[finished])
+            self.pairs.update(name, region, verdict == Status.DONE, numbers)
+        decided = verdict != Status.PENDING
+        self.pairs.update("status", region, decided, verdict[decided])

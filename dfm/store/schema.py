@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 from pydantic import BaseModel
 
 FORMAT_VERSION = 1
@@ -25,6 +25,16 @@ class Status(IntEnum):
     SKIPPED = 3
 
 
+Verdict = NDArray[np.uint8]  # the new status of each pair of a region; PENDING for no change
+
+
+class Narrowing(BaseModel):
+    """Each probe keeps so many pairs, and the others are skipped."""
+
+    keep: int
+    by: str | None = None  # the config whose best they are; None for this one's own, exactly
+
+
 class ConfigSpec(BaseModel):
     """The attributes of a config's group. They never change."""
 
@@ -37,6 +47,7 @@ class ConfigSpec(BaseModel):
     tile_shape: tuple[int, int]
     position: int  # among the store's configs
     versions: dict[str, str]
+    narrowing: Narrowing | None = None
 
     @property
     def field_bytes(self) -> int:
@@ -46,6 +57,9 @@ class ConfigSpec(BaseModel):
     def values(self) -> tuple[str, ...]:
         """The arrays that hold a number for each pair."""
         return ("score", "energy", *self.components)
+
+    def share_kept(self, gallery: int) -> float:
+        return min(1, self.narrowing.keep / gallery) if self.narrowing else 1
 
     def blocks(self, axis: Axis, length: int, tiles: int = 1) -> list[slice]:
         """An axis in pieces, each of as many `tiles`."""

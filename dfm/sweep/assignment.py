@@ -2,6 +2,7 @@
 
 import threading
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
@@ -15,10 +16,8 @@ from dfm.methods.configs import continue_method
 from dfm.solvers.device import CPU, Device
 from dfm.store import location
 from dfm.store.config import ConfigStore
-from dfm.store.schema import AXES, Axis
+from dfm.store.schema import AXES, Axis, Status
 
-KEPT_BYTES = 2**28  # of gallery images in a CPU worker's memory
-KEPT_SHARE = 0.15  # of a GPU's memory, likewise
 # The prepared arrays that no kernel reads.
 ON_HOST = ("picture", "transform", "side", "lean", "pose", "landmarks")
 
@@ -103,25 +102,27 @@ class Bench:
                 f"{self._assignment.device.upper()}, so its results cannot be trusted"
             )
 
-    def match(
-        self, gallery: NDArray[np.intp], probes: NDArray[np.intp], pairs: Pairs, *, fields: bool,
-        keep_gallery: bool,
+    def apply(
+        self, function: Callable[[Arrays, Arrays, Pairs], Matches], gallery: NDArray[np.intp],
+        probes: NDArray[np.intp],
     ) -> Matches:  # fmt: skip
-        """Match prepared images, given by ascending index."""
+        """Call a method's function on the pairs of these prepared images, on the device."""
+        wanted, (tried, probe_of) = np.unique(gallery), np.unique(probes, return_inverse=True)
+        # Where most of some blocks is wanted, all of them are kept for the probes to come.
+        size = self.config.spec.tile_shape[1]
+        span = slice(int(wanted[0]) // size * size, (int(wanted[-1]) // size + 1) * size)
+        usable = self.config.images["gallery"].read("status", span) == Status.DONE
+        dense = 2 * len(wanted) > usable.sum()
+        wanted = span.start + np.flatnonzero(usable) if dense else wanted
         with self._lock:
-            enrolled = self._gallery.get(gallery.tobytes()) or self._load("gallery", gallery)
-            kept = sum(a.nbytes for arrays in self._gallery.values() for a in arrays.values())
+            enrolled = self._gallery.get(wanted.tobytes()) or self._load("gallery", wanted)
+            held = (a.nbytes for kept in (*self._gallery.values(), enrolled) for a in kept.values())
             # Tiles pass over the gallery in turn, so evicting old blocks would never give a hit.
-            if keep_gallery and kept + sum(a.nbytes for a in enrolled.values()) <= self._room:
-                self._gallery[gallery.tobytes()] = enrolled
-        tried = self._load("probe", probes)
+            if dense and sum(held) <= self.device.gallery_bytes:
+                self._gallery[wanted.tobytes()] = enrolled
+        images = enrolled, self._load("probe", tried)
         with self.device.in_use():
-            return self.method.match(enrolled, tried, pairs, self.model, fields=fields)
-
-    @property
-    def _room(self) -> float:
-        hardware = getattr(self.device, "hardware", None)
-        return KEPT_SHARE * hardware.memory if hardware else KEPT_BYTES
+            return function(*images, (wanted.searchsorted(gallery), probe_of))
 
     def _load(self, axis: Axis, indices: NDArray[np.intp]) -> Arrays:
         loaded = self.config.images[axis].load(indices)

@@ -20,6 +20,7 @@ from dfm.sweep.fields import FieldPolicy
 from dfm.sweep.specs import MOST_JOB_FIELD_BYTES
 
 FIELD_COMPRESSION = 3  # on the safe side: p2dw-fose's fields shrink about fourfold
+SHORT_ROW = 8  # pairs, for each whose field is kept
 
 
 @dataclass(eq=False)
@@ -99,6 +100,7 @@ class Plan:
         """About how much the fields of this run's pairs take before compression."""
         gallery = len(self._rows["gallery"])
         share = 1 if self.fields.keeps_all else min(1, (self.fields.best + 1) / gallery)
+        share = min(share, self.spec.share_kept(gallery))
         return 0 if self.fields.keeps_none else int(self.pairs_left * share * self.spec.field_bytes)
 
     @property
@@ -136,6 +138,8 @@ class Plan:
             for axis, tiles in zip(PAIR_DIMENSIONS, span, strict=True)
         )
 
+        early = self._first_pass_fields(rows[0].stop, whole_rows=len(columns) == 1)
+
         def tile_finished(n: int) -> Iterator[Job]:
             unfinished[n] -= 1
             return iter(()) if unfinished[n] else self._field_jobs(work, rows[n], span)
@@ -153,12 +157,20 @@ class Plan:
                 yield Job(
                     work,
                     tasks.match_tile,
-                    ((block, columns[m]), self.inputs.probes[block], self.fields.keeps_all),
+                    ((block, columns[m]), self.inputs.probes[block], early),
                     after=[*fit, *probes, *chain.from_iterable(gallery[across[m]])],
                     then=partial(tile_finished, n),
                 )
             if not left:
                 yield from self._field_jobs(work, block, span)
+
+    def _first_pass_fields(self, probes: int, *, whole_rows: bool) -> FieldPolicy:
+        """Of a short row, tracing every field is quicker than matching the best pairs again."""
+        gallery = len(self._rows["gallery"])
+        matched = gallery * self.spec.share_kept(gallery)
+        short = whole_rows and matched <= SHORT_ROW * (self.fields.best + 1)
+        fits = probes * matched * self.spec.field_bytes <= MOST_JOB_FIELD_BYTES
+        return self.fields if self.fields.keeps_all or (short and fits) else FieldPolicy("none")
 
     def _prepare(self, work: Assignment, axis: Axis, block: slice, fit: Sequence[Job]) -> list[Job]:
         indices = block.start + np.flatnonzero(self._unprepared[axis][block])
@@ -184,8 +196,7 @@ class Plan:
         if not missing.any():
             return
         finished = (config.pairs.read("status", block) != Status.PENDING).all(axis=1)
-        subjects = self.inputs.manifest.columns["subject"]
-        genuine = subjects[self._rows["probe"][block], None] == subjects[self._rows["gallery"]]
+        genuine = config.genuine((block, slice(None)))
         missing &= self.fields.wanted(config.read_finished("score", block), genuine)
         missing &= (finished & self.inputs.probes[block])[:, None]
 

@@ -9,7 +9,7 @@ from dfm.errors import InputError
 from dfm.methods.base import Method
 from dfm.methods.configs import Config, continue_method
 from dfm.store.config import ConfigStore
-from dfm.store.schema import ConfigSpec
+from dfm.store.schema import ConfigSpec, Narrowing
 
 TILE_SECONDS = 2.0
 LEAST_PAIRS = 256  # with fewer, too many of the solvers' lanes would be idle
@@ -21,16 +21,21 @@ GPU_SPEED = 128  # in CPU cores, roughly
 # A job's batches are equal, so it takes several of them for each to fill a GPU well.
 GPU_JOB_SECONDS, MOST_JOB_PAIRS = 6.5, 2**18
 GPU_IMAGE_SHARE = 0.03  # of its memory, for each side of a job
-MOST_JOB_FIELD_BYTES = 2**29
+MOST_JOB_FIELD_BYTES, MOST_JOB_IMAGE_BYTES = 2**29, 2**28
 RECORDED_PACKAGES = ("deformable-face-matching", "numpy", "numba", "opencv-python-headless", "zarr")
 
 
-def describe(method: Method[Any], probes: int, gallery: int, position: int) -> ConfigSpec:
+def describe(
+    method: Method[Any], probes: int, gallery: int, position: int,
+    narrowing: Narrowing | None = None,
+) -> ConfigSpec:  # fmt: skip
     field_dtype, field_bytes = ("int8", 2) if method.largest_displacement < 128 else ("int16", 4)
     field_bytes *= method.field_shape[0] * method.field_shape[1]
     files_per_tile = 5 + len(method.components)
     for_files = probes * gallery * files_per_tile / MOST_FILES
     pairs = max(TILE_SECONDS / method.pair_seconds, for_files, LEAST_PAIRS)
+    if narrowing and narrowing.by:
+        pairs *= max(1, gallery / narrowing.keep)
     pairs = min(pairs, MOST_FIELD_BYTES / field_bytes)
     columns = _even_blocks(gallery, min(MOST_GALLERY, max(32, pairs // 8)))
     return ConfigSpec(
@@ -42,6 +47,7 @@ def describe(method: Method[Any], probes: int, gallery: int, position: int) -> C
         field_dtype=field_dtype,
         tile_shape=(_even_blocks(probes, min(MOST_PROBES, ceil(pairs / columns))), columns),
         position=position,
+        narrowing=narrowing,
         versions={"python": platform.python_version()} | {p: version(p) for p in RECORDED_PACKAGES},
     )
 
@@ -50,10 +56,25 @@ def _even_blocks(length: int, most: float) -> int:
     return ceil(length / ceil(length / most))
 
 
-def gpu_span(
+def job_span(
+    method: Method[Any], spec: ConfigSpec, gallery: int, gpu_memory: int | None, *, fields: bool
+) -> tuple[int, int]:
+    """How many tiles, down and across, make one job."""
+    (rows, columns), narrowing = spec.tile_shape, spec.narrowing
+    down, across, whole = 1, 1, ceil(gallery / columns)
+    if gpu_memory:
+        down, across = _gpu_span(method, spec, gallery, gpu_memory, fields=fields)
+    elif narrowing and narrowing.by:  # enough to fill the lanes
+        tiles = LEAST_PAIRS / (rows * columns * spec.share_kept(gallery))
+        images = max(MOST_JOB_IMAGE_BYTES / method.image_bytes, rows, columns)
+        across = _even_blocks(whole, min(ceil(tiles), images // columns))
+        down = int(min(ceil(tiles / across), images // rows))
+    return down, whole if narrowing and narrowing.by is None else across
+
+
+def _gpu_span(
     method: Method[Any], spec: ConfigSpec, gallery: int, memory: int, *, fields: bool
 ) -> tuple[int, int]:
-    """How many tiles, down and across, make one job for a GPU with this much memory."""
     rows, columns = spec.tile_shape
     pairs = min(GPU_SPEED * GPU_JOB_SECONDS / method.pair_seconds, MOST_JOB_PAIRS)
     if fields:

@@ -17,7 +17,7 @@ from rich.console import Console
 from dfm.data.manifest import Manifest
 from dfm.data.source import Source
 from dfm.errors import InputError, StoppedError
-from dfm.methods.configs import Config, continue_method
+from dfm.methods.configs import continue_method
 from dfm.store.location import io_errors, is_vacant
 from dfm.store.root import Store
 from dfm.store.schema import Run
@@ -27,6 +27,7 @@ from dfm.sweep.assignment import Assignment
 from dfm.sweep.cluster import Venue
 from dfm.sweep.fields import FieldPolicy
 from dfm.sweep.inputs import current_digests, expected_digests
+from dfm.sweep.narrowing import Narrowed
 from dfm.sweep.plan import Inputs, Job, Plan
 from dfm.sweep.progress import show_progress
 
@@ -45,7 +46,7 @@ class Sweep:
         cls,
         path: Path,
         source: Source,
-        configs: Sequence[Config],
+        configs: Sequence[Narrowed],
         where: Mapping[str, Sequence[Any]],
         fields: FieldPolicy,
     ) -> "Sweep":
@@ -56,22 +57,24 @@ class Sweep:
             manifest = manifest.in_order_of(store.manifest)
             _check_manifest(store, manifest)
         probes = manifest.select_probes(where)
-        for config in configs:
+        for config, _ in configs:
             if config.name in stored:
                 specs.check_same_settings(config, stored[config.name])
         current = current_digests(manifest)
         expected = expected_digests(store, manifest, current) if store else current
         inputs = Inputs(manifest, probes, current, expected)
         shape = len(probes), len(manifest.rows("gallery"))
-        plans = []
-        for n, config in enumerate(configs, len(stored)):
+        plans, cheap = [], {narrowing.by for _, narrowing in configs if narrowing}
+        for n, (config, narrowing) in enumerate(configs, len(stored)):
             found = stored.get(config.name)
             kept = fields if config.method.has_fields else FieldPolicy("none")
-            spec = found.spec if found else specs.describe(config.method, *shape, position=n)
+            if config.name in cheap:
+                kept = FieldPolicy(found.run.fields if found else "none")
+            spec = found.spec if found else specs.describe(config.method, *shape, n, narrowing)
             plans.append(
                 Plan(config.name, spec, partial(attrgetter("method"), config), found, inputs, kept)
             )
-        return cls(path, plans, source.about(), [config.method.name for config in configs])
+        return cls(path, plans, source.about(), [config.method.name for config, _ in configs])
 
     @classmethod
     def plan_resume(cls, store: Store, folder: Path | None, plugins: Sequence[str] = ()) -> "Sweep":
@@ -104,7 +107,7 @@ class Sweep:
                 raise InputError(f"{plan.name} does not run on device cuda")
         preflight.check_room(self.path, self.plans)
         store, works = self.claim(venue.device)
-        if next(self.jobs(works), None) is None:
+        if next(chain.from_iterable(self.stages(works)), None) is None:
             return store
 
         from dfm.sweep.driver import Driver
@@ -124,7 +127,8 @@ class Sweep:
                     work = works[plan.name]
                     driver.run(Job(work, tasks.check_worker, (), worker=name) for name in workers)
                 try:
-                    driver.run(self.jobs(works, memory))
+                    for stage in self.stages(works, memory):
+                        driver.run(stage)
                 finally:
                     with suppress(*io_errors()):
                         store.consolidate()
@@ -161,15 +165,26 @@ class Sweep:
         store.consolidate()
         return store, works
 
-    def jobs(self, works: Mapping[str, Assignment], gpu_memory: int | None = None) -> Iterator[Job]:
-        fits = {plan.name: plan.fit_jobs(works[plan.name]) for plan in self.plans}
-        yield from chain.from_iterable(fits.values())
-        for plan in self.plans:
-            span = 1, 1
-            if gpu_memory and plan.pairs_left:
-                gallery, fields = len(plan.inputs.manifest.rows("gallery")), plan.fields.keeps_all
-                span = specs.gpu_span(plan.method, plan.spec, gallery, gpu_memory, fields=fields)
-            yield from plan.jobs(works[plan.name], fits[plan.name], span)
+    def stages(
+        self, works: Mapping[str, Assignment], gpu_memory: int | None = None
+    ) -> list[Iterator[Job]]:
+        """The jobs, in stages that run one after the other: shortlists wait for their scores."""
+        waiting = [plan for plan in self.plans if plan.spec.narrowing and plan.spec.narrowing.by]
+        first = [plan for plan in self.plans if plan not in waiting]
+        return [_jobs(plans, works, gpu_memory) for plans in (first, waiting)]
+
+
+def _jobs(
+    plans: Sequence[Plan], works: Mapping[str, Assignment], gpu_memory: int | None
+) -> Iterator[Job]:
+    fits = {plan.name: plan.fit_jobs(works[plan.name]) for plan in plans}
+    yield from chain.from_iterable(fits.values())
+    for plan in plans:
+        span, gallery = (1, 1), len(plan.inputs.manifest.rows("gallery"))
+        if plan.pairs_left:
+            fields = plan.fields.keeps_all
+            span = specs.job_span(plan.method, plan.spec, gallery, gpu_memory, fields=fields)
+        yield from plan.jobs(works[plan.name], fits[plan.name], span)
 
 
 def _check_manifest(store: Store, manifest: Manifest, *, whole: bool = False) -> None:

@@ -19,7 +19,9 @@ from dfm.methods.locating import locate, training_faces
 from dfm.store.images import Outcome
 from dfm.store.schema import AXES, Axis, Status, Tile
 from dfm.sweep.assignment import Assignment, Bench, bench_for, known_tile
+from dfm.sweep.fields import FieldPolicy
 from dfm.sweep.inputs import changed_images_error
+from dfm.sweep.skipping import apply_shortlist, match_best
 
 KNOWN = 2  # images on each side of the known tile
 
@@ -86,12 +88,17 @@ def fit_model(bench: Bench, sources: Sequence[Source], detecting: bool) -> Recei
         reason = outcomes[entry.label].failure
         raise InputError(f"no image to fit the model on can be used; {entry.path}: {reason}")
     model |= method.fit(faces)
-    usable = list(islice((face for face in faces if not _refusal(method, face, model)), KNOWN))
-    if not usable:
-        raise InputError(
-            f"no image to fit the model on can be used: {_refusal(method, faces[0], model)}"
-        )
-    samples = {axis: method.prepare((usable * KNOWN)[:KNOWN], axis, model) for axis in AXES}
+
+    def prepared(chosen: list[Face]) -> dict[Axis, Arrays]:
+        return {axis: method.prepare((chosen * KNOWN)[:KNOWN], axis, model) for axis in AXES}
+
+    try:
+        samples = prepared(faces[:KNOWN])
+    except ImageError as error:  # the solver refuses some of them
+        usable = list(islice((f for f in faces if not _refusal(method, f, model)), KNOWN))
+        if not usable:
+            raise InputError(f"no image to fit the model on can be used: {error}") from error
+        samples = prepared(usable)
     config.save_model(model, outcomes, samples, known_tile(method, samples, model))
     return Receipt()
 
@@ -143,24 +150,40 @@ def prepare_images(
     return Receipt(setback=setback)
 
 
-def match_tile(bench: Bench, tile: Tile, probes: NDArray[np.bool_], fields: bool) -> Receipt:
-    """Finish the pairs of the chosen `probes` in a tile, or in a rectangle of tiles."""
-    config = bench.config
+def match_tile(bench: Bench, tile: Tile, probes: NDArray[np.bool_], fields: FieldPolicy) -> Receipt:
+    """Finish the pairs of the chosen `probes` in a tile, or in a rectangle of tiles.
+
+    It must hold whole rows for a config that keeps its best pairs, and for the best `fields`.
+    """
+    config, narrowing = bench.config, bench.config.spec.narrowing
     config.check_owner()
-    status = config.pairs.read("status", tile)
-    images = config.image_statuses(tile)
+    status, images = config.pairs.read("status", tile), config.image_statuses(tile)
     usable = probes[:, None] & (images == Status.DONE).all(axis=0)
     broken = probes[:, None] & (images == Status.FAILED).any(axis=0)
-    todo = usable & ((status == Status.PENDING) | (status == Status.FAILED))
-    failed = broken & (status == Status.PENDING)
-    values: dict[str, Any] = {}
-    if todo.any():
-        matches = match_cells(bench, tile, todo, fields)
-        values = matches.values
-        if matches.field is not None:
-            config.save_fields(tile, todo, matches.field)
-    config.save_values(tile, todo, values, failed)
-    return Receipt(int(todo.sum() + failed.sum()))
+    pending = status == Status.PENDING
+    cases = [usable & (pending | (status == Status.FAILED)), broken & pending]
+    verdict = np.select(cases, [Status.DONE, Status.FAILED], Status.PENDING).astype(np.uint8)
+    values: Arrays = {}
+    if narrowing and narrowing.by is None:
+        verdict[~(usable | broken).all(axis=1)] = Status.PENDING  # a better pair may yet come
+        verdict, values = match_best(bench, narrowing.keep, tile, verdict)
+    elif narrowing:
+        verdict = apply_shortlist(config, narrowing, tile, verdict)
+
+    todo = verdict == Status.DONE
+    if todo.any() and not values:
+        matches = match_cells(bench, tile, todo, not fields.keeps_none)
+        values, kept, field = matches.values, todo, matches.field
+        if field is not None and not fields.keeps_all:
+            scores = config.read_finished("score", tile)
+            scores[todo] = values["score"]
+            finished = ~(pending & (verdict == Status.PENDING)).any(axis=1, keepdims=True)
+            kept = todo & finished & fields.wanted(scores, config.genuine(tile))
+            field = field[kept[todo]]
+        if field is not None:
+            config.save_fields(tile, kept, field)
+    config.save_values(tile, verdict, values)
+    return Receipt(int((verdict != Status.PENDING).sum()))
 
 
 def add_fields(bench: Bench, region: Tile, cells: NDArray[np.bool_]) -> Receipt:
@@ -169,17 +192,11 @@ def add_fields(bench: Bench, region: Tile, cells: NDArray[np.bool_]) -> Receipt:
     if not np.array_equal(matches.values["score"], config.read_finished("score", region)[cells]):
         raise DfmError(f"this worker does not reproduce the stored scores of {config.name}")
     assert matches.field is not None
-    order = np.cumsum(cells).reshape(cells.shape) - 1
-    for tile, inside in config.spec.tiles_in(region):  # one by one, as most of a tile is empty
-        if cells[inside].any():
-            config.save_fields(tile, cells[inside], matches.field[order[inside][cells[inside]]])
+    config.save_fields(region, cells, matches.field)
     return Receipt()
 
 
 def match_cells(bench: Bench, tile: Tile, cells: NDArray[np.bool_], fields: bool) -> Matches:
-    (probes, probe_of), (gallery, gallery_of) = (
-        np.unique(indices + block.start, return_inverse=True)
-        for indices, block in zip(np.nonzero(cells), tile, strict=True)
-    )
-    dense = len(probe_of) == len(probes) * len(gallery) > len(gallery)
-    return bench.match(gallery, probes, (gallery_of, probe_of), fields=fields, keep_gallery=dense)
+    probes, gallery = (n + block.start for n, block in zip(np.nonzero(cells), tile, strict=True))
+    match = partial(bench.method.match, model=bench.model, fields=fields)
+    return bench.apply(match, gallery, probes)

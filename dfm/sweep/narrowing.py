@@ -1,0 +1,67 @@
+"""Configs that keep only some pairs of each probe: its exact best, or a cheaper config's."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dfm.defaults import DEFAULT_SOLVER
+from dfm.errors import InputError
+from dfm.methods.base import Prunable
+from dfm.methods.configs import METHODS, Config, config_name, parse_config
+from dfm.store.schema import Narrowing
+
+Narrowed = tuple[Config, Narrowing | None]
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the user asked for."""
+
+    best: int | None = None
+    shortlist: int | str | None = None
+    shortlist_by: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.best is not None and self.shortlist is not None:
+            raise InputError("give only one of best and shortlist")
+        if self.shortlist is None and self.shortlist_by is not None:
+            raise InputError("shortlist-by needs a shortlist, such as 8%")
+        if self.best is not None and not re.fullmatch(r"[1-9][0-9]{0,8}", str(self.best)):
+            raise InputError(f"best must be a whole number from 1 on, not {self.best!r}")
+
+    def apply(
+        self, configs: Sequence[Config], gallery: int, experiment: Mapping[str, Any] | None
+    ) -> list[Narrowed]:
+        """The configs under their new names, after the one that makes their shortlist."""
+        if self.best is not None:
+            for config in configs:
+                if not isinstance(config.method, Prunable):
+                    able = (name for name, kind in METHODS.items() if issubclass(kind, Prunable))
+                    raise InputError(
+                        f"best needs a score that is the energy itself ({', '.join(able)}); "
+                        f"for {config.name}, use a shortlist"
+                    )
+            narrowing = Narrowing(keep=self.best)
+            return [(_renamed(config, f"best={self.best}"), narrowing) for config in configs]
+        if self.shortlist is None:
+            return [(config, None) for config in configs]
+        cheap = parse_config(self.shortlist_by or DEFAULT_SOLVER, experiment)
+        narrowing = Narrowing(keep=self._length(gallery), by=cheap.name)
+        suffix = f"shortlist={narrowing.keep},by={cheap.name}"
+        return [(cheap, None), *((_renamed(config, suffix), narrowing) for config in configs)]
+
+    def _length(self, gallery: int) -> int:
+        found = re.fullmatch(r"([0-9]{1,9})|([0-9]{0,3}\.?[0-9]+) ?%", str(self.shortlist).strip())
+        if found and found[1] and int(found[1]):
+            return int(found[1])
+        if found and found[2] and 0 < float(found[2]) <= 100:
+            return max(1, round(gallery * float(found[2]) / 100))
+        raise InputError(
+            f"a shortlist is a number of gallery images, or a share like 8%, not {self.shortlist!r}"
+        )
+
+
+def _renamed(config: Config, suffix: str) -> Config:
+    joined = f"{config.name}{',' if '@' in config.name else '@'}{suffix}"
+    return Config(config_name(joined), config.method)

@@ -1,0 +1,95 @@
+"""How a worker finds the pairs that a narrowed config skips.
+
+A verdict holds the status that a task will give each pair of its region: DONE for those to match,
+and PENDING for those that it leaves as they are. No finished pair is ever taken back.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dfm.data.manifest import same_file
+from dfm.methods.base import Arrays, Matches, Pairs, Prunable
+from dfm.store.config import ConfigStore
+from dfm.store.schema import Narrowing, Status, Tile, Verdict
+from dfm.sweep.assignment import Bench
+
+FIRST_PAIRS = 32  # at least so many are matched before any limit is known: they fill the lanes
+
+
+def _selves(config: ConfigStore, rows: slice) -> NDArray[np.bool_]:
+    """An image is not compared with itself, so it must not take up a place."""
+    return same_file(config.pairs.read("probe", rows), config.pairs.read("gallery"))
+
+
+def apply_shortlist(
+    config: ConfigStore, narrowing: Narrowing, region: Tile, verdict: Verdict
+) -> Verdict:
+    """Skip what the cheap config does not list. Where that failed, so does this."""
+    cheap, (rows, columns) = ConfigStore(config.folder.parent / str(narrowing.by)), region
+    status = cheap.pairs.read("status", rows)
+    scores = np.where(_selves(config, rows), np.nan, cheap.read_finished("score", rows))
+    places = np.argsort(scores, axis=1, kind="stable").argsort(axis=1)
+    listed = np.select(
+        [
+            (status == Status.PENDING).any(axis=1, keepdims=True),
+            status == Status.FAILED,
+            (places < narrowing.keep) & ~np.isnan(scores),
+        ],
+        [Status.PENDING, Status.FAILED, Status.DONE],
+        Status.SKIPPED,
+    )
+    return np.where(verdict == Status.DONE, listed[:, columns], verdict).astype(np.uint8)
+
+
+def match_best(bench: Bench, keep: int, rows: Tile, verdict: Verdict) -> tuple[Verdict, Arrays]:
+    """Of whole rows: the best pairs, with all that tie with the last, and their values."""
+    config, method = bench.config, bench.method
+    assert isinstance(method, Prunable)
+    candidates = (verdict == Status.DONE) & ~_selves(config, rows[0])
+    stored, columns = config.read_finished("score", rows), verdict.shape[1]
+    scores, energies = np.nan_to_num(stored, nan=np.inf), np.zeros(verdict.shape)
+    blocks = config.spec.blocks("gallery", columns)
+
+    def limits() -> NDArray[np.float32]:
+        last = min(keep, columns) - 1
+        # Whatever beats a pair that was kept earlier is kept too, so that ranks stay true.
+        worst_kept = np.nan_to_num(stored, nan=-np.inf).max(axis=1)
+        return np.asarray(np.maximum(np.partition(scores, last, axis=1)[:, last], worst_kept))
+
+    def run(function: Callable[..., Matches], probes: Any, gallery: Any) -> Arrays:
+        return bench.apply(function, gallery, probes + rows[0].start).values
+
+    def match(probes: Any, gallery: Any) -> None:
+        within = limits()[probes]
+
+        def function(enrolled: Arrays, tried: Arrays, pairs: Pairs) -> Matches:
+            return method.match_within(enrolled, tried, pairs, within)
+
+        found = run(function, probes, gallery)
+        scores[probes, gallery], energies[probes, gallery] = found["score"], found["energy"]
+
+    def cells_in(block: slice, cells: NDArray[np.bool_]) -> tuple[Any, Any]:
+        probes, gallery = np.nonzero(cells[:, block])
+        return probes, gallery + block.start
+
+    guesses = np.full(verdict.shape, np.inf)
+    for cells in (cells_in(block, candidates) for block in blocks):
+        if len(cells[0]):
+            guesses[cells] = run(method.guess, *cells)["score"]
+    places = np.argsort(guesses, axis=1, kind="stable").argsort(axis=1)
+    first = candidates & (places < max(keep, FIRST_PAIRS // len(verdict)))
+    least = guesses.min(axis=1).clip(1e-9, None)
+    together = [slice(0, columns)] if first.sum() <= blocks[0].stop else blocks
+    for part, chosen in ((together, first), (blocks, candidates & ~first)):
+        for probes, gallery in (cells_in(block, chosen) for block in part):
+            order = np.argsort(guesses[probes, gallery] / least[probes])
+            if len(order):
+                match(probes[order], gallery[order])
+
+    kept = candidates & (scores <= limits()[:, None])
+    skipped = (verdict == Status.DONE) & ~kept
+    values = {"score": scores[kept], "energy": energies[kept]}
+    return np.where(skipped, Status.SKIPPED, verdict).astype(np.uint8), values
