@@ -1,7 +1,5 @@
 """Reading and reporting on a store of FERET's size, and of ten times the pairs.
 
-    python benchmarks/analysis.py
-
 The stores have the real layout, filled with random scores and one tile of random fields. Each
 timing is a fresh process, less its imports; the peer is plain xarray loading the whole matrix.
 """
@@ -12,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from yardstick import heading, row
 
 from dfm.data.manifest import TEXT, Manifest
 from dfm.methods.configs import expand_configs
@@ -20,14 +19,15 @@ from dfm.store.schema import Run
 from dfm.sweep.specs import describe
 
 TIMER = """
-import resource, sys, time
+import sys, time
 import dfm, xarray, dfm.analysis.dataset, dfm.analysis.page, dfm.analysis.plots
 from dfm.api import sweeps
 store = sys.argv[1]
 {}
 start = time.perf_counter()
 {}
-print(time.perf_counter() - start, resource.getrusage(0).ru_maxrss / 1e6)
+print(time.perf_counter() - start)
+print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1e6)
 """
 WORK = {
     "plain xarray, all scores": (
@@ -36,6 +36,8 @@ WORK = {
     ),
     "open and one row": ("", "dfm.open(store).score[0, 1000].compute()"),
     "one field": ("ds = dfm.open(store)", "ds.dfm.field(0, 1, 2)"),
+    "rank-1": ("", "dfm.open(store).dfm.rank1()"),
+    "EER with its interval": ("", "dfm.open(store).dfm.eer(interval=True)"),
     "report": ("", "dfm.open(store).dfm.report().text()"),
     "report and page": ("", "dfm.analysis.page.render_page(dfm.open(store).dfm.report())"),
 }
@@ -58,19 +60,16 @@ def fill(path: Path, gallery: int, probes: int) -> None:
     genuine = subjects[gallery:, None] == subjects[:gallery]
     stored.pairs["score"][:] = rng.standard_normal(genuine.shape, np.float32) - 4 * genuine
     stored.pairs["status"][:] = 1
-    tile, cells = tuple(map(slice, spec.tile_shape)), np.ones(spec.tile_shape, bool)
+    tile, cells = tuple(slice(0, n) for n in spec.tile_shape), np.ones(spec.tile_shape, bool)
     stored.save_fields(tile, cells, rng.integers(-8, 9, (cells.size, 64, 64, 2), np.int16))
 
 
-def main() -> None:
-    if len(sys.argv) > 1:
-        fill(Path(sys.argv[1]), *map(int, sys.argv[2:]))
-        return
+def analysis(_args) -> None:
+    heading("Store", "Work", "s", "P", "Peak, GB")
     for gallery, probes in ((1196, 2111), (3782, 6676)):
         with tempfile.TemporaryDirectory() as folder:
             store = f"{folder}/store.zarr"
-            # In a process of its own, as a child inherits its parent's peak memory.
-            subprocess.run([sys.executable, __file__, store, str(gallery), str(probes)], check=True)
+            fill(Path(store), gallery, probes)
             peer = None
             for name, code in WORK.items():
                 printed = subprocess.check_output(
@@ -78,9 +77,4 @@ def main() -> None:
                 )
                 seconds, peak = map(float, printed.split())
                 peer = peer or seconds
-                ratio = f"{seconds / peer:.2f} x the peer"
-                print(f"{gallery} x {probes}, {name}: {seconds:.2f} s = {ratio}, {peak:.2f} GB")
-
-
-if __name__ == "__main__":
-    main()
+                row(f"{gallery:,} x {probes:,}", name, seconds, seconds / peer, round(peak, 1))

@@ -1,0 +1,201 @@
+"""The kernels by themselves: their share of this machine's limits, and their time without AVX-512.
+
+Operations are those that the algorithm needs, on 32 lanes of 16 bits; bytes are those of its large
+tables, each counted once for every pass that reads or writes it. Kernels on floats have only bytes.
+"""
+
+import hashlib
+import os
+import pickle
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from functools import partial
+from math import prod
+from unittest.mock import patch
+
+import numba
+import numpy as np
+from full_size import manifest
+from llvmlite.binding import get_host_cpu_features
+from sweep_speed import UNLIMITED
+from yardstick import beside_farneback, heading, row, seconds
+
+from dfm.api.pairs import given_pixels
+from dfm.data.manifest import read_manifest
+from dfm.methods.configs import METHODS, parse_config
+from dfm.methods.locating import locate
+from dfm.solvers import device
+from dfm.solvers.lanes import load, store
+from dfm.solvers.multilevel import WIDE
+from dfm.sweep.local import ALLOCATOR
+
+OPERATIONS, STEPS = 12, 10**6
+
+
+@numba.njit
+def _min_plus(lanes, table):
+    """Six independent additions and minima at a time, in registers."""
+    step = load(lanes, table, 0)
+    a, b, c = load(lanes, table, 1), load(lanes, table, 2), load(lanes, table, 3)
+    d, e, f = load(lanes, table, 4), load(lanes, table, 5), load(lanes, table, 6)
+    for _ in range(STEPS):
+        a, b, c = min(a + step, b), min(b + step, c), min(c + step, d)
+        d, e, f = min(d + step, e), min(e + step, f), min(f + step, a)
+    store(table, 0, a + b + c + d + e + f)
+
+
+def limits() -> tuple[float, float]:
+    """Vector operations and bytes a second, at best. The bytes are read and written in place."""
+    table, memory = np.ones((7, WIDE.width), np.int16), np.ones(2**26, np.int64)
+    vector = min(seconds(partial(_min_plus, WIDE, table)) for _ in range(200))
+    moving = min(seconds(partial(np.add, memory, 1, out=memory)) for _ in range(10))
+    return OPERATIONS * STEPS / vector, 2 * memory.nbytes / moving
+
+
+def _cells(axis, padding: int = 0) -> int:
+    ends = np.arange(axis.template + padding) + axis.origin
+    last = np.minimum(axis.target + padding, ends + axis.reach + 1)
+    return int((last - np.maximum(0, ends - axis.reach)).sum())
+
+
+def _solve_strips(words, context, strip, rows, columns, weights, *_):
+    side, cells = context.value, _cells(rows) * _cells(columns)
+    distances = _cells(rows, side - 1) * _cells(columns, side - 1) * (2 * words.value + 2)
+    relaxing = strip.value * (8 if weights.step or weights.deviation else 5)
+    return distances + cells * (2 * side + 2 + relaxing), cells * 32
+
+
+def _trace_fields(strip, rows, columns, *_):
+    chosen = _cells(rows) * columns.template * strip.value
+    return chosen * (5 + 3), _cells(rows) * _cells(columns) * 32
+
+
+def _fill_costs(words, squared, run, grid, layout, *rest):
+    operations = 6 if squared.value else 2 * words.value + 4
+    sites = grid.rows * grid.columns
+    return (
+        layout.rows * layout.columns * grid.labels**2 * operations,
+        sites * grid.labels**2 * rest[-1][0].nbytes,
+    )
+
+
+def _pass_messages(local, grid, coupling, scratch, *_):
+    labels, sites = grid.labels, grid.rows * grid.columns
+    apart = np.abs(np.subtract.outer(*[np.arange(labels)] * 2)) * grid.step
+    along = 2 * (apart <= coupling.limit).sum()
+    moved = labels**2 * scratch.costs[0].nbytes + 10 * labels * scratch.messages[0].nbytes
+    return sites * (4 * along + 2 * labels**2 + labels * (2 * 7 + 5 * 5)), sites * moved
+
+
+def _read_labels(grid, coupling, scratch, *_):
+    rows = grid.rows * grid.columns * grid.labels
+    return rows * 2 * 20, rows * (5 * scratch.messages[0].nbytes + scratch.costs[0].nbytes)
+
+
+def _arrays(*args):
+    return 0, sum(arg.nbytes for arg in args if isinstance(arg, np.ndarray))
+
+
+NEEDS = {
+    "solve_strips": _solve_strips,
+    "trace_fields": _trace_fields,
+    "fill_costs": _fill_costs,
+    "pass_messages": _pass_messages,
+    "read_labels": _read_labels,
+    "add_energy": lambda grid, *_: (0, 5 * 64 * grid.rows * grid.columns),
+    "interleave": lambda lanes, images, starts, table: (0, 2 * table.nbytes),
+    "_chi_squared": lambda *args: (0, 6 * prod(args[4].shape[:3])),
+    "_descriptor_distance": lambda *args: (0, 2 * len(args[4]) * args[0][0].nbytes),
+}
+
+
+def problem(folder, name: str):
+    """A method, and the arguments with which it matches about half a second of whole faces."""
+    method, images = parse_config(name).method, read_manifest(manifest(folder, 32, 16))
+    gallery, probes = (
+        [locate(given_pixels(e.path), e, None) for e in map(images.entry, images.rows(role))]
+        for role in ("gallery", "probe")
+    )
+    probes = probes[: int(np.clip(0.5 / 32 / method.pair_seconds, 2, 16))]
+    model = method.fit(gallery[:6])
+    sides = method.prepare(gallery, "gallery", model), method.prepare(probes, "probe", model)
+    sides[1]["side"][:] = 0
+    return *sides, np.divmod(np.arange(32 * len(probes)), 32)[::-1], model
+
+
+def kernels(args) -> None:
+    operations, moved = limits()
+    print(
+        f"At best, a second: {operations / 1e9:.1f} G vector operations, or {moved / 1e9:.0f} GB."
+    )
+    heading("Config", "Kernel", "ms a pair", "Of the vector limit, %", "Of the memory limit, %")
+    spent = defaultdict(lambda: np.zeros(3))
+
+    def record(kernel, arguments, call) -> None:
+        start = time.perf_counter()
+        call()
+        took, name = time.perf_counter() - start, kernel.__name__
+        spent[name] += took, *NEEDS.get(name, _arrays)(*arguments)
+
+    def timed(run):
+        return lambda owner, kernel, *arguments, **options: record(
+            kernel, arguments, partial(run, owner, kernel, *arguments, **options)
+        )
+
+    interleave = device.interleave
+    for name in args.configs or [
+        "p2dw-fose@paper",
+        UNLIMITED,
+        "rgt@paper",
+        "heuristic@paper",
+        "rgt",
+    ]:
+        method, arguments, runs = parse_config(name).method, problem(args.folder, name), []
+        with ExitStack() as stack:
+            for owner in (device.Batch, device.Device):
+                stack.enter_context(patch.object(owner, "run", timed(owner.run)))
+            stack.enter_context(
+                patch.object(
+                    device, "interleave", lambda *a: record(interleave, a, partial(interleave, *a))
+                )
+            )
+            for _ in range(1 + args.repeats):
+                spent.clear()
+                method.match(*arguments, fields=True)
+                runs.append(dict(spent))
+        medians = {kernel: np.median([run[kernel] for run in runs[1:]], 0) for kernel in spent}
+        for kernel, (took, *needs) in sorted(medians.items(), key=lambda item: -item[1][0]):
+            shares = (
+                round(100 * n / took) if n else "" for n in needs / np.array([operations, moved])
+            )
+            row(f"`{name}`", f"`{kernel.strip('_')}`", 1e3 * took / len(arguments[2][0]), *shares)
+
+
+def avx2(args) -> None:
+    features = get_host_cpu_features()
+    if not features.get("avx512bw"):
+        print("This CPU has no AVX-512.")
+        return
+    features.update({name: False for name in features if name.startswith(("avx512", "avx10"))})
+    heading("Config", "F with AVX-512", "F without", "Times as long", "Same bits")
+    usual = os.environ | {name: str(value) for name, value in ALLOCATOR.items()}
+    papers = [f"{solver}@paper" for solver in METHODS]
+    for name in args.configs or [*papers, UNLIMITED, *METHODS]:
+        task = pickle.dumps((name, problem(args.folder, name), args.repeats))
+        (wide, bits), (narrow, other_bits) = (
+            pickle.loads(subprocess.check_output([sys.executable, __file__], input=task, env=env))
+            for env in (usual, usual | {"NUMBA_CPU_FEATURES": features.flatten()})
+        )
+        row(f"`{name}`", wide, narrow, narrow / wide, "yes" if bits == other_bits else "NO")
+
+
+if __name__ == "__main__":
+    name, arguments, repeats = pickle.load(sys.stdin.buffer)
+    match = partial(parse_config(name).method.match, *arguments, fields=True)
+    found, pairs = match(), len(arguments[2][0])
+    bits = hashlib.sha256(b"".join(a.tobytes() for a in (found.field, *found.values.values())))
+    ratio = float(beside_farneback(lambda: seconds(match) / pairs, repeats)[1])
+    pickle.dump((ratio, bits.hexdigest()), sys.stdout.buffer)
