@@ -16,7 +16,7 @@ from platformdirs import user_cache_path
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-KERNEL_FOLDERS = ("solvers", "scoring", "cuda")
+KERNEL_FOLDERS = ("features", "solvers", "scoring", "cuda")
 
 # Kernels are handed their scratch memory, so they can do without reference counting.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dfm.features.sift import DIMENSIONS
+from dfm.jit import kernel
 
 UNIT = 127  # the L1 length of a reduced descriptor: two are at most 254 apart, which fits a byte
 BASIS_LENGTH = 2**13
@@ -22,7 +23,8 @@ class Projection(NamedTuple):
 
     def apply(self, descriptors: NDArray[np.float32]) -> NDArray[np.int8]:
         basis = self.basis.astype(np.float32)
-        reduced = descriptors.reshape(-1, DIMENSIONS) @ basis - self.mean @ basis
+        reduced = descriptors.reshape(-1, DIMENSIONS) @ basis
+        reduced -= self.mean @ basis
         return to_unit_length(reduced).reshape(*descriptors.shape[:-1], -1)
 
 
@@ -46,8 +48,22 @@ def fit_projection(
 
 def to_unit_length(vectors: NDArray[Any]) -> NDArray[np.int8]:
     """Whole numbers whose magnitudes sum to exactly UNIT along the last axis, or all 0."""
-    # Rounding the running sum, not each value, keeps the total.
-    running = np.cumsum(np.abs(vectors), axis=-1, dtype=np.float32)
-    running *= UNIT / np.maximum(running[..., -1:], 1)
-    steps = np.diff(np.rint(running).astype(np.int8), axis=-1, prepend=np.int8(0))
-    return steps * np.sign(vectors).astype(np.int8)
+    rows = np.ascontiguousarray(vectors, np.float32).reshape(-1, vectors.shape[-1])
+    out = np.empty(rows.shape, np.int8)
+    _round_running_sums(rows, out)
+    return out.reshape(vectors.shape)
+
+
+@kernel
+def _round_running_sums(rows: NDArray[np.float32], out: NDArray[np.int8]) -> None:
+    """Rounding the running sum, not each value, keeps the total."""
+    for n in range(len(rows)):
+        row, total = rows[n], np.float32(0)
+        for c in range(len(row)):
+            total += abs(row[c])
+        gain, total, before = np.float32(UNIT) / max(total, np.float32(1)), np.float32(0), 0
+        for c in range(len(row)):
+            total += abs(row[c])
+            reached = int(np.rint(total * gain))
+            out[n, c] = (reached - before) * (1 - 2 * (row[c] < 0))
+            before = reached

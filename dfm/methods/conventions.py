@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dfm.data.faces import Affine, Face, similarity
-from dfm.data.heads import Head, Pose
 from dfm.methods.descriptors import Descriptors
 from dfm.methods.framing import Frame, spaced, with_mirror_images
+from dfm.methods.turning import frontal_views
 
 FACE_HEIGHT = 46
 FRAME = Frame(rows=32, columns=28, face_height=FACE_HEIGHT, drop=0.09)
 DESCRIPTORS = Descriptors()
 STRIDE, REACH = 2, 5
-MOST_FACES, REFERENCE_HEADS = 10, 6
+MOST_FACES = 10
 
 
 def to_face_units(faces: Sequence[Face], scales: NDArray[Any]) -> Affine:
@@ -56,6 +56,6 @@ def _centred_length(window: NDArray[np.float64]) -> float:
 
 @cache
 def _reference() -> NDArray[np.float64]:
-    views = (Head(n).render(Pose()) for n in range(REFERENCE_HEADS))
+    views = frontal_views()
     mean = _mean_sift([Face.locate(v.pixels.astype(np.float32), v.box) for v in views], 0)
     return np.asarray((mean - mean.mean(axis=(0, 1))) / _centred_length(mean))

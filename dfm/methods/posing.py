@@ -98,7 +98,7 @@ def _fit_views(faces: Sequence[Face], poses: Sequence[Pose]) -> Arrays:
 def _place(face: Face, model: Arrays) -> tuple[Face, NDArray[np.float64]]:
     """The face moved onto the view that it is most like, and then its likeness to each view."""
     views = model["views"].astype(np.float32)
-    lengths = np.maximum(np.sqrt(np.einsum("nyxc,nyxc->n", views, views, dtype=float)), 1)
+    lengths = np.maximum(np.sqrt(np.square(views).sum(axis=(2, 3)).sum(axis=1, dtype=float)), 1)
 
     def likeness(face: Face, reach: Any = (0, 0)) -> NDArray[np.float64]:
         crop = FRAME.grown(*STRIDE * np.array(reach)).crop(face, DESCRIPTORS.border)

@@ -5,12 +5,12 @@ Face units are those of the rendered heads: 1 from forehead to chin, with the ey
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import map_coordinates
 
 from dfm.data import heads
 from dfm.data.faces import Affine, Face, fine_grid, reduce, resample, similarity
@@ -26,9 +26,21 @@ TO_RENDERING = similarity(heads.FACE_HEIGHT, *(np.array(heads.SHAPE[::-1]) - 1) 
 
 
 @cache
+def _first_head() -> heads.Head:
+    return heads.Head(0)
+
+
+@cache
+def frontal_views() -> list[heads.View]:
+    """Of the heads that stand for an average one."""
+    others = map(heads.Head, range(1, AVERAGED_HEADS))
+    return [head.render(Pose()) for head in chain([_first_head()], others)]
+
+
+@cache
 def average_depth() -> NDArray[np.int16]:
     """How far each pixel of a frontal rendering lies in front of the pivot."""
-    surfaces = [heads.Head(n).render(Pose()).surface[..., 2] for n in range(AVERAGED_HEADS)]
+    surfaces = [view.surface[..., 2] for view in frontal_views()]
     depth = np.nan_to_num(np.array(surfaces, float)).mean(axis=0)
     smooth = cv2.GaussianBlur(depth + depth[:, ::-1], (0, 0), 1.5) / 2
     return np.rint(DEPTH_UNIT * (smooth - PIVOT)).astype(np.int16)
@@ -36,6 +48,8 @@ def average_depth() -> NDArray[np.int16]:
 
 def depth_at(depth: NDArray[np.int16], x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
     """At points in face units."""
+    from scipy.ndimage import map_coordinates  # slow to import, and a driver has no use for it
+
     points = _apply(TO_RENDERING, x, y)[::-1]
     return np.asarray(map_coordinates(depth / DEPTH_UNIT, points, order=1, mode="nearest"))
 
@@ -85,7 +99,7 @@ class TurnedFace(Face):
 
 @cache
 def _surface(pose: Pose) -> NDArray[np.float32]:
-    return np.nan_to_num(heads.Head(0).render(pose).surface, nan=99)
+    return np.nan_to_num(_first_head().render(pose).surface, nan=99)
 
 
 @cache
