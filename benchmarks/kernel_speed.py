@@ -30,29 +30,32 @@ from dfm.methods.locating import locate
 from dfm.solvers import device
 from dfm.solvers.lanes import load, store
 from dfm.solvers.multilevel import WIDE
+from dfm.solvers.work import local_array
 from dfm.sweep.local import ALLOCATOR
 
-OPERATIONS, STEPS = 12, 10**6
+CHAINS, STEPS = 16, 10**6  # enough chains that no operation waits for another
 
 
 @numba.njit
 def _min_plus(lanes, table):
-    """Six independent additions and minima at a time, in registers."""
-    step = load(lanes, table, 0)
-    a, b, c = load(lanes, table, 1), load(lanes, table, 2), load(lanes, table, 3)
-    d, e, f = load(lanes, table, 4), load(lanes, table, 5), load(lanes, table, 6)
+    """Independent additions and minima, in registers."""
+    step = load(lanes, table, CHAINS)
+    values = local_array(step, CHAINS)
+    for n in range(CHAINS):
+        values[n] = load(lanes, table, n)
     for _ in range(STEPS):
-        a, b, c = min(a + step, b), min(b + step, c), min(c + step, d)
-        d, e, f = min(d + step, e), min(e + step, f), min(f + step, a)
-    store(table, 0, a + b + c + d + e + f)
+        for n in range(CHAINS):
+            values[n] = min(values[n] + step, values[(n + 1) % CHAINS])
+    for n in range(CHAINS):
+        store(table, n, values[n])
 
 
 def limits() -> tuple[float, float]:
     """Vector operations and bytes a second, at best. The bytes are read and written in place."""
-    table, memory = np.ones((7, WIDE.width), np.int16), np.ones(2**26, np.int64)
+    table, memory = np.ones((CHAINS + 1, WIDE.width), np.int16), np.ones(2**26, np.int64)
     vector = min(seconds(partial(_min_plus, WIDE, table)) for _ in range(200))
     moving = min(seconds(partial(np.add, memory, 1, out=memory)) for _ in range(10))
-    return OPERATIONS * STEPS / vector, 2 * memory.nbytes / moving
+    return 2 * CHAINS * STEPS / vector, 2 * memory.nbytes / moving
 
 
 def _cells(axis, padding: int = 0) -> int:

@@ -10,36 +10,54 @@ from typing import Any, TypeVar, cast
 
 import numba
 from filelock import FileLock
-from numba.core.codegen import JITCodeLibrary
+from numba.core.codegen import JITCodeLibrary, get_host_cpu_features
 from numba.core.compiler import Compiler
 from platformdirs import user_cache_path
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 KERNEL_FOLDERS = ("features", "solvers", "scoring", "cuda")
+CACHE_LINE = 64
+_FEATURES = numba.config.CPU_FEATURES
+HAS_AVX512 = "+avx512bw" in (get_host_cpu_features() if _FEATURES is None else _FEATURES)
 
 # Kernels are handed their scratch memory, so they can do without reference counting.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
 class _Unoptimised(JITCodeLibrary):
+    """Leaves optimising to the kernel. Alone, a step's loops would be unrolled for any length."""
+
     def _optimize_final_module(self) -> None:
         pass
 
 
-class _StepCompiler(Compiler):
-    """Leaves optimising to the kernel. Alone, a step's loops would be unrolled for any length."""
+class _AlignedStack(JITCodeLibrary):
+    """Else spilled vectors straddle cache lines, or not, by the luck of each process's stack."""
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self.state.library = _Unoptimised(self.state.targetctx.codegen(), "step")
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if not function.is_declaration:
+                function.attributes.add("nounwind")  # llvmlite prints no alignment on its own
+                function.attributes.alignstack = CACHE_LINE
+        super().add_ir_module(module)
+
+
+def _compiler(library: type[JITCodeLibrary]) -> type[Compiler]:
+    class WithLibrary(Compiler):
+        def __init__(self, *args: Any) -> None:
+            super().__init__(*args)
+            self.state.library = library(self.state.targetctx.codegen(), library.__name__)
+            self.state.library.enable_object_caching()
+
+    return WithLibrary
 
 
 def step(function: Function) -> Function:
     """Compile a function that only kernels call."""
     dispatcher = numba.njit(
-        function, no_cpython_wrapper=True, forceinline=True, pipeline_class=_StepCompiler,
-        **_OPTIONS,
+        function, no_cpython_wrapper=True, forceinline=True,
+        pipeline_class=_compiler(_Unoptimised), **_OPTIONS,
     )  # fmt: skip
     return cast(Function, literals_as_integers(dispatcher))
 
@@ -55,7 +73,7 @@ def literals_as_integers(dispatcher: Any) -> Any:
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, once per machine."""
-    dispatcher = numba.njit(function, **_OPTIONS)
+    dispatcher = numba.njit(function, pipeline_class=_compiler(_AlignedStack), **_OPTIONS)
     folder = cache_folder()
     if folder is None:
         return cast(Function, dispatcher)

@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+from dfm import jit
+
 SCRIPT = """
 import numpy as np
 from dfm.solvers.device import Batch
@@ -35,3 +37,9 @@ def test_racing_processes_compile_each_variant_once(tmp_path):
 def test_an_unwritable_cache_is_done_without(tmp_path):
     (tmp_path / "file").touch()
     assert compilations(tmp_path / "file/cache", [4]) == 1
+
+
+def test_kernels_align_their_stack(monkeypatch):
+    monkeypatch.setattr(jit, "cache_folder", lambda: None)
+    double = jit.kernel(lambda n: 2 * n)
+    assert double(2) == 4 and "alignstack=64" in double.inspect_llvm(double.signatures[0])

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from dfm.jit import CACHE_LINE
 from dfm.solvers.distances import interleave
-from dfm.solvers.lanes import CACHE_LINE, Lanes, Table
+from dfm.solvers.lanes import Lanes, Table
 
 
 @dataclass(frozen=True)

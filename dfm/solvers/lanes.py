@@ -28,7 +28,7 @@ from numba.extending import (
 )
 from numpy.typing import NDArray
 
-CACHE_LINE = 64
+from dfm.jit import CACHE_LINE
 
 Table = NDArray[Any]
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dfm.errors import InputError
+from dfm.jit import HAS_AVX512
 from dfm.solvers import p2dw_kernels as kernels
 from dfm.solvers.device import active
 from dfm.solvers.lanes import Constant, Lanes
@@ -23,7 +24,11 @@ MAX_DELTA = 31  # a strip's columns are unrolled
 RING_BYTES = 2**23  # of distances, that stay in a CPU's last cache
 
 # Fastest first. The first that neither overflows nor exceeds its memory is used.
-_LANES_AND_BYTES = ((Lanes(32, 16), 10**9), (Lanes(16, 32), 10**9), (Lanes(1, 32), 4 * 10**9))
+_LANES_AND_BYTES = (
+    (Lanes(32 if HAS_AVX512 else 16, 16), 10**9),  # wider than a register, a strip would spill
+    (Lanes(16, 32), 10**9),
+    (Lanes(1, 32), 4 * 10**9),
+)
 
 
 @dataclass(frozen=True)
