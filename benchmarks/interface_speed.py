@@ -83,7 +83,8 @@ def interfaces(args) -> None:
         show("... of a second run", partial(fresh, 15, 15, env=cold))
         show("... with `--solver rgt`", partial(fresh, 15, 15, "--solver=rgt"))
         show("... of 68 x 68", partial(fresh, 68, 68))
-        show("... of 1,196 x 2,111, `--preset paper`", partial(fresh, 1196, 2111, "--preset=paper"))
+        show("... of 1,196 x 2,111", partial(fresh, 1196, 2111))
+        show("... with `--preset paper`", partial(fresh, 1196, 2111, "--preset=paper"))
         show("... of its resume", partial(first_pair, out, "resume", out))
         for name in ("status", "report"):
             show(f"`dfm {name}` of that store", partial(command, name, out))

@@ -105,7 +105,7 @@ def test_hopeless_pairs_stop_early():
     assert solve(*arguments, fields=False, limits=exact // 4)[0] < exact // 2
 
 
-@pytest.mark.parametrize("lanes", [Lanes(16, 16), Lanes(16, 32), Lanes(1, 32)])
+@pytest.mark.parametrize("lanes", [Lanes(32, 16), Lanes(16, 16), Lanes(16, 32), Lanes(1, 32)])
 def test_lane_width_and_lane_mates_change_nothing(lanes):
     rng = np.random.default_rng(1)
     templates, targets = descriptors(rng, 5, 20, 17, 5), descriptors(rng, 9, 24, 23, 5)

@@ -10,6 +10,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import scipy  # it loads its slow submodules on first use
 from numpy.typing import NDArray
 
 from dfm.data import heads
@@ -48,10 +49,10 @@ def average_depth() -> NDArray[np.int16]:
 
 def depth_at(depth: NDArray[np.int16], x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
     """At points in face units."""
-    from scipy.ndimage import map_coordinates  # slow to import, and a driver has no use for it
-
     points = _apply(TO_RENDERING, x, y)[::-1]
-    return np.asarray(map_coordinates(depth / DEPTH_UNIT, points, order=1, mode="nearest"))
+    return np.asarray(
+        scipy.ndimage.map_coordinates(depth / DEPTH_UNIT, points, order=1, mode="nearest")
+    )
 
 
 def _apply(transform: Affine, x: NDArray[Any], y: NDArray[Any]) -> list[NDArray[Any]]:

@@ -130,8 +130,6 @@ class Plan:
         One job matches `span` tiles, down and across.
         """
         gallery = [self._prepare(work, "gallery", block, fit) for block in self._blocks["gallery"]]
-        for jobs in gallery:
-            yield from jobs
         unfinished: Counter[int] = Counter()
         rows, columns = (
             self.spec.blocks(axis, len(self._rows[axis]), tiles)
@@ -151,16 +149,20 @@ class Plan:
             ]
             yield from probes
             across = [slice(m * span[1], (m + 1) * span[1]) for m in range(len(columns))]
-            left = [m for m, tiles in enumerate(across) if self._left[down, tiles].any()]
+            left = {m for m, tiles in enumerate(across) if self._left[down, tiles].any()}
             unfinished[n] = len(left)
-            for m in left:
-                yield Job(
-                    work,
-                    tasks.match_tile,
-                    ((block, columns[m]), self.inputs.probes[block], early),
-                    after=[*fit, *probes, *chain.from_iterable(gallery[across[m]])],
-                    then=partial(tile_finished, n),
-                )
+            for m, tiles in enumerate(across):
+                enrolling = list(chain.from_iterable(gallery[tiles]))
+                if n == 0:  # so the first pairs do not wait for the whole gallery
+                    yield from enrolling
+                if m in left:
+                    yield Job(
+                        work,
+                        tasks.match_tile,
+                        ((block, columns[m]), self.inputs.probes[block], early),
+                        after=[*fit, *probes, *enrolling],
+                        then=partial(tile_finished, n),
+                    )
             if not left:
                 yield from self._field_jobs(work, block, span)
 

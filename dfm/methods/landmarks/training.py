@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter, map_coordinates
 
 from dfm.data.faces import Face
 from dfm.errors import InputError
@@ -63,10 +63,11 @@ def carry_points(faces: Sequence[Face]) -> NDArray[np.float64]:
             LEVELS, reach=REACH, origin=(REACH, REACH),
         )  # fmt: skip
         found = np.concatenate([solution.field for solution in solutions]).astype(float)
-        fields = gaussian_filter(found - found.mean(axis=0), FIELD_BLUR, axes=(1, 2))
+        fields = scipy.ndimage.gaussian_filter(found - found.mean(axis=0), FIELD_BLUR, axes=(1, 2))
     at = POINTS.T[::-1]
     moves = [
-        [map_coordinates(f[..., n], at, order=1, mode="nearest") for n in (1, 0)] for f in fields
+        [scipy.ndimage.map_coordinates(f[..., n], at, order=1, mode="nearest") for n in (1, 0)]
+        for f in fields
     ]
     return np.asarray(POINTS + np.swapaxes(moves, 1, 2))
 
