@@ -16,6 +16,7 @@ from dfm.solvers.lanes import (
     elements_at,
     llvm_type,
     operation,
+    reduce_llvm,
     repeat,
     row_at,
     shuffle,
@@ -43,6 +44,34 @@ def _as_bytes(builder: Any, word: Any) -> Any:
     return builder.bitcast(word, ir.VectorType(ir.IntType(8), count))
 
 
+def _sum_of_least(builder: Any, left: list[Any], right: list[Any]) -> Any:
+    """Of each channel. A descriptor's last word is its sum."""
+    kind = left[0].type
+    shared = _as_bytes(builder, repeat(kind, 0))
+    for words in zip(left[:-1], right[:-1], strict=True):
+        channels = (_as_bytes(builder, word) for word in words)
+        shared = builder.add(shared, call_llvm(builder, "smin", *channels))
+    folded = shared = builder.bitcast(shared, kind)
+    for shift in range(8, kind.element.width, 8):
+        folded = builder.add(folded, builder.lshr(shared, repeat(kind, shift)))
+    return folded
+
+
+def _sum_of_least_alone(builder: Any, left: list[Any], right: list[Any]) -> Any:
+    """One lane fills a register with its words instead."""
+    kind = left[0].type
+    row, sides = ir.VectorType(kind.element, len(left)), []
+    for words in (left, right):
+        joined = row(ir.Undefined)
+        for n, word in enumerate(words):
+            scalar = builder.bitcast(word, kind.element)
+            joined = builder.insert_element(joined, scalar, cgutils.int32_t(n))
+        sides.append(_as_bytes(builder, joined))
+    channels = _as_bytes(builder, ir.Constant(row, [-1] * (len(left) - 1) + [0]))
+    total = reduce_llvm(builder, "add", builder.and_(call_llvm(builder, "smin", *sides), channels))
+    return builder.bitcast(builder.zext(total, kind.element), kind)
+
+
 @operation
 def l1_distance(_: Any, left: Any, right: Any) -> Any:
     """The L1 distance between descriptors, in the low byte of each lane.
@@ -50,19 +79,12 @@ def l1_distance(_: Any, left: Any, right: Any) -> Any:
     |a - b| = a + b - 2 min(a, b) costs two byte operations for each word of channels. Bytes may
     wrap around on the way: the result is exact modulo 256, and so exact when it is at most 255.
     """
-    known = left.dtype.lanes
-    kind = llvm_type(known)
+    sum_of_least = _sum_of_least_alone if left.dtype.lanes.width == 1 else _sum_of_least
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        (*a, sum_a), (*b, sum_b) = (cgutils.unpack_tuple(builder, arg) for arg in args)
-        shared = _as_bytes(builder, repeat(kind, 0))
-        for words in zip(a, b, strict=True):
-            channels = (_as_bytes(builder, word) for word in words)
-            shared = builder.add(shared, call_llvm(builder, "smin", *channels))
-        folded = shared = builder.bitcast(shared, kind)
-        for shift in range(8, known.bits, 8):
-            folded = builder.add(folded, builder.lshr(shared, repeat(kind, shift)))
-        return builder.sub(builder.add(sum_a, sum_b), builder.add(folded, folded))
+        a, b = (cgutils.unpack_tuple(builder, arg) for arg in args)
+        shared = sum_of_least(builder, a, b)
+        return builder.sub(builder.add(a[-1], b[-1]), builder.add(shared, shared))
 
     return left.dtype(left, right), generate
 

@@ -115,6 +115,16 @@ def call_llvm(builder: Any, name: str, *vectors: Any) -> Any:
     return builder.call(function, vectors)
 
 
+def reduce_llvm(builder: Any, name: str, vector: Any) -> Any:
+    kind = vector.type
+    function = cgutils.get_or_insert_function(
+        builder.module,
+        ir.FunctionType(kind.element, [kind]),
+        f"llvm.vector.reduce.{name}.v{kind.count}i{kind.element.width}",
+    )
+    return builder.call(function, [vector])
+
+
 def shuffle(builder: Any, left: Any, right: Any, indices: list[int]) -> Any:
     mask = ir.Constant(ir.VectorType(ir.IntType(32), len(indices)), indices)
     return builder.shuffle_vector(left, right, mask)
@@ -235,15 +245,8 @@ def extremes(_: Any, vector: Any) -> Any:
     result = types.UniTuple(types.intp, 2)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind, ends = args[0].type, []
-        for name in ("smin", "smax"):
-            function = cgutils.get_or_insert_function(
-                builder.module,
-                ir.FunctionType(kind.element, [kind]),
-                f"llvm.vector.reduce.{name}.v{kind.count}i{kind.element.width}",
-            )
-            ends.append(builder.sext(builder.call(function, args), cgutils.intp_t))
-        return context.make_tuple(builder, result, ends)
+        ends = (reduce_llvm(builder, name, args[0]) for name in ("smin", "smax"))
+        return context.make_tuple(builder, result, [builder.sext(n, cgutils.intp_t) for n in ends])
 
     return result(vector), generate
 
