@@ -67,6 +67,15 @@ def test_an_untouched_selection_plots_and_reports_nothing(partial):
     assert "0 of 6" in waiting.dfm.report().text()
 
 
+def test_a_long_name_fits_its_plots(partial):
+    named = partial.isel(config=[0]).assign_coords(config=["rgt@" + "shortlist=8," * 12])
+    for figure in (named.dfm.plot.matrix(), named.dfm.plot.cmc()):
+        figure.draw_without_rendering()
+        axes = figure.axes[0]
+        box = (axes.get_legend() or axes.title).get_window_extent()
+        assert 0 <= box.x0 < box.x1 <= figure.bbox.width
+
+
 def test_csv_has_every_pair_with_its_status(partial, tmp_path):
     assert "72 of 216 pairs are pending" in partial.dfm.export("csv", tmp_path / "s.csv")
     table = pd.read_csv(tmp_path / "s.csv", dtype={"probe_subject": str})

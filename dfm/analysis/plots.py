@@ -1,5 +1,6 @@
 """`ds.dfm.plot`: each method gives a Matplotlib figure that states its coverage."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from dfm.analysis.verification import Scores
 from dfm.errors import InputError
 
 DET_TICKS = np.array([0.001, 0.01, 0.1, 1, 5, 20, 50, 80, 95])
+LINE_LENGTH = 56  # of a config's name, so that it fits the figure
 MOST_CELLS = 1500  # on a side of the matrix; beyond that, each cell shows its block's best score
 
 
@@ -26,7 +28,8 @@ def _text(label: object) -> str:
 
 def _labelled(name: object, found: Any) -> str:
     probes, pending = int(np.sum(found.probes)), int(np.sum(found.pending_probes))
-    return _text(name) + f" ({probes:,} probes" + (f", {pending:,} pending)" if pending else ")")
+    label = _text(textwrap.fill(str(name), LINE_LENGTH, break_on_hyphens=False))
+    return label + f" ({probes:,} probes" + (f", {pending:,} pending)" if pending else ")")
 
 
 class Plots:
