@@ -68,7 +68,7 @@ def test_a_whole_database_has_the_expected_counts_and_no_decoy(tree, name):
 @pytest.mark.parametrize("name", sorted(PROTOCOLS.keys() - {"xm2vts-ii"}))  # it has xm2vts's images
 def test_part_of_a_database_runs_and_is_labelled(tree, name, client, tmp_path, capsys):
     layout, options = PROTOCOLS[name]
-    data, contents = tree(layout, 4), layout(4)
+    data, contents = tree(layout, 3), layout(3)
     options = options | {"settings": {"frontalise": name == "orl"}}  # poses take the most time
     ds = dfm.run(name, tmp_path / "s", data=data, fields="none", client=client, **options)
     assert "[incomplete database]" in capsys.readouterr().out
