@@ -1,6 +1,6 @@
 """A sweep of FERET's size through the command, and the same at ten times the pairs.
 
-    python benchmarks/full_size.py feret FOLDER    # about half an hour on two cores, and 6 GB
+    python benchmarks/full_size.py feret FOLDER    # about a quarter of an hour, and 6 GB
     python benchmarks/full_size.py tenfold FOLDER
     python benchmarks/full_size.py scheduler FOLDER    # after tenfold
 

@@ -117,8 +117,8 @@ def test_the_preset_takes_the_protocols_experiment(tree, tmp_path):
 
 
 def test_absent_subjects_are_named(tree):
-    gallery = open_source("pie-illumination", tree(mock.pie, 4)).tallies[0]
-    assert len(gallery.missing) == 64 and gallery.missing[0] == "subject 04004 (0 of 1)"
+    gallery = open_source("pie-illumination", tree(mock.pie, 3)).tallies[0]
+    assert len(gallery.missing) == 65 and gallery.missing[0] == "subject 04003 (0 of 1)"
 
 
 def test_one_folder_per_person_needs_no_pattern(tmp_path):
