@@ -32,7 +32,9 @@ def edge_maps(
     if filter_order:  # a binomial filter's variance; odd orders would shift the image
         exact = cv2.GaussianBlur(exact, (0, 0), filter_order**0.5 / 2)
     edges = np.stack([cv2.Sobel(exact, -1, n, 1 - n) for n in (0, 1)], -1, dtype=np.float32)
-    strong = float(np.percentile(np.abs(edges[face]).max(axis=-1), STRONG_EDGE))
+    # In double precision: NumPy's releases place a single-precision percentile differently.
+    strengths = np.abs(edges[face]).max(axis=-1).astype(float)
+    strong = float(np.float32(np.percentile(strengths, STRONG_EDGE)))
     scaled = edges / max(strong, 100 * FLAT)
     return _quantised(np.where(np.abs(scaled) < weak, 0, scaled))
 
