@@ -135,7 +135,7 @@ class Plan:
             self.spec.blocks(axis, len(self._rows[axis]), tiles)
             for axis, tiles in zip(PAIR_DIMENSIONS, span, strict=True)
         )
-
+        across = [slice(m * span[1], (m + 1) * span[1]) for m in range(len(columns))]
         early = self._first_pass_fields(rows[0].stop, whole_rows=len(columns) == 1)
 
         def tile_finished(n: int) -> Iterator[Job]:
@@ -148,7 +148,6 @@ class Plan:
                 j for b in self._blocks["probe"][down] for j in self._prepare(work, "probe", b, fit)
             ]
             yield from probes
-            across = [slice(m * span[1], (m + 1) * span[1]) for m in range(len(columns))]
             left = {m for m, tiles in enumerate(across) if self._left[down, tiles].any()}
             unfinished[n] = len(left)
             for m, tiles in enumerate(across):

@@ -24,6 +24,11 @@ def _selves(config: ConfigStore, rows: slice) -> NDArray[np.bool_]:
     return same_file(config.pairs.read("probe", rows), config.pairs.read("gallery"))
 
 
+def _places(scores: NDArray[Any]) -> NDArray[np.intp]:
+    """Of each pair in its row, from 0. Ties go by the gallery's order."""
+    return np.argsort(scores, axis=1, kind="stable").argsort(axis=1)
+
+
 def apply_shortlist(
     config: ConfigStore, narrowing: Narrowing, region: Tile, verdict: Verdict
 ) -> Verdict:
@@ -31,12 +36,11 @@ def apply_shortlist(
     cheap, (rows, columns) = ConfigStore(config.folder.parent / str(narrowing.by)), region
     status = cheap.pairs.read("status", rows)
     scores = np.where(_selves(config, rows), np.nan, cheap.read_finished("score", rows))
-    places = np.argsort(scores, axis=1, kind="stable").argsort(axis=1)
     listed = np.select(
         [
             (status == Status.PENDING).any(axis=1, keepdims=True),
             status == Status.FAILED,
-            (places < narrowing.keep) & ~np.isnan(scores),
+            (_places(scores) < narrowing.keep) & ~np.isnan(scores),
         ],
         [Status.PENDING, Status.FAILED, Status.DONE],
         Status.SKIPPED,
@@ -51,12 +55,11 @@ def match_best(bench: Bench, keep: int, rows: Tile, verdict: Verdict) -> tuple[V
     candidates = (verdict == Status.DONE) & ~_selves(config, rows[0])
     stored, columns = config.read_finished("score", rows), verdict.shape[1]
     scores, energies = np.nan_to_num(stored, nan=np.inf), np.zeros(verdict.shape)
-    blocks = config.spec.blocks("gallery", columns)
+    blocks, last = config.spec.blocks("gallery", columns), min(keep, columns) - 1
+    # Whatever beats a pair that was kept earlier is kept too, so that ranks stay true.
+    worst_kept = np.nan_to_num(stored, nan=-np.inf).max(axis=1)
 
     def limits() -> NDArray[np.float32]:
-        last = min(keep, columns) - 1
-        # Whatever beats a pair that was kept earlier is kept too, so that ranks stay true.
-        worst_kept = np.nan_to_num(stored, nan=-np.inf).max(axis=1)
         return np.asarray(np.maximum(np.partition(scores, last, axis=1)[:, last], worst_kept))
 
     def run(function: Callable[..., Matches], probes: Any, gallery: Any) -> Arrays:
@@ -79,8 +82,7 @@ def match_best(bench: Bench, keep: int, rows: Tile, verdict: Verdict) -> tuple[V
     for cells in (cells_in(block, candidates) for block in blocks):
         if len(cells[0]):
             guesses[cells] = run(method.guess, *cells)["score"]
-    places = np.argsort(guesses, axis=1, kind="stable").argsort(axis=1)
-    first = candidates & (places < max(keep, FIRST_PAIRS // len(verdict)))
+    first = candidates & (_places(guesses) < max(keep, FIRST_PAIRS // len(verdict)))
     least = guesses.min(axis=1).clip(1e-9, None)
     together = [slice(0, columns)] if first.sum() <= blocks[0].stop else blocks
     for part, chosen in ((together, first), (blocks, candidates & ~first)):
