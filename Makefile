@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint test-slurm test-s3 test-gpu faults
+.PHONY: demo test lint test-slurm test-s3 test-gpu faults coverage
 
 demo: $(VENV)/.installed
 	$(BIN)/dfm demo
@@ -22,6 +22,9 @@ test-gpu: $(VENV)/.dev-installed
 
 faults: $(VENV)/.dev-installed
 	$(BIN)/python tests/campaign.py
+
+coverage: $(VENV)/.dev-installed
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/coverage_simulation.py
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .

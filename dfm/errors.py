@@ -15,6 +15,14 @@ class ImageError(InputError):
     """One image is missing or unusable. In a sweep this costs its row or column."""
 
 
+class AbsentImageError(ImageError):
+    """An image's file cannot be had. The fault may be the machine's, such as a missing mount."""
+
+
+class MatcherError(DfmError):
+    """A user's matcher fails on everything. The message ends with its traceback."""
+
+
 class StoppedError(DfmError):
     """A sweep ended with work left, which a resume takes up."""
 
@@ -29,3 +37,7 @@ class DamagedStoreError(DfmError):
 
 class SkippedError(InputError):
     """A figure needs pairs that a config skipped."""
+
+
+class MaskedError(InputError):
+    """A figure needs pairs that a selection has masked."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dfm.errors import InputError
+from dfm.errors import DfmError, InputError
 
 
 def flush_folder(folder: Path) -> None:
@@ -34,6 +34,17 @@ def write_durably(path: Path, content: bytes | memoryview, check: Callable[[], N
     finally:
         partial.unlink(missing_ok=True)
     flush_folder(path.parent)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Write a file that the user named. If that fails, the file of that name stays as it was."""
+    target = path.resolve() if path.is_file() else path  # through a link, not in its place
+    if not target.parent.is_dir():
+        raise InputError(f"cannot write {path}: its folder does not exist")
+    try:
+        write_durably(target, content, lambda: None)
+    except OSError as error:
+        raise DfmError(f"cannot write {path}: {error.strerror}") from error
 
 
 @contextmanager

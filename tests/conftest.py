@@ -3,9 +3,11 @@ import shutil
 import sys
 from pathlib import Path
 
+import dask
 import pytest
 from distributed import Client, LocalCluster
 from hypothesis import settings
+from support import QUICK
 
 import dfm
 from dfm.cli.main import main
@@ -49,6 +51,8 @@ def client():
     """Workers in this process, so that tests can count and disturb their work."""
     addresses = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     with (
+        # The profiler's `sys._current_frames` can deadlock Python before 3.11.9.
+        dask.config.set({"distributed.worker.profile.enabled": False}),
         LocalCluster(
             n_workers=1,
             threads_per_worker=2,
@@ -90,6 +94,17 @@ def sweep(manifest, client, tmp_path, monkeypatch):
         return dfm.run(manifest, run.out, client=client, quiet=True, **options)
 
     run.out = tmp_path / "run.zarr"
+    return run
+
+
+@pytest.fixture
+def quick(client):
+    """Runs any source into any store, with a small template."""
+
+    def run(source, out, **options):
+        defaults = {"solver": "none", "settings": QUICK, "client": client, "quiet": True}
+        return dfm.run(source, out, **defaults | options)
+
     return run
 
 

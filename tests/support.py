@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from dfm.data.faces import Face
@@ -12,6 +13,8 @@ from dfm.data.heads import Head, Pose
 
 DFM = [sys.executable, "-m", "dfm"]
 FAULTY = [sys.executable, str(Path(__file__).with_name("faulty_dfm.py"))]
+# Settings under which a sweep of the heads takes a fraction of a second.
+QUICK = {"rows": 24, "columns": 20, "face_height": 32, "align": False, "side": "full"}
 
 
 def command(*arguments, **options):
@@ -41,6 +44,15 @@ def edit(path, old, new):
     text = path.read_text()
     assert old in text
     path.write_text(text.replace(old, new))
+
+
+def rows_of(manifest):
+    return pd.read_csv(manifest, dtype=str)
+
+
+def save_rows(rows, manifest):
+    rows.to_csv(manifest, index=False)
+    return manifest
 
 
 def free_port():

@@ -1,13 +1,17 @@
 import asyncio
 import errno
 import itertools
+import os
 import shlex
 import shutil
 import signal
 import subprocess
 from collections import namedtuple
 from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
+import dask
 import numpy as np
 import psutil
 import pytest
@@ -45,6 +49,17 @@ def test_a_local_cluster_is_on_loopback_and_closed_to_strangers():
         assert {place.ip for place in listeners(psutil.Process())} == {"127.0.0.1"}
         assert all(worker.startswith("tls://") for worker in client.nthreads())
         assert_closed_to_strangers(client.scheduler.address)
+
+        browser = build_opener(ProxyHandler({}), HTTPCookieProcessor())
+        site = connection.dashboard.partition("/status")[0]
+        for page in ("/info/main/logs.html", "/sitemap.json", "/status?token=guess"):
+            with pytest.raises(HTTPError, match="403"):
+                browser.open(site + page)
+        browser.open(connection.dashboard).close()
+        assert b"Logs" in browser.open(f"{site}/info/main/logs.html").read()
+        (worker,) = client.run(lambda dask_worker: dask_worker.http_server.port).values()
+        with pytest.raises(HTTPError, match="404"):
+            browser.open(f"http://127.0.0.1:{worker}/metrics")
 
 
 @pytest.mark.parametrize(
@@ -162,7 +177,10 @@ def test_probes_are_added_without_recomputing(
     manifest.write_text(whole)
     if interrupted:
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-            patch.setattr(stored, "save_array", lambda *_: 1 / 0)
+            save = stored.arrays.save_column
+            patch.setattr(
+                stored.arrays, "save_column", lambda *a: save(*a) if a[-1] == "row" else 1 / 0
+            )
             sweep(fields="all")
         assert dfm.status(sweep.out)["pairs_pending"] == 2 * 7 * 7
         with pytest.raises(dfm.DfmError, match="resume"):
@@ -183,3 +201,13 @@ def test_probes_are_added_without_recomputing(
     manifest.write_text(whole + whole.splitlines()[1].replace("0000-0", "more") + "\n")
     with pytest.raises(dfm.InputError, match="only probes can be added"):
         sweep()
+
+
+def test_a_local_worker_that_keeps_dying_is_always_restarted():
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "10ms"}),
+        Venue(workers=1, patience="20s").connect(1) as connection,
+    ):
+        ((first, pid),) = connection.client.run(os.getpid).items()
+        os.kill(pid, signal.SIGSEGV)
+        until(lambda: set(connection.watch()) - {first})

@@ -1,10 +1,12 @@
 import os
+import resource
 import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
-from support import FAULTY, assert_same_bits, command, edit, until
+from support import DFM, FAULTY, assert_same_bits, command, edit, snapshot, until
 
 import dfm
 
@@ -77,6 +79,7 @@ def test_a_failed_image_gives_status_3_and_its_reason(call, manifest, client, tm
         ("--workers 0", "workers"),
         ("--workers 1 --cluster tcp://127.0.0.1:1", "only one"),
         ("--data nowhere", "nowhere"),
+        ("--faces a.csv --faces b.csv", "--faces is given 2 times"),
     ],
 )
 def test_bad_options_get_one_line_before_any_work(call, heads, tmp_path, options, named):
@@ -117,3 +120,43 @@ def test_demo_says_that_it_is_synthetic(call, tmp_path, monkeypatch):
     monkeypatch.setattr("dfm.cli.sweeps.DEMO_PEOPLE", 4)
     code, printed, _ = call("demo", "--out", tmp_path / "demo.zarr", "--workers", 1)
     assert code == 0 and "synthetic" in printed and "p2dw-fose, yaw 45: rank-1" in printed
+
+
+def test_a_refused_resume_leaves_the_live_driver_alone(
+    manifest, quick, call, tmp_path, monkeypatch
+):
+    quick(manifest, tmp_path / "s", where={"yaw": 5})
+    before = snapshot(tmp_path / "s")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    status, _, errors = call("resume", tmp_path / "s", "--cluster", "slurm")
+    assert status == 2 and "no sbatch" in errors
+    assert call("verify", tmp_path / "s", "--repair")[:2] == (0, "No damage.\n")
+    assert snapshot(tmp_path / "s") == before
+
+
+def test_ctrl_c_while_workers_start_gets_one_line(heads, tmp_path):
+    arguments = ["none", "run", str(heads), "--out", str(tmp_path / "s"), "--workers=2"]
+    driver = psutil.Popen(
+        [*FAULTY, *arguments], stderr=subprocess.PIPE, text=True, start_new_session=True
+    )
+
+    def importing(child):
+        return "spawn_main" in str(child.cmdline()) and child.cpu_times().user > 0.1
+
+    until(lambda: any(map(importing, driver.children())))
+    os.killpg(driver.pid, signal.SIGINT)
+    errors = driver.communicate()[1]
+    assert driver.returncode == 130 and errors.startswith("Interrupted") and errors.count("\n") == 1
+
+
+def test_a_full_disk_leaves_the_old_page(clean, tmp_path):
+    page = tmp_path / "report.html"
+    page.write_text("the old page")
+    done = subprocess.run(
+        [*DFM, "report", clean.attrs["store"], "--html", page],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5)),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1 and done.stderr.splitlines()[-1].startswith("error: cannot write")
+    assert page.read_text() == "the old page" and list(tmp_path.iterdir()) == [page]

@@ -1,9 +1,12 @@
 import bz2
 import io
+import struct
 
+import cv2
 import numpy as np
 import pytest
-from PIL import Image
+import tifffile
+from PIL import Image, ImageOps
 
 from dfm.data import images
 from dfm.data.faces import EYE_DISTANCE, EYES_ABOVE_CENTRE, Face
@@ -45,7 +48,7 @@ def test_bz2_is_read_in_place_up_to_a_limit(monkeypatch):
     np.testing.assert_array_equal(images.decode(content), GREY)
     with pytest.raises(ImageError, match="cannot decode"):
         images.decode(content[:-20])
-    monkeypatch.setattr(images, "MAX_EXPANDED_BYTES", 500)
+    monkeypatch.setattr("dfm.data.decoding.MAX_EXPANDED_BYTES", 500)
     with pytest.raises(ImageError, match="expands to over"):
         images.decode(content)
 
@@ -61,6 +64,91 @@ def test_ar_raw_files_are_planar():
 def test_sixteen_bits_are_kept(kind):
     deep = GREY.astype(np.uint16) * 16
     np.testing.assert_array_equal(images.decode(encoded(Image.fromarray(deep), kind)), deep)
+
+
+def as_tiff(pixels, **options):
+    file = io.BytesIO()
+    tifffile.imwrite(file, pixels, **options)
+    return file.getvalue()
+
+
+def by_opencv(suffix, pixels):
+    return cv2.imencode(suffix, pixels)[1].tobytes()
+
+
+DEEP = GREY.astype(np.uint16) * 4 + 1  # as from a 10-bit camera
+DEEP_RGB = np.dstack([DEEP] * 3)
+OPAQUE = np.dstack([DEEP_RGB, np.full_like(DEEP, 65535)])
+DEEP_FILES = {
+    "png": lambda: by_opencv(".png", DEEP_RGB),
+    "png with alpha": lambda: by_opencv(".png", OPAQUE),
+    "ppm": lambda: by_opencv(".ppm", DEEP_RGB),
+    "tiff": lambda: as_tiff(DEEP_RGB, photometric="rgb", byteorder=">"),
+    "tiff with alpha": lambda: as_tiff(OPAQUE, photometric="rgb", extrasamples=[2]),
+    "float tiff": lambda: as_tiff(DEEP_RGB.astype(np.float32), photometric="rgb"),
+    "planar": lambda: as_tiff(
+        np.stack([DEEP] * 3), photometric="rgb", planarconfig="separate", compression="lzw"
+    ),
+    "white is zero": lambda: as_tiff(65535 - DEEP, photometric="miniswhite"),
+    "turned": lambda: as_tiff(np.rot90(DEEP_RGB), photometric="rgb", extratags=[(274, 3, 1, 6)]),
+}
+
+
+@pytest.mark.parametrize("kind", DEEP_FILES)
+def test_deep_files_read_as_their_grey_twin(kind):
+    content = DEEP_FILES[kind]()
+    np.testing.assert_array_equal(images.decode(content), DEEP)
+    with pytest.raises(ImageError, match="cannot decode"):
+        images.decode(content[: len(content) // 2])
+
+
+def test_deep_colours_keep_their_order():
+    red = np.dstack([DEEP, 0 * DEEP, 0 * DEEP])
+    for content in (by_opencv(".png", red[..., ::-1]), as_tiff(red, photometric="rgb")):
+        np.testing.assert_allclose(images.decode(content), 0.299 * DEEP, rtol=1e-6)
+
+
+def test_planar_and_inverted_bytes_read_as_their_grey_twin():
+    planar = as_tiff(np.stack([GREY] * 3), photometric="rgb", planarconfig="separate")
+    for content in (planar, as_tiff(255 - GREY, photometric="miniswhite")):
+        np.testing.assert_array_equal(images.decode(content), GREY)
+
+
+@pytest.mark.parametrize("orientation", range(10))
+def test_every_orientation_is_turned_as_pillow_turns_it(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    content = encoded(Image.fromarray(GREY), "PNG", exif=exif)
+    expected = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
+    np.testing.assert_array_equal(images.decode(content), expected)
+
+
+@pytest.mark.parametrize("orientation_type", [1, 3, 4])
+def test_exif_tags_of_unusual_types_do_no_harm(orientation_type):
+    def tags(*entries):
+        packed = (struct.pack("<HHII", tag, kind, 1, value) for tag, kind, value in entries)
+        return struct.pack("<H", len(entries)) + b"".join(packed) + bytes(4)
+
+    signed_altitude = tags((6, 10, 56)) + struct.pack("<ii", -3, 1)
+    exif = b"Exif\0\0II*\0\x08\0\0\0" + tags((274, orientation_type, 6), (34853, 4, 38))
+    content = encoded(
+        Image.fromarray(np.rot90(GREY)), "JPEG", quality=100, exif=exif + signed_altitude
+    )
+    np.testing.assert_allclose(images.decode(content), GREY, atol=2)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "GIF", "BMP", "WEBP", "AVIF"])
+@pytest.mark.filterwarnings("ignore")
+def test_a_damaged_file_raises_nothing_but_its_own_error(kind):
+    rng, whole, failures = np.random.default_rng(0), encoded(Image.fromarray(GREY), kind), 0
+    for _ in range(60):
+        content = np.frombuffer(whole, np.uint8).copy()
+        content[rng.integers(0, 150, 3)] = rng.integers(0, 256, 3)
+        try:
+            images.decode(content.tobytes())
+        except ImageError:
+            failures += 1
+    assert failures
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF", "JPEG"])

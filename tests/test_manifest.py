@@ -1,3 +1,6 @@
+import unicodedata
+
+import openpyxl
 import pytest
 
 from dfm.data.manifest import read_manifest
@@ -55,7 +58,7 @@ def test_saved_forms_read_like_the_clean_one(read, text):
     [
         ("subject", "person", "no column 'subject'"),
         ("camera", "Pan", "'pan' appears 2 times"),
-        (",w,", ",width,", "no column 'w'"),
+        (",w,", ",wide,", "no column 'w'"),
         (",8,", ",7,", "row 3: subject '7' .* '007' .* only by leading zeros"),
         (",8,", ",,", "row 3: column 'subject' is empty"),
         ("dev", "test", "row 4: column 'role'"),
@@ -79,3 +82,109 @@ def test_faults_name_the_row_and_column(read, old, new, message):
 def test_other_encodings_are_refused(read):
     with pytest.raises(InputError, match="CSV UTF-8"):
         read(CLEAN, "cp1252")
+
+
+@pytest.mark.parametrize(
+    ("enrolled", "probe"),
+    [("S1", "s1"), ("1", "1.0"), ("s01", "s1"), ("José", "Jose"), ("a b", "a_b"), ("x", "x\u200b")],
+)
+def test_a_subject_that_is_nearly_an_enrolled_one_is_refused(read, enrolled, probe):
+    with pytest.raises(InputError, match=r"row 3: subject .* is not in the gallery, but"):
+        read(f"path,subject,role\na,{enrolled},gallery\nb,{probe},probe\n")
+
+
+@pytest.mark.parametrize(("enrolled", "probe"), [("1", "-1"), ("1-11", "11-1"), ("か", "が")])
+def test_other_strangers_are_let_in(read, enrolled, probe):
+    assert len(read(f"path,subject,role\na,{enrolled},gallery\nb,{probe},probe\n")) == 2
+
+
+def test_unicode_forms_are_one_name(read):
+    apart = unicodedata.normalize("NFD", "Zoë")
+    manifest = read(f"path,subject,role,{apart}\na,Zoë,gallery,Zoë\nb,{apart},probe,{apart}\n")
+    assert manifest.columns["subject"].tolist() == manifest.columns["zoë"].tolist() == ["Zoë"] * 2
+    assert manifest.select_probes({apart: [apart]}).all()
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (("1.1", "1.10"), ["1.1", "1.10"]),
+        (("1e3", "1000"), ["1e3", "1000"]),
+        (("+15", "15.0"), [15, 15]),
+        (("1.10", "2.50"), [1.1, 2.5]),
+    ],
+)
+def test_two_names_never_become_one_number(read, cells, values):
+    text = "path,subject,role,session\na,1,gallery,{}\nb,1,probe,{}\n".format(*cells)
+    assert read(text).columns["session"].tolist() == values
+
+
+def placed(read, header, cells):
+    entry = read(f"path,subject,role,{header}\na,1,gallery,{cells}\nb,1,probe,{cells}\n").entry(0)
+    return entry.box or entry.eyes
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("x1,y1,x2,y2", "10,20,40,60"),
+        ("FACE_X,FACE_Y,FACE_WIDTH,FACE_HEIGHT", "10,20,30,40"),
+        ("x_1,y_1,width,height", "10,20,30,40"),
+        ("width,height,xmin,ymin,xmax,ymax", "640,480,10,20,40,60"),
+        ("top,right,bottom,left", "20,40,60,10"),
+        ("bbox x,bbox y,bbox w,bbox h", "10,20,30,40"),
+        ("cx,cy,w,h", "25,40,30,40"),
+        ("x,y,w,h,x1,y1,x2,y2", "10,20,30,40,1,2,3,4"),
+        ("lefteye_x,lefteye_y,righteye_x,righteye_y", "10,20,30,40"),
+        ("Left eye X,Left eye Y,Right eye X,Right eye Y,nose_x,nose_y", "10,20,30,40,5,5"),
+    ],
+)
+def test_other_tools_headings_place_the_face(read, header, cells):
+    assert placed(read, header, cells) == (10, 20, 30, 40)
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("x1,y1,x2,y2", "47,70,81,71"),  # two eyes
+        ("x1,y1,x2,y2,x3,y3", "10,20,40,60,5,5"),
+        ("mtcnn_x,mtcnn_y,mtcnn_w,mtcnn_h", "10,20,30,40"),
+        ("face_x,face_y,face_w,face_h,box_x,box_y,box_w,box_h", "1,2,3,4,5,6,7,8"),
+        ("bbox", '"[10, 20, 30, 40]"'),
+        ("bbox_0,bbox_1,bbox_2,bbox_3", "10,20,30,40"),
+        ("LX,LY,RX,RY", "10,20,30,40"),
+    ],
+)
+def test_unclear_headings_are_refused_with_the_ones_to_use(read, header, cells):
+    with pytest.raises(InputError, match="Use the headings x, y, w, h"):
+        placed(read, header, cells)
+
+
+def test_columns_that_place_nothing_are_coordinates(read):
+    assert placed(read, "width,height,gaze_x,gaze_y,eye_colour,box", "640,480,1,2,blue,A12") is None
+
+
+def test_a_workbook_reads_like_its_csv(read, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes"])
+    sheet = book.create_sheet("Faces")
+    for row in (
+        ["Faces, 2026"],
+        ["path", "Subject", "role", "camera", "pan", "x", "y", "w", "h"],
+        ["a/é.png", 7, "gallery", "05", 0, 1.5, 2, 30.0, 40],
+        [],
+        ["b.png", 8, "probe", 27, -15],
+        ["c.png", "NA", "dev", 27, 30, 4, 5, 60, 70.25],
+    ):
+        sheet.append(row)
+    sheet["B3"].number_format = "000"
+    book.save(tmp_path / "faces.xlsx")
+    assert read_manifest(tmp_path / "faces.xlsx").difference(read(CLEAN)) is None
+
+    book.copy_worksheet(sheet)
+    book.save(tmp_path / "faces.xlsx")
+    with pytest.raises(InputError, match="'Faces' and 'Faces Copy'"):
+        read_manifest(tmp_path / "faces.xlsx")
+    (tmp_path / "faces.xlsx").write_text(CLEAN)
+    with pytest.raises(InputError, match=r"cannot read .*faces\.xlsx as an Excel workbook"):
+        read_manifest(tmp_path / "faces.xlsx")

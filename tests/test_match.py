@@ -119,12 +119,11 @@ def test_scores_ignore_exposure_and_the_boxs_place():
     assert other.score == pytest.approx(match_views(a, b).score, rel=2e-3)
 
 
-@pytest.mark.parametrize("crop", [True, False])
 @pytest.mark.parametrize("level", [0, 200])
 @pytest.mark.parametrize("shape", [(1, 1), (40, 30)])
-def test_flat_and_tiny_images_give_a_defined_result(crop, level, shape):
+def test_flat_and_tiny_images_register_without_motion(level, shape):
     flat = np.full(shape, level, np.uint8)
-    found = dfm.match(flat, flat, crop=crop)
+    found = dfm.match(flat, flat, crop=False)
     assert found.score == 0 and not found.field.any()
 
 

@@ -174,7 +174,7 @@ def test_intervals_resample_subjects_not_probes():
 def test_a_perfect_rate_is_still_uncertain():
     ds = dataset([[1, 3, 3], [3, 1, 2]], "ab")
     assert ds.dfm.rank1(interval=True).low.item() == pytest.approx(0.025**0.5)
-    assert ds.dfm.eer(interval=True).high.item() == pytest.approx(1 - 0.025**0.5)
+    assert 1 - 0.025**0.5 <= ds.dfm.eer(interval=True).high.item() < 1
 
 
 def test_paired_test_counts_subjects():

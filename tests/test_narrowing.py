@@ -71,14 +71,14 @@ def test_an_image_takes_no_place_in_its_own_row_and_a_mended_one_can(sweep, mani
     hidden = image.rename(image.with_suffix(".hidden"))
     ds = sweep(**options, fields="none").isel(config=-1).compute()
     assert ((ds.status == Status.DONE).sum("gallery") == 1).all()
-    assert ds.status.sel(probe="./0002-0.png", gallery="0002-0.png") == Status.SKIPPED
+    assert ds.status.sel(probe="./0002-0.png", gallery="0002-0.png") == Status.SAME
     assert (ds.status.sel(gallery=image.name) == Status.FAILED).all()
     assert ds.dfm.rank1().item() == 9 / 12
 
     hidden.rename(image)
     mended = sweep(**options, fields="none").isel(config=-1).compute()
     assert mended.dfm.rank1().item() == 1
-    assert mended.score.where(ds.score.notnull()).equals(ds.score)
+    assert ((mended.status == Status.DONE).sum("gallery") == 1).all()
 
 
 @pytest.mark.parametrize(

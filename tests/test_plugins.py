@@ -17,7 +17,7 @@ OTHERS = """
 class Picky:
     def prepare(self, photograph):
         x, y, w, h = map(int, photograph.box)
-        if photograph.rgb.std() > 0:
+        if photograph.rgb.max() > 1:
             return photograph.rgb[y : y + h, x : x + w].mean((0, 1))
 
 class Broken(Picky):
@@ -68,12 +68,15 @@ def test_scores_are_the_matchers_own(mine, sweep, manifest, client):
 
 def test_an_embedding_sees_colour_and_may_refuse_an_image(mine, sweep, manifest, monkeypatch):
     monkeypatch.setattr(plugins, "installed", lambda: {"picky": "mine:Picky"})
-    Image.new("L", (128, 160)).save(manifest.with_name("0000-0.png"))
-    Image.new("RGB", (128, 160), (9, 20, 200)).save(manifest.with_name("0001-1.png"))
+    stripes = np.indices((160, 128), np.uint8)[0] % 2
+    Image.fromarray(stripes).save(manifest.with_name("0000-0.png"))
+    Image.fromarray(stripes[..., None] * np.uint8([18, 40, 200])).save(
+        manifest.with_name("0001-1.png")
+    )
     ds = sweep(solver="picky")
     assert ds.dfm.failures().path.tolist() == ["0000-0.png"]
     colour, grey = ds.dfm.prepared(probe="0001-1.png"), ds.dfm.prepared(gallery=1)
-    assert colour["features"].tolist() == [9, 20, 200]
+    assert colour["features"].tolist() == [9, 20, 100]
     expected = np.linalg.norm(colour["features"] - grey["features"])
     assert ds.score.sel(probe="0001-1.png")[0, 1].values == pytest.approx(expected)
 

@@ -157,7 +157,9 @@ def test_a_users_own_protocol(tmp_path):
         ("soil47", ["1-1.png"], {"pattern": "{subject}-{view}"}, "needs --gallery"),
         ("xm2vts-rotation", ["1-1.png"], {}, "needs a --pattern"),
         ("xm2vts-rotation", ["1-1.png"], {"pattern": "{subject}-{view}"}, "needs a field 'pose'"),
-        ("folder", ["ann/day1/a.png", "bob/day1/a.png"], {}, "would be one person"),
+        ("folder", ["ann/day1/a.png", "bob/day1/a.png"], {}, "either folder could be"),
+        ("folder", ["a/day1/a.png", "b/day1/a.png"], {"pattern": "{subject}/*"}, "be one person"),
+        ("folder", ["gallery/ann.png", "probes/ann.png"], {}, "named like sets"),
         ("folder", ["ann/a.png"], {}, "is a probe image"),
         ("folder", ["ann/a.png"], {"pattern": "{name}/*"}, "has no {subject}"),
         ("ferret", ["a.png"], {}, "dfm protocols"),
@@ -171,7 +173,7 @@ def test_unusable_folders_name_the_cause(tmp_path, source, paths, options, messa
 @pytest.mark.parametrize(
     "text",
     [
-        "path,x,y,w,h\ns1/2.jpg,1,2,30,40\ns9/1.pgm,5,5,5,5\n",
+        "path,x,y,w,h\ns1/2.jpg,1,2,30,40\n",
         "Boxes\nPATH;X;Y;W;H\ns1\\2;1,0;2;30;40\n",
         "subject,shot,x,y,w,h\ns1,02,1,2,30,40\n",
     ],

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import pytest
 import xarray as xr
+from rich.console import Console
 from support import assert_same_bits, edit, raw, snapshot
 
 import dfm
@@ -75,8 +76,8 @@ def test_a_stop_after_any_write_resumes_to_the_same_bits(manifest, tmp_path, mon
                 tasks.perform(job.assignment, job.function, job.arguments)
                 work(job.then())
 
-        store, works = plan.claim()
-        for stage in plan.stages(works):
+        store = plan.claim(Console(quiet=True))
+        for stage in plan.stages(plan.assignments()):
             work(stage)
         store.consolidate()
         return dfm.open(store.path)
@@ -100,8 +101,8 @@ def test_a_stop_after_any_write_resumes_to_the_same_bits(manifest, tmp_path, mon
 
 def test_failed_images_cost_their_row_or_column_until_they_are_mended(sweep, manifest, matched):
     probe, gallery = manifest.with_name("0001-2.png"), manifest.with_name("0003-0.png")
-    originals = {path: path.read_bytes() for path in (probe, gallery)}
-    probe.write_bytes(originals[probe][:500])
+    original = probe.read_bytes()
+    probe.write_bytes(original[:500])
     gallery.unlink()
     ds = sweep(fields="none")
     failed = (ds.probe == probe.name) | (ds.gallery == gallery.name)
@@ -113,12 +114,11 @@ def test_failed_images_cost_their_row_or_column_until_they_are_mended(sweep, man
     assert dfm.status(sweep.out)["pairs_failed"] == 27
 
     before = ds.score.compute()
-    for path, content in originals.items():
-        path.write_bytes(content)
+    probe.write_bytes(original)
     ds = sweep(fields="none")
-    assert ds.score.notnull().all() and ds.dfm.failures().empty
+    assert ds.dfm.failures().path.tolist() == [gallery.name]
     xr.testing.assert_equal(ds.score.where(before.notnull()), before)
-    assert sum(matched) == 21 * 7
+    assert sum(matched) == 21 * 6
 
 
 @pytest.mark.parametrize(("name", "pending"), [("0002-1.png", 7), ("0002-0.png", 21 * 7)])

@@ -1,8 +1,8 @@
 """`ds.dfm`: what a dataset from `dfm.open`, or any selection of one, can tell.
 
-Rates are fractions, for each config and, with `by`, each value of a probe coordinate. They use
-finished test probes only: the coordinates `probes` and `pending_probes` give the coverage.
-`interval=True` adds `low` and `high`, a 95% interval from resampling subjects.
+Rates are fractions, for each config and, with `by`, each value of one or more probe coordinates.
+They use finished test probes only: the coordinates `probes` and `pending_probes` give the coverage.
+`interval=True` adds `low` and `high`, a 95% interval with subjects as the units.
 """
 
 import os
@@ -15,7 +15,8 @@ import pandas as pd
 import xarray as xr
 
 from dfm.analysis import export, fusion, metrics
-from dfm.analysis.metrics import check_rate, evaluate, single
+from dfm.analysis.grouping import By
+from dfm.analysis.metrics import at_rate, check_rate, evaluate, single
 from dfm.analysis.report import Report
 from dfm.analysis.stored import StoredDetails
 from dfm.analysis.trials import Trials, with_dimensions
@@ -27,20 +28,20 @@ if TYPE_CHECKING:
 
 @xr.register_dataset_accessor("dfm")
 class Accessor(StoredDetails):
-    def rank1(self, by: str | None = None, *, interval: bool = False) -> xr.DataArray:
+    def rank1(self, by: By = None, *, interval: bool = False) -> xr.DataArray:
         """The share of enrolled probes whose best match is their own subject. A tie is a miss."""
         return self.rank(1, by, interval=interval)
 
-    def rank(self, k: int, by: str | None = None, *, interval: bool = False) -> xr.DataArray:
+    def rank(self, k: int, by: By = None, *, interval: bool = False) -> xr.DataArray:
         """The share of enrolled probes whose subject is among the k best subjects."""
         found = evaluate(
             self._ds, lambda t, _: metrics.rank_figures(t, k, interval), by, enrolled_only=True
         )
         return single(found, f"rank{k}")
 
-    def cmc(self, ranks: int | None = None, by: str | None = None) -> xr.DataArray:
+    def cmc(self, ranks: int | None = None, by: By = None) -> xr.DataArray:
         """Rank-k for every k, up to `ranks` or the number of subjects."""
-        subjects = len(np.unique(self._ds.gallery_subject.values))
+        subjects = len(pd.unique(self._ds.gallery_subject.values.ravel()))
         most = min(ranks or subjects, subjects)
         along = {"rank": np.arange(1, most + 1)}
         found = evaluate(
@@ -48,7 +49,7 @@ class Accessor(StoredDetails):
         )
         return single(found, "cmc")
 
-    def roc(self, by: str | None = None) -> xr.Dataset:
+    def roc(self, by: By = None) -> xr.Dataset:
         """`fmr`, `fnmr` and `threshold` along `point`: the ROC and DET curves."""
         along = {"point": np.arange(CURVE_POINTS + 2)}
         return evaluate(
@@ -58,21 +59,24 @@ class Accessor(StoredDetails):
             along=along,
         )
 
-    def eer(self, by: str | None = None, *, interval: bool = False) -> xr.DataArray:
+    def eer(self, by: By = None, *, interval: bool = False) -> xr.DataArray:
         found = evaluate(
             self._ds, lambda t, _: metrics.error_figures(self._claims(t), None, interval), by
         )
         return single(found, "eer")
 
-    def fnmr(self, fmr: float, by: str | None = None, *, interval: bool = False) -> xr.DataArray:
-        """The false non-match rate where the false match rate is at most `fmr`."""
+    def fnmr(self, fmr: float, by: By = None, *, interval: bool = False) -> xr.DataArray:
+        """The false non-match rate where the false match rate is at most `fmr`.
+
+        It is NaN with fewer than 1 / `fmr` impostor trials.
+        """
         check_rate(fmr)
         found = evaluate(
             self._ds, lambda t, _: metrics.error_figures(self._claims(t), fmr, interval), by
         )
-        return single(found, "fnmr")
+        return at_rate(found, "fnmr", fmr, "impostor trials")
 
-    def hter(self, by: str | None = None, *, per_client: bool = False) -> xr.Dataset:
+    def hter(self, by: By = None, *, per_client: bool = False) -> xr.Dataset:
         """`far`, `frr` and `hter`, at the equal-error threshold of the `dev` probes."""
 
         def measure(tests: Trials, everyone: Trials) -> metrics.Figures:
@@ -81,14 +85,16 @@ class Accessor(StoredDetails):
 
         return evaluate(self._ds, measure, by)
 
-    def dir(self, far: float, by: str | None = None, *, rank: int = 1) -> xr.DataArray:
-        """The open-set identification rate where at most `far` of strangers raise an alarm."""
-        check_rate(far)
-        return single(
-            evaluate(self._ds, lambda t, _: metrics.open_set_figures(t, far, rank), by), "dir"
-        )
+    def dir(self, far: float, by: By = None, *, rank: int = 1) -> xr.DataArray:
+        """The open-set identification rate where at most `far` of strangers raise an alarm.
 
-    def failure_rate(self, by: str | None = None) -> xr.DataArray:
+        It is NaN with fewer than 1 / `far` strangers.
+        """
+        check_rate(far)
+        found = evaluate(self._ds, lambda t, _: metrics.open_set_figures(t, far, rank), by)
+        return at_rate(found, "dir", far, "probes of strangers")
+
+    def failure_rate(self, by: By = None) -> xr.DataArray:
         """The share of pairs that failed."""
         return single(
             evaluate(self._ds, lambda t, _: metrics.failure_figures(t), by), "failure_rate"
@@ -118,7 +124,7 @@ class Accessor(StoredDetails):
         """Standardise each probe's scores by its scores for some gallery images, or for all."""
         return fusion.t_normalise(self._ds, cohort)
 
-    def report(self, by: str | None = None) -> Report:
+    def report(self, by: By = None) -> Report:
         """With `figures`, `text()`, `markdown()` and `latex()`."""
         return Report(self._ds, by)
 

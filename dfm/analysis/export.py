@@ -98,7 +98,7 @@ def _bob(one: xr.Dataset, trials: Trials, path: Path) -> None:
 
 
 def _bee(one: xr.Dataset, trials: Trials, path: Path) -> None:
-    sigsets = []
+    trials, sigsets = trials.claims(one), []
     for axis, indices in (("gallery", trials.column), ("probe", trials.row)):
         root = ElementTree.Element("biometric-signature-set")
         for label, subject in zip(
@@ -128,6 +128,7 @@ def _pyeer(one: xr.Dataset, trials: Trials, folder: Path) -> None:
     def similarities(scores: Any) -> list[float]:
         return list(np.maximum(-scores.astype(np.float64), floor).tolist())
 
+    trials.within(1)  # its CMC files need whole rows
     folder.mkdir()
     claims = trials.claims(one)
     for name, mask in (("genuine.txt", claims.genuine), ("impostor.txt", claims.impostor)):

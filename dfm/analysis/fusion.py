@@ -11,6 +11,7 @@ import xarray as xr
 
 from dfm.analysis.metrics import pick_config
 from dfm.analysis.trials import Trials, each_config, with_dimensions
+from dfm.data.manifest import same_file
 from dfm.errors import InputError
 from dfm.store.schema import Status
 
@@ -26,6 +27,10 @@ def _term(whole: xr.Dataset, key: str) -> tuple[xr.DataArray, xr.DataArray]:
     one = pick_config(whole, config or (None if component in whole else component))
     if component not in whole.data_vars:
         raise InputError(f"there is no component {component!r}")
+    if component != "score":
+        done = (one.status == Status.DONE).compute()  # first, as a running sweep writes it last
+        if (done & one[component].isnull()).any():
+            raise InputError(f"{one.config.item()} has no component {component!r}")
     one = one.drop_vars(["config", "solver"], errors="ignore")
     return one[component], one.status
 
@@ -33,11 +38,13 @@ def _term(whole: xr.Dataset, key: str) -> tuple[xr.DataArray, xr.DataArray]:
 def fuse(ds: xr.Dataset, weights: Mapping[str, float], name: str | None = None) -> xr.Dataset:
     if not weights:
         raise InputError("there is nothing to fuse")
+    if not np.isfinite(list(weights.values())).all():
+        raise InputError(f"a fusion's weights must be numbers, not {dict(weights)}")
     whole = with_dimensions(ds)
     values, statuses = zip(*(_term(whole, key) for key in weights), strict=True)
     score = sum(w * v.astype(np.float64) for w, v in zip(weights.values(), values, strict=True))
     each = xr.concat(statuses, "term", coords="minimal", compat="override")
-    # Failed if any part failed; else pending if any is; else skipped if any is.
+    # Failed if any part failed; else pending if any is; else the same image, or skipped, if any is.
     status = each.max("term").where(each.min("term") != Status.PENDING, Status.PENDING.value)
     status = status.where(~(each == Status.FAILED).any("term"), Status.FAILED.value)
     parts = " + ".join(f"{weight:.4g} {key}" for key, weight in weights.items())
@@ -98,13 +105,18 @@ def _standardised(whole: xr.Dataset, cohort: xr.DataArray, over: str, label: str
     )
 
 
+def _of_two_images(ds: xr.Dataset) -> xr.DataArray:
+    """Earlier releases stored a score for an image and itself."""
+    return xr.DataArray(~same_file(ds.probe.values, ds.gallery.values), dims=("probe", "gallery"))
+
+
 def z_normalise(ds: xr.Dataset, cohort: str) -> xr.Dataset:
     whole = with_dimensions(ds)
     part = whole.isel(probe=_fitting_probes(whole, cohort))
     for n in range(part.sizes["config"]):
         _finished(part.isel(config=n), cohort).require_all("Z-norm")
     # The test probes' labels are never used, so their cohort includes genuine pairs.
-    others = part.probe != part.gallery
+    others = _of_two_images(part)
     others = others & (part.probe_subject != part.gallery_subject) if cohort == DEV else others
     return _standardised(whole, part.score.where(others), "probe", f"Z-norm, cohort of {cohort}")
 
@@ -116,6 +128,6 @@ def t_normalise(ds: xr.Dataset, cohort: Sequence[str] | None) -> xr.Dataset:
     part = whole if cohort is None else whole.sel(gallery=list(cohort))
     for _, trials in each_config(part):
         trials.require_all("T-norm")
-    found = _standardised(whole, part.score.where(part.probe != part.gallery), "gallery", "T-norm")
+    found = _standardised(whole, part.score.where(_of_two_images(part)), "gallery", "T-norm")
     waiting = (part.status == Status.PENDING).any("gallery").assign_coords(config=found.config)
     return found.assign(score=found.score.where(~waiting), status=found.status.where(~waiting, 0))

@@ -1,6 +1,7 @@
 """Metrics of a dataset, for each config and group of probes. docs/analysis.md defines them."""
 
-from collections.abc import Callable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,9 @@ import pandas as pd
 import xarray as xr
 
 from dfm.analysis import resampling
-from dfm.analysis.trials import Trials, each_config, with_dimensions
-from dfm.analysis.verification import Scores, threshold_at
+from dfm.analysis.grouping import By, distinct_values, groups, probe_coordinates
+from dfm.analysis.trials import Trials, config_names, each_config, with_dimensions
+from dfm.analysis.verification import Scores, threshold_at, trials_needed
 from dfm.errors import InputError
 
 Figures = dict[str, Any]
@@ -17,48 +19,28 @@ Figures = dict[str, Any]
 Measure = Callable[[Trials, Trials], Figures]
 
 
-def probe_coordinate(ds: xr.Dataset, name: str) -> str:
-    full = name if name in ds.coords else f"probe_{name.lower()}"
-    if full not in ds.coords or not full.startswith("probe"):
-        known = ", ".join(str(n) for n in ds.coords if str(n).startswith("probe_"))
-        raise InputError(f"the probes have no {name!r}; they have {known}")
-    return full
-
-
-def groups(ds: xr.Dataset, trials: Trials, by: str | None) -> Iterator[tuple[Any, Trials]]:
-    """The test probes with each value of a coordinate, finished or not."""
-    tests = trials if by == "probe_role" else trials.tests()
-    if by is None:
-        yield None, tests
-        return
-    values = ds[by].values
-    for value in np.unique(values[pd.notna(values)]):
-        yield value, tests.take(values[tests.row] == value)
-
-
 def evaluate(
     ds: xr.Dataset,
     measure: Measure,
-    by: str | None,
+    by: By,
     *,
     enrolled_only: bool = False,
     along: Mapping[str, Any] | None = None,
 ) -> xr.Dataset:
     """Figures over (config, by, along), with the coverage as coordinates."""
     whole, along = with_dimensions(ds), dict(along or {})
-    by = by and probe_coordinate(whole, by)
+    columns = probe_coordinates(whole, by)
     rows: list[Figures] = []
     for _, trials in each_config(whole):
-        values = []
-        for value, group in groups(whole, trials, by):
+        for _, group in groups(whole, trials, columns):
             group = group.take(group.enrolled) if enrolled_only else group
             done = group.take(group.complete)
             coverage = {"probes": len(done), "pending_probes": len(group) - len(done)}
             rows.append(measure(done, trials) | coverage)
-            values.append(value)
     if not rows:
         raise InputError("this selection holds no config or no probe")
-    outer = {"config": whole.config.values} | ({by: values} if by else {})
+    outer = {"config": whole.config.values}
+    outer |= {name: distinct_values(whole, name)[0] for name in columns}
     shape, variables = [len(labels) for labels in outer.values()], {}
     for name in rows[0]:
         stacked = np.array([row[name] for row in rows])
@@ -73,6 +55,19 @@ def single(found: xr.Dataset, name: str) -> xr.DataArray:
     """One figure, with its interval and threshold as coordinates."""
     others = [other for other in found.data_vars if other != name]
     return found.set_coords(others)[name].assign_attrs(found.attrs)
+
+
+def at_rate(found: xr.Dataset, name: str, rate: float, trials: str) -> xr.DataArray:
+    """`single` for a figure at a low error rate. It says why where it is NaN for lack of trials."""
+    needed = trials_needed(rate)
+    counts = found.trials.values[(found.trials.values > 0) & (found.trials.values < needed)]
+    if counts.size:
+        warnings.warn(
+            f"no {name} at a rate of {rate:g}: that needs {needed:,} {trials}, "
+            f"and there are {counts.min():,}",
+            stacklevel=3,
+        )
+    return single(found, name).assign_coords(needed_trials=needed)
 
 
 def _mean(values: Any) -> float:
@@ -95,9 +90,7 @@ def rank_figures(trials: Trials, k: int, interval: bool) -> Figures:
     hits = trials.within(k)
     if not interval:
         return {f"rank{k}": _mean(hits)}
-    bounds = resampling.rate_interval(
-        trials.subject, resampling.mean_interval(trials.subject, hits)
-    )
+    bounds = resampling.rate_interval(trials.subject, hits)
     return {f"rank{k}": _mean(hits)} | _bounds(bounds)
 
 
@@ -110,10 +103,17 @@ def cmc_figures(trials: Trials, most: int) -> Figures:
 def error_figures(claims: Trials, fmr: float | None, interval: bool) -> Figures:
     """The FNMR at an FMR, or with None the EER."""
     scores = Scores.of(claims)
-    bounds = _bounds(resampling.error_interval(claims, scores, fmr)) if interval else {}
     if fmr is None:
-        return {"eer": scores.eer(), "threshold": scores.equal_error_threshold()} | bounds
-    return {"fnmr": scores.fnmr(fmr), "threshold": threshold_at(scores.impostor, fmr)} | bounds
+        found = {"eer": scores.eer(), "threshold": scores.equal_error_threshold()}
+    else:
+        found = {"fnmr": scores.fnmr(fmr), "threshold": threshold_at(scores.impostor, fmr)}
+        found["trials"] = len(scores.impostor)
+    if not interval:
+        return found
+    # An FMR of 0 holds for the given trials alone, and so has no interval.
+    if fmr == 0 or np.isnan(found["threshold"]):
+        return found | _bounds(resampling.NO_INTERVAL)
+    return found | _bounds(resampling.error_interval(claims, scores, fmr))
 
 
 def curve_figures(claims: Trials, points: int) -> Figures:
@@ -152,7 +152,8 @@ def open_set_figures(trials: Trials, far: float, k: int) -> Figures:
     threshold = threshold_at(np.sort(strangers), far)
     known = trials.take(trials.enrolled)
     found = known.within(k) & (known.best_genuine <= np.float64(threshold))
-    return {"dir": np.nan if np.isnan(threshold) else _mean(found), "threshold": threshold}
+    rate = np.nan if np.isnan(threshold) else _mean(found)
+    return {"dir": rate, "threshold": threshold, "trials": len(strangers)}
 
 
 def failure_figures(trials: Trials) -> Figures:
@@ -170,7 +171,7 @@ def compare(ds: xr.Dataset, first: str, second: str, k: int) -> Figures:
     gains = a.take(both).within(k).astype(int) - b.take(both).within(k)
     return {
         "difference": _mean(gains),
-        **_bounds(resampling.mean_interval(a.subject[both], gains)),
+        **_bounds(resampling.mean_interval(a.subject[both], gains, least=-1, most=1)),
         "p_value": resampling.sign_flip_p(a.subject[both], gains) if both.any() else np.nan,
         "only_first": int((gains > 0).sum()),
         "only_second": int((gains < 0).sum()),
@@ -180,7 +181,7 @@ def compare(ds: xr.Dataset, first: str, second: str, k: int) -> Figures:
 
 
 def pick_config(whole: xr.Dataset, name: str | None) -> xr.Dataset:
-    names = [str(config) for config in whole.config.values]
+    names = config_names(whole)
     if name is None and len(names) == 1:
         name = names[0]
     if name not in names:

@@ -8,7 +8,8 @@ from importlib.resources import files
 from jinja2 import Environment
 from matplotlib.figure import Figure
 
-from dfm.analysis.report import Report, Table
+from dfm.analysis.report import Report
+from dfm.analysis.tables import Table
 
 MOST_DETAILED = 6  # configs that get plots of their own
 MOST_ERRORS = 4
@@ -21,8 +22,8 @@ def _figures(report: Report, faces: bool) -> Iterator[tuple[str, Figure]]:
         yield "Cumulative match characteristic", curves.cmc()
         yield "Detection error trade-off", curves.det()
         yield "Receiver operating characteristic", curves.roc()
-    if report.by:
-        yield "Rank-1, with 95% intervals", plot.rank1(report.by)
+    for column in report.by:
+        yield "Rank-1, with 95% intervals", plot.rank1(column)
     settings = ds.dfm.settings()
     for key in settings:
         if sum(f"{key}=" in name for name in settings.index) > 1 and settings[key].nunique() > 1:

@@ -1,6 +1,7 @@
 """`ds.dfm.plot`: each method gives a Matplotlib figure that states its coverage."""
 
 import textwrap
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtr, ndtri
 
 from dfm.analysis import metrics
+from dfm.analysis.grouping import By, probe_coordinates, spelled
 from dfm.analysis.pair_figure import ShownFigure, pair_figure
 from dfm.analysis.trials import Trials, with_dimensions
 from dfm.analysis.verification import Scores
@@ -36,14 +38,14 @@ class Plots:
     def __init__(self, ds: xr.Dataset) -> None:
         self._ds = with_dimensions(ds)
 
-    def cmc(self, ranks: int | None = 50, by: str | None = None) -> Figure:
+    def cmc(self, ranks: int | None = 50, by: By = None) -> Figure:
         figure, axes = self._start("rank", "identified, %")
         for name, curve in self._curves(self._ds.dfm.cmc(ranks, by), by):
             axes.plot(curve["rank"], 100 * curve, ".-", label=_labelled(name, curve))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         return self._finish(figure, axes)
 
-    def roc(self, by: str | None = None) -> Figure:
+    def roc(self, by: By = None) -> Figure:
         figure, axes = self._start("false match rate", "true match rate, %")
         for name, curve in self._curves(self._ds.dfm.roc(by), by):
             axes.plot(
@@ -57,11 +59,15 @@ class Plots:
         )
         return self._finish(figure, axes)
 
-    def det(self, by: str | None = None) -> Figure:
+    def det(self, by: By = None) -> Figure:
         figure, axes = self._start("false match rate, %", "false non-match rate, %")
         scale = (lambda p: ndtri(np.clip(p / 100, 1e-7, 1 - 1e-7)), lambda z: 100 * ndtr(z))
         for name, curve in self._curves(self._ds.dfm.roc(by), by):
-            axes.plot(100 * curve.fmr, 100 * curve.fnmr, label=_labelled(name, curve))
+            # A rate of 0 would be drawn at the edge, through rates that no trial has measured.
+            measured = (curve.fmr > 0) & (curve.fnmr > 0)
+            axes.plot(
+                100 * curve.fmr.where(measured), 100 * curve.fnmr, label=_labelled(name, curve)
+            )
         axes.set_xscale("function", functions=scale)
         axes.set_yscale("function", functions=scale)
         for axis, ticks in ((axes.xaxis, DET_TICKS), (axes.yaxis, DET_TICKS[2:])):
@@ -105,9 +111,13 @@ class Plots:
     def rank1(self, by: str) -> Figure:
         """Rank-1 against a probe coordinate, such as the pose, with 95% intervals."""
         rates = self._ds.dfm.rank1(by, interval=True)
+        if rates.ndim != 2:
+            raise InputError("this plot takes one coordinate")
         by = str(rates.dims[1])
         figure, axes = self._start(by.removeprefix("probe_"), "rank-1, %")
-        x = rates[by].values if rates[by].dtype.kind in "if" else list(map(_text, rates[by].values))
+        values = rates[by].values
+        numeric = values.dtype.kind in "if" and not np.isnan(values).any()
+        x = values if numeric else [_text(spelled(value)) for value in values]
         style = "o" if isinstance(x, list) else "o-"
         for name, rate in self._curves(rates, None):
             (line,) = axes.plot(x, 100 * rate, style, label=_labelled(name, rate))
@@ -160,14 +170,16 @@ class Plots:
         )
         return one, tests, _labelled(one.config.item(), coverage)
 
-    def _curves(self, found: Any, by: str | None) -> list[tuple[str, Any]]:
+    def _curves(self, found: Any, by: By) -> list[tuple[str, Any]]:
         curves = [(str(name), found.isel(config=n)) for n, name in enumerate(found.config.values)]
-        if by is None:
-            return curves
-        by = metrics.probe_coordinate(self._ds, by)
-        return [
-            (f"{name}, {v}", curve.sel({by: v})) for name, curve in curves for v in found[by].values
-        ]
+        columns = probe_coordinates(self._ds, by)
+        parts = []
+        for name, curve in curves:
+            for places in product(*(range(found.sizes[column]) for column in columns)):
+                part = curve.isel(dict(zip(columns, places, strict=True)))
+                values = (spelled(part[column].item()) for column in columns)
+                parts.append((", ".join([name, *values]), part))
+        return parts
 
     def _start(self, x: str, y: str) -> tuple[Figure, Axes]:
         figure = ShownFigure(figsize=(6.4, 4.4), layout="constrained")

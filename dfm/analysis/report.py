@@ -1,81 +1,39 @@
 """A sweep's figures, and their tables as text, Markdown and LaTeX."""
 
-import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from dfm.analysis import metrics, resampling
-from dfm.analysis.trials import Trials, each_config, with_dimensions
-from dfm.analysis.verification import Scores
-from dfm.errors import SkippedError
+from dfm.analysis.grouping import By, groups, probe_coordinates, spelled
+from dfm.analysis.tables import Table, latex_text, markdown_text, printable
+from dfm.analysis.trials import MASKED, Trials, config_names, each_config, with_dimensions
+from dfm.analysis.verification import Scores, trials_needed
+from dfm.errors import MaskedError, SkippedError
 from dfm.store.status import incomplete_line
 
 MOST_HELD = 2**26  # pairs, over all configs
+FMR, FAR = 0.001, 0.01
+FNMR_KEY, DIR_KEY = f"fnmr_at_fmr_{FMR}", f"dir_at_far_{FAR}"
 HEADINGS = {
     "rank1": "rank-1",
     "rank5": "rank-5",
     "eer": "EER",
-    "fnmr_at_fmr_0.001": "FNMR at FMR 0.1%",
+    FNMR_KEY: "FNMR at FMR 0.1%",
     "far": "FAR",
     "frr": "FRR",
     "hter": "HTER",
-    "dir_at_far_0.01": "DIR at FAR 1%",
+    DIR_KEY: "DIR at FAR 1%",
     "failure_rate": "failed pairs",
 }
-LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
-LATEX |= {"*": "{*}", "\n": " "} | {special: f"\\{special}" for special in "&%$#_{}"}
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    headings: list[str]
-    rows: list[list[str]]
-
-    def text(self) -> str:
-        rows = [[_printable(cell) for cell in row] for row in (self.headings, *self.rows)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-        return "\n".join([self.title, *lines])
-
-    def markdown(self) -> str:
-        rows = [map(_markdown, self.headings), ["---"] * len(self.headings)]
-        rows += [map(_markdown, row) for row in self.rows]
-        return "\n".join([_markdown(self.title), "", *(f"| {' | '.join(row)} |" for row in rows)])
-
-    def latex(self) -> str:
-        head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in (self.headings, *self.rows))
-        return "\n".join(
-            [
-                rf"\begin{{table}}\centering\caption{{{_latex(self.title)}}}",
-                rf"\begin{{tabular}}{{{'l' * len(self.headings)}}}\hline",
-                rf"{head} \hline",
-                *body,
-                r"\hline\end{tabular}\end{table}",
-            ]
-        )
-
-
-def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def _markdown(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$#!]", r"\\\g<0>", _printable(text))
-
-
-def _latex(text: str) -> str:
-    return "".join(LATEX.get(c, c) for c in _printable(text))
 
 
 def _figures(ds: xr.Dataset, group: Trials, everyone: Trials) -> dict[str, Any]:
     done = group.take(group.complete)
     known = done.take(done.enrolled)
+    too_few: dict[str, int] = {}  # the trials that a figure needs
 
     def first() -> metrics.Figures:
         found = metrics.rank_figures(known, 1, interval=True)
@@ -84,16 +42,24 @@ def _figures(ds: xr.Dataset, group: Trials, everyone: Trials) -> dict[str, Any]:
     def errors() -> metrics.Figures:
         claims = done.claims(ds)
         scores = Scores.of(claims)
+        if scores.usable and len(scores.impostor) < trials_needed(FMR):
+            too_few[FNMR_KEY] = trials_needed(FMR)
         return {
             "eer": scores.eer(),
             "eer_interval": list(resampling.error_interval(claims, scores, None)),
-            "fnmr_at_fmr_0.001": scores.fnmr(0.001),
+            FNMR_KEY: scores.fnmr(FMR),
         }
+
+    def open_set() -> metrics.Figures:
+        found = metrics.open_set_figures(done, FAR, 1)
+        if 0 < found["trials"] < trials_needed(FAR):
+            too_few[DIR_KEY] = trials_needed(FAR)
+        return {DIR_KEY: found["dir"]}
 
     measures: dict[tuple[str, ...], Callable[[], metrics.Figures]] = {
         ("rank1",): first,
         ("rank5",): lambda: metrics.rank_figures(known, 5, interval=False),
-        ("eer", "fnmr_at_fmr_0.001"): errors,
+        ("eer", FNMR_KEY): errors,
         ("failure_rate",): lambda: metrics.failure_figures(done),
     }
     if everyone.dev.any() and not group.dev.any():
@@ -101,9 +67,7 @@ def _figures(ds: xr.Dataset, group: Trials, everyone: Trials) -> dict[str, Any]:
             done.claims(ds), everyone.take(everyone.dev).claims(ds), False
         )
     if not group.enrolled.all():
-        measures["dir_at_far_0.01",] = lambda: {
-            "dir_at_far_0.01": metrics.open_set_figures(done, 0.01, 1)["dir"]
-        }
+        measures[DIR_KEY,] = open_set
     found: dict[str, Any] = {}
     lacking: list[str] = []
     for keys, measure in measures.items():
@@ -112,8 +76,14 @@ def _figures(ds: xr.Dataset, group: Trials, everyone: Trials) -> dict[str, Any]:
         except SkippedError:
             found |= dict.fromkeys(keys)
             lacking += keys
+        except MaskedError:
+            found |= dict.fromkeys(keys)
     found |= {"probes": len(done), "enrolled_probes": len(known)}
     found["pending_probes"] = len(group) - len(done)
+    if too_few:
+        found["needs_trials"] = too_few
+    if group.masked:
+        found["masked_pairs"] = True
     if done.skipped.any() or lacking:
         found |= {"skipped_pairs": int(done.skipped.sum()), "needs_skipped_pairs": lacking}
     return found
@@ -130,15 +100,16 @@ def _without_nan(value: Any) -> Any:
 class Report:
     """`figures` is what `--json` prints: fractions by config, or None where there is none."""
 
-    def __init__(self, ds: xr.Dataset, by: str | None = None) -> None:
+    def __init__(self, ds: xr.Dataset, by: By = None) -> None:
         ds = with_dimensions(ds)
+        config_names(ds)
         if ds.score.size <= MOST_HELD:  # read once, so that tables and plots show the same moment
             ds = ds.assign(ds[["score", "status"]].compute().data_vars)
         self.ds = ds
         self.protocol = ds.dfm.protocol()
         compared = (p["by"] for p in self.protocol.get("published", ()) if f"probe_{p['by']}" in ds)
-        by = by or next(compared, None)
-        self.by = by and metrics.probe_coordinate(ds, by)
+        self.by = probe_coordinates(ds, by or next(compared, None), columns_first=True)
+        self._group_names: dict[str, str] = {}  # for a table, by the key in the figures
         self.figures: dict[str, dict[str, Any]] = {}
         for name, trials in each_config(ds):
             tests = trials.tests()
@@ -149,9 +120,19 @@ class Report:
             if sets:
                 found["sets"] = {s: _figures(ds, part, trials) for s, part in sets.items()}
             if self.by:
-                parts = metrics.groups(ds, trials, self.by)
-                found["by"] = {str(value): _figures(ds, part, trials) for value, part in parts}
+                found["by"] = {
+                    self._group_key(values): _figures(ds, part, trials)
+                    for values, part in groups(ds, trials, self.by)
+                    if len(part) or len(self.by) == 1
+                }
             self.figures[name] = found
+
+    def _group_key(self, values: tuple[Any, ...]) -> str:
+        named = zip(self.by, map(spelled, values), strict=True)
+        name = ", ".join(f"{column.removeprefix('probe_')} {value}" for column, value in named)
+        key = spelled(values[0]) if len(values) == 1 else name
+        self._group_names[key] = name
+        return key
 
     def notes(self) -> list[str]:
         attributes = self.ds.attrs
@@ -164,17 +145,36 @@ class Report:
             for name, found in self.figures.items()
             if found.get("skipped_pairs")
         ]
+        everything = [figures for *_, figures in self._rows()]
+        if any(FNMR_KEY in figures.get("needs_trials", ()) for figures in everything):
+            notes.append(f"{HEADINGS[FNMR_KEY]} needs {trials_needed(FMR):,} impostor trials.")
+        if any(DIR_KEY in figures.get("needs_trials", ()) for figures in everything):
+            notes.append(
+                f"{HEADINGS[DIR_KEY]} needs {trials_needed(FAR):,} probes whose subject is not "
+                "in the gallery."
+            )
+        if any("masked_pairs" in figures for figures in everything):
+            notes.append(f"There are no ranks: {MASKED}.")
+        if strangers := max(f["probes"] - f["enrolled_probes"] for f in self.figures.values()):
+            notes.append(
+                f"Probes without another image of their subject in the gallery, left out of the "
+                f"ranks: {strangers:,}."
+            )
         if attributes.get("incomplete"):
             notes.insert(0, incomplete_line(attributes["protocol"], attributes["incomplete"]))
         return notes
 
-    def tables(self) -> list[Table]:
+    def _rows(self) -> list[tuple[str, str, dict[str, Any]]]:
+        """Each config's figures, for all probes and for each set and group."""
         rows = []
         for name, found in self.figures.items():
             rows.append((name, "all", found))
             rows += [(name, label, part) for label, part in found.get("sets", {}).items()]
-            prefix = str(self.by).removeprefix("probe_")
-            rows += [(name, f"{prefix} {v}", part) for v, part in found.get("by", {}).items()]
+            rows += [(name, self._group_names[k], part) for k, part in found.get("by", {}).items()]
+        return rows
+
+    def tables(self) -> list[Table]:
+        rows = self._rows()
         keys = [key for key in HEADINGS if any(key in found for *_, found in rows)]
         title = "Percent, with 95% intervals over subjects; finished probes only"
         tables = [
@@ -204,7 +204,7 @@ class Report:
             for name in ours:
                 part = self.figures[name]
                 if published["by"]:
-                    parts = part.get("by", {}) if self.by == f"probe_{published['by']}" else {}
+                    parts = part.get("by", {}) if self.by == [f"probe_{published['by']}"] else {}
                     part = parts.get(label) or parts.get(label.lstrip("0"), {})
                 key = {"rank-1 %": "rank1", "error %": "rank1", "%": label.lower()}.get(metric)
                 comparable = published["by"] or label == "all" or metric == "%"
@@ -226,17 +226,17 @@ class Report:
 
     def text(self) -> str:
         return "\n\n".join(
-            [*(table.text() for table in self.tables()), *map(_printable, self.notes())]
+            [*(table.text() for table in self.tables()), *map(printable, self.notes())]
         )
 
     def markdown(self) -> str:
         return "\n\n".join(
-            [*(table.markdown() for table in self.tables()), *map(_markdown, self.notes())]
+            [*(table.markdown() for table in self.tables()), *map(markdown_text, self.notes())]
         )
 
     def latex(self) -> str:
         return "\n\n".join(
-            [*(table.latex() for table in self.tables()), *map(_latex, self.notes())]
+            [*(table.latex() for table in self.tables()), *map(latex_text, self.notes())]
         )
 
 
@@ -253,6 +253,8 @@ def _coverage(found: dict[str, Any]) -> str:
 def _cell(found: dict[str, Any], key: str) -> str:
     if key in found.get("needs_skipped_pairs", ()):
         return "skipped"
+    if key in found.get("needs_trials", ()):
+        return "too few"
     if found.get(key) is None:
         return "n/a"
     digits = 1 if key.startswith(("rank", "dir")) else 2

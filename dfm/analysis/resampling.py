@@ -1,78 +1,138 @@
-"""Uncertainty, with subjects as the units: one person's probes succeed or fail together."""
+"""Uncertainty, with subjects as the units: one person's probes succeed or fail together.
+
+Plain resampling cannot imagine a subject worse than any that it has seen, so its intervals are too
+narrow near 100% and with few people. Here subjects get random exponential weights (Rubin's Bayesian
+bootstrap), beside one made-up subject: the worst possible for one end of the interval, and the best
+for the other. With one trial for each subject, that is exactly Clopper and Pearson's interval.
+"""
 
 from typing import Any
 
 import numpy as np
+import scipy  # it loads its slow submodules on first use
 from numpy.typing import NDArray
 
 from dfm.analysis.trials import Trials
 from dfm.analysis.verification import Scores, accepted
 
-DRAWS, FLIPS = 1000, 10_000
+TAIL = 0.025
+# So many draws put an end within about 2% of the interval's width; error rates cost more for each.
+DRAWS, ERROR_DRAWS, FLIPS = 10_000, 2_000, 9_999
 GRID_POINTS = 800
+MOST_UNITS = 500  # more subjects are pooled, which bounds time and memory and costs no coverage
 Interval = tuple[float, float]
+NO_INTERVAL = (np.nan, np.nan)
 
 
-def _by_subject(subject: NDArray[np.intp], values: NDArray[Any]) -> NDArray[np.float64]:
-    codes = np.unique(subject, return_inverse=True)[1]
-    sums = np.zeros((codes.max(initial=-1) + 1, *values.shape[1:]))
-    np.add.at(sums, codes, values)
+def _unit_sums(unit: NDArray[np.intp], values: NDArray[Any], units: int) -> NDArray[np.float64]:
+    sums = np.zeros((units, *values.shape[1:]))
+    np.add.at(sums, unit, values)
     return sums
 
 
-def resampled_sums(subject: NDArray[np.intp], values: NDArray[Any]) -> NDArray[np.float64]:
-    """The sum of per-probe values in each of many seeded draws of subjects."""
-    sums = _by_subject(subject, values)
-    if len(sums) < 2:
-        return np.full((1, *values.shape[1:]), np.nan)
-    return (
-        np.random.default_rng(0).multinomial(len(sums), [1 / len(sums)] * len(sums), DRAWS) @ sums
-    )
+def _units(subject: NDArray[np.intp]) -> tuple[NDArray[np.intp], int]:
+    """The unit of each entry, and how many units there are."""
+    subjects, codes = np.unique(subject, return_inverse=True)
+    return codes % MOST_UNITS, min(len(subjects), MOST_UNITS)
 
 
-def _middle(draws: NDArray[Any]) -> Interval:
-    finite = draws[np.isfinite(draws)]
-    low, high = np.quantile(finite, [0.025, 0.975]) if len(finite) else (np.nan, np.nan)
-    return float(low), float(high)
+def _usual_size(subject: NDArray[np.intp], trials: NDArray[Any]) -> float:
+    """How many trials the subject of a trial has, on average. The made-up subject has as many."""
+    sizes = np.bincount(subject, trials)
+    return float(np.square(sizes).sum() / sizes.sum())
 
 
-def rate_interval(subject: NDArray[np.intp], interval: Interval) -> Interval:
-    """Resampling cannot doubt a rate of exactly 0 or 1. There, take the binomial interval."""
-    edge = 0.025 ** (1 / max(1, len(np.unique(subject))))
-    return {(0.0, 0.0): (0.0, 1 - edge), (1.0, 1.0): (edge, 1.0)}.get(interval, interval)
+def _ends(lows: NDArray[Any], highs: NDArray[Any]) -> Interval:
+    return float(np.quantile(lows, TAIL)), float(np.quantile(highs, 1 - TAIL))
 
 
-def mean_interval(subject: NDArray[np.intp], values: NDArray[Any]) -> Interval:
-    total, count = resampled_sums(subject, np.stack([values, np.ones(len(values))], axis=1)).T
-    return _middle(total / count)
+def rate_interval(subject: NDArray[np.intp], hits: NDArray[np.bool_]) -> Interval:
+    if len(hits) and len(np.unique(subject)) == len(hits):
+        low, high = scipy.stats.binomtest(int(hits.sum()), len(hits)).proportion_ci(1 - 2 * TAIL)
+        return float(low), float(high)
+    return mean_interval(subject, hits, least=0, most=1)
+
+
+def mean_interval(
+    subject: NDArray[np.intp], values: NDArray[Any], *, least: float, most: float
+) -> Interval:
+    """Of the mean of per-probe values, each of which lies between `least` and `most`."""
+    if not len(values):
+        return NO_INTERVAL
+    unit, units = _units(subject)
+    ones, rng = np.ones(len(values)), np.random.default_rng(0)
+    sums = _unit_sums(unit, np.column_stack([values - least, most - values.astype(float)]), units)
+    above, below = (rng.standard_exponential((DRAWS, units)) @ sums).T
+    made_up = rng.standard_exponential(DRAWS) * _usual_size(subject, ones) * (most - least)
+    total = above + below + made_up
+    low, high = _ends(above / total, 1 - below / total)
+    return least + low * (most - least), least + high * (most - least)
 
 
 def error_interval(trials: Trials, scores: Scores, fmr: float | None) -> Interval:
     """Of the FNMR at an FMR, or with None of the EER. Thresholds come from a grid."""
     if not scores.usable:
-        return np.nan, np.nan
-    grid = scores.thresholds(GRID_POINTS)
-    counts = np.zeros((len(trials), 2, len(grid) + 1))
-    for n, score in enumerate(trials.score):
-        for kind, mask in enumerate((trials.genuine[n], trials.impostor[n])):
-            counts[n, kind] = np.append(accepted(np.sort(score[mask]), grid), mask.sum())
-    sums = resampled_sums(trials.subject, counts.reshape(len(trials), -1)).reshape(
-        -1, 2, len(grid) + 1
-    )
-    with np.errstate(invalid="ignore"):
-        hits, false_matches = (sums[..., :-1] / sums[..., -1:]).swapaxes(0, 1)
-    draws = np.arange(len(sums))
-    if fmr is not None:
-        errors = 1 - hits[draws, np.maximum((false_matches <= fmr).sum(axis=1) - 1, 0)]
+        return NO_INTERVAL
+    grid, rng = scores.thresholds(GRID_POINTS), np.random.default_rng(0)
+    unit, units = _units(np.concatenate([trials.subject, trials.reference_subject]))
+    probe_unit, reference_unit = np.split(unit, [len(trials)])
+    weights = rng.standard_exponential((ERROR_DRAWS, units))
+
+    def drawn(counts: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        sums = weights @ counts
+        return sums[:, :-1], sums[:, -1:]
+
+    hits, genuine = drawn(_accepted(trials.score, trials.genuine, probe_unit, units, grid))
+    made_up = rng.standard_exponential((ERROR_DRAWS, 1))
+    genuine_and_one = genuine + made_up * _usual_size(trials.subject, trials.genuine.sum(axis=1))
+    least_fnmr, most_fnmr = (genuine - hits) / genuine_and_one, 1 - hits / genuine_and_one
+
+    # A false match involves two people, so the weight of each moves the rate.
+    by_reference = _accepted(trials.score.T, trials.impostor.T, reference_unit, units, grid)
+    observed = by_reference.sum(axis=0)
+    shift = np.divide(*drawn(by_reference)) / np.maximum(observed[:-1] / observed[-1], 1e-300)
+    matches, impostors = drawn(_accepted(trials.score, trials.impostor, probe_unit, units, grid))
+    # Here a single pair of people is made up: a whole subject would rule out every low FMR.
+    pair = _usual_size(trials.subject, trials.impostor.sum(axis=1))
+    pair /= max(1, len(np.unique(trials.reference_subject)) - 1)
+    made_up = rng.standard_exponential((ERROR_DRAWS, 1)) * pair
+    least_fmr = matches * shift / (impostors + made_up)
+    most_fmr = least_fmr + made_up / (impostors + made_up)
+
+    if fmr is None:  # between two thresholds the rates may cross anywhere
+        lows = np.minimum(least_fmr, least_fnmr).max(axis=1)
+        highs = np.maximum(most_fmr, most_fnmr).min(axis=1)
+        figure = scores.eer()
     else:
-        closest = np.abs(false_matches - (1 - hits)).argmin(axis=1)
-        errors = (false_matches + (1 - hits))[draws, closest] / 2
-    return rate_interval(trials.subject, _middle(errors))
+        draws = np.arange(ERROR_DRAWS)
+        lows = least_fnmr[draws, np.minimum((least_fmr <= fmr).sum(axis=1), len(grid) - 1)]
+        highs = most_fnmr[draws, np.maximum((most_fmr <= fmr).sum(axis=1) - 1, 0)]
+        figure = scores.fnmr(fmr)
+    low, high = _ends(lows, highs)
+    return min(low, figure), min(1.0, max(high, figure))
+
+
+def _accepted(
+    score: NDArray[Any], kind: NDArray[np.bool_], unit: NDArray[np.intp], units: int, grid: Any
+) -> NDArray[np.float64]:
+    """For the rows of each unit: their trials of a kind that each threshold accepts, then all."""
+    counts = np.zeros((units, len(grid) + 1))
+    for n in np.unique(unit):
+        rows = unit == n
+        own = np.sort(score[rows][kind[rows]])
+        counts[n] = np.append(accepted(own, grid), len(own))
+    return counts
 
 
 def sign_flip_p(subject: NDArray[np.intp], differences: NDArray[Any]) -> float:
     """Two-sided: how often swapping the configs, subject by subject, differs as much."""
-    sums = _by_subject(subject, differences)
+    sums = np.bincount(subject, differences)
     sums = sums[sums != 0]
-    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.int8), (FLIPS, len(sums)))
-    return float((1 + (np.abs(signs @ sums) >= abs(sums.sum())).sum()) / (1 + FLIPS))
+    if len(sums) < 2:
+        return 1.0
+    if (np.abs(sums) == abs(sums[0])).all():  # McNemar's exact test
+        return float(scipy.stats.binomtest(int((sums > 0).sum()), len(sums)).pvalue)
+    test = scipy.stats.permutation_test(
+        (sums,), np.sum, permutation_type="samples", n_resamples=FLIPS, batch=500, rng=0
+    )
+    return float(test.pvalue)

@@ -7,12 +7,14 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
+from dfm.analysis.trials import config_names, with_dimensions
+from dfm.data.columns import cells_equal_to
 from dfm.errors import InputError
 from dfm.methods.base import Method, as_displacements
 from dfm.methods.configs import METHODS, continue_method
 from dfm.store.config import ConfigStore
 from dfm.store.root import Store
-from dfm.store.schema import Axis, ConfigSpec, Status
+from dfm.store.schema import AXES, Axis, ConfigSpec, Status
 from dfm.store.status import failed_images
 
 Label = str | int | None
@@ -38,7 +40,14 @@ class StoredDetails:
 
     def versions(self) -> pd.DataFrame:
         specs = self._specs().items()
-        rows = {name: {"results": str(s.results_version), **s.versions} for name, s in specs}
+        rows = {
+            name: {
+                "results": str(s.results_version),
+                "reading": str(s.reading_version),
+                **s.versions,
+            }
+            for name, s in specs
+        }
         return pd.DataFrame.from_dict(rows, "index")
 
     def protocol(self) -> dict[str, Any]:
@@ -56,17 +65,18 @@ class StoredDetails:
 
         A field that was not kept is computed again, from the prepared images.
         """
-        stored = self._config(config)
+        stored = self._config(config, probe=self._label("probe", probe))
         row, column = self._index("probe", probe), self._index("gallery", gallery)
         status = Status(stored.pairs.read("status", (row, column)).item())
         if status != Status.DONE:
-            raise InputError(f"this pair has no field: it is {status.name.lower()}")
+            state = "of one image" if status == Status.SAME else status.name.lower()
+            raise InputError(f"this pair has no field: it is {state}")
         field = stored.read_field(row, column)
         if field is None:
             if stored.spec.solver not in METHODS:
                 raise InputError(f"{stored.name} has no fields: its solver is not dfm's")
             first = np.zeros(1, np.intp)
-            matches = self.method(config).match(
+            matches = continue_method(stored.name, stored.spec).match(
                 stored.images["gallery"].load(first + column),
                 stored.images["probe"].load(first + row),
                 (first, first),
@@ -85,7 +95,7 @@ class StoredDetails:
         if (probe is None) == (gallery is None):
             raise InputError("name either a probe or a gallery image")
         axis: Axis = "gallery" if probe is None else "probe"
-        stored = self._config(config)
+        stored = self._config(config, probe=None if probe is None else self._label(axis, probe))
         index = self._index(axis, gallery if probe is None else probe)
         status = Status(stored.image_notes(axis, "status")[index])
         if status != Status.DONE:
@@ -119,10 +129,12 @@ class StoredDetails:
         return Store(self._ds.attrs["store"])
 
     def _specs(self) -> dict[str, ConfigSpec]:
-        stored = self._store.configs() if "store" in self._ds.attrs else {}
-        return {
-            str(n): stored[n].spec for n in np.atleast_1d(self._ds.config.values) if n in stored
-        }
+        if "store" not in self._ds.attrs:
+            return {}
+        store = self._store
+        stored = store.configs()
+        names = [name for name in config_names(self._ds) if name in stored]
+        return {n: stored[n].spec for n in names if _comes_from(self._ds, store, stored[n])}
 
     def _label(self, dimension: str, label: Any) -> str:
         here = np.atleast_1d(self._ds[dimension].values)
@@ -131,12 +143,54 @@ class StoredDetails:
         label = np.asarray(0 if label is None else label).item()
         return str(here[label] if isinstance(label, int) else label)
 
-    def _config(self, name: Label) -> ConfigStore:
-        return self._store.require_faces().config(self._label("config", name))
+    def _config(self, name: Label, probe: str | None = None) -> ConfigStore:
+        store = self._store.require_faces()
+        stored = store.config(self._label("config", name))
+        if not _comes_from(self._ds, store, stored, probe):
+            raise InputError(
+                f"the results of {stored.name} here are not those in {store.path}: "
+                "ask the dataset of their own store, from dfm.open"
+            )
+        return stored
 
     def _index(self, axis: Axis, label: Label) -> int:
         manifest, name = self._store.manifest, self._label(axis, label)
-        found = np.flatnonzero(manifest.columns["path"][manifest.rows(axis)] == name)
+        found = np.flatnonzero(cells_equal_to(manifest.columns["path"][manifest.rows(axis)], name))
         if not len(found):
             raise InputError(f"there is no {axis} image {name!r}")
         return int(found[0])
+
+
+def _comes_from(
+    ds: xr.Dataset, store: Store, config: ConfigStore, probe: str | None = None
+) -> bool:
+    """Whether a row of the dataset has the store's values: `probe`'s, or the first finished one.
+
+    `xr.concat` keeps the attributes of its first dataset, so the `store` among them proves nothing.
+    """
+    name = next((name for name in ("energy", "score") if name in ds), None)
+    if name is None or "status" not in ds or config.name not in config_names(ds):
+        return True
+    one = with_dimensions(ds[[name, "status"]]).sel(config=config.name)
+    labels = {axis: store.manifest.columns["path"][store.manifest.rows(axis)] for axis in AXES}
+    rows = pd.Index(labels["probe"].tolist()).get_indexer(one.probe.values)
+    columns = pd.Index(labels["gallery"].tolist()).get_indexer(one.gallery.values)
+    asked = [] if probe is None else np.flatnonzero(one.probe.values == probe).tolist()
+    for n in asked or [*_first_finished(one), len(rows) - 1]:
+        here = one[name].isel(probe=n).values
+        if np.isnan(here).all():
+            continue
+        if rows[n] < 0 or (columns[~np.isnan(here)] < 0).any():
+            return False
+        if not (np.isnan(here) | (here == config.read_finished(name, int(rows[n]))[columns])).all():
+            return False
+    return True
+
+
+def _first_finished(one: xr.Dataset) -> list[int]:
+    """The first probe with a result, if there is one. Mostly that takes reading only one row."""
+    for rows in (slice(1), slice(None)):
+        done = (one.status.isel(probe=rows) == Status.DONE).any("gallery").values
+        if done.any():
+            return [int(done.argmax())]
+    return []

@@ -13,21 +13,20 @@ def rank1_lines(ds: xr.Dataset, by: str | None = None) -> Iterator[str]:
     if by:
         values = sorted(set(ds[by].values.tolist()))
         parts = {f", {by.removeprefix('probe_')} {v}": ds.sel(probe=ds[by] == v) for v in values}
-    rates = {
-        label: part.dfm.rank1()
-        for label, part in (parts or {"": ds}).items()
-        if part.sizes["probe"]
-    }
+    parts = {label: part for label, part in (parts or {"": ds}).items() if part.sizes["probe"]}
+    rates = {label: part.dfm.rank1() for label, part in parts.items()}
     for config in ds.config.values:
         for label, rate in rates.items():
-            yield f"{config}{label}: rank-1 {_figure(rate.sel(config=config))}"
+            roles = parts[label].probe_role.values
+            probes = int((roles != "dev").sum()) or len(roles)
+            yield f"{config}{label}: rank-1 {_figure(rate.sel(config=config), probes)}"
 
 
-def _figure(rate: xr.DataArray) -> str:
+def _figure(rate: xr.DataArray, probes: int) -> str:
     counted, pending = int(rate.probes), int(rate.pending_probes)
     text = f"{100 * float(rate):.1f}% of {counted:,} probes" if counted else "n/a"
+    if strangers := probes - counted - pending:
+        text += f" ({strangers:,} more have no other image of their subject in the gallery)"
     if pending:
         text += f" ({pending:,} more pending)"
-    elif not counted:
-        text += " (no probe's subject is in the gallery)"
     return text + " [incomplete database]" * ("incomplete" in rate.attrs)

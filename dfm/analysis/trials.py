@@ -6,14 +6,21 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
 from dfm.data.manifest import same_file
-from dfm.errors import SkippedError
+from dfm.data.names import composed
+from dfm.errors import InputError, MaskedError, SkippedError
 from dfm.store.schema import Status
 
 Mask = NDArray[np.bool_]
+
+MASKED = (
+    "the selection masks some pairs of its probes and gallery images, so the probes would meet "
+    "different candidates"
+)
 
 
 def with_dimensions(ds: xr.Dataset) -> xr.Dataset:
@@ -24,11 +31,40 @@ def with_dimensions(ds: xr.Dataset) -> xr.Dataset:
             along += ["solver"] * (axis == "config" and "solver" in ds.coords)
             ds = ds.expand_dims(axis)
             ds = ds.assign_coords({name: (axis, ds[name].values[None]) for name in along})
+    if others := set(ds.status.dims) - {"config", "probe", "gallery"}:
+        raise InputError(f"this dataset has a dimension {min(map(str, others))!r}: select from it")
     return ds.transpose("config", "probe", "gallery", ...)
 
 
+def config_names(ds: xr.Dataset) -> list[str]:
+    """Refuses a name that stands for two configs, as after `xr.concat` of two stores."""
+    names = pd.Index(np.atleast_1d(ds.config.values)).astype(str)
+    if names.has_duplicates:
+        raise InputError(
+            f"two configs are named {names[names.duplicated()][0]}: "
+            "rename one with assign_coords(config=[...])"
+        )
+    return list(names)
+
+
+def labels_along(ds: xr.Dataset, name: str) -> NDArray[Any]:
+    """A coordinate of the probes or of the gallery, which must be the same for every config."""
+    if ds[name].ndim != 1:
+        raise InputError(f"these configs differ in {name}: analyse each store by itself")
+    return ds[name].values
+
+
+def _is_masked(kept: Mask, same: Mask) -> bool:
+    """Whether a selection is other than whole rows by whole columns."""
+    if kept.all():
+        return False
+    spanned = np.outer(kept.any(axis=1), kept.any(axis=0))
+    return bool((spanned & ~kept & ~same).any())
+
+
 def _codes(probe: Any, gallery: Any) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    codes = np.unique(np.array([*probe, *gallery], object), return_inverse=True)[1]
+    names = [composed(str(subject)) for subject in (*probe, *gallery)]
+    codes = np.unique(np.array(names, object), return_inverse=True)[1]
     return codes[: len(probe)], codes[len(probe) :]
 
 
@@ -48,17 +84,20 @@ class Trials:
     row: NDArray[np.intp]  # each probe's position in the dataset
     column: NDArray[np.intp]  # each reference's first image
     config: str
+    masked: bool  # by a selection of pairs, which leaves nothing to rank among
 
     @classmethod
     def of(cls, ds: xr.Dataset) -> "Trials":
         """From a dataset of one config, with both its axes."""
         loaded = ds[["score", "status"]].transpose("probe", "gallery").compute()
         score, status = loaded.score.values, loaded.status.values
-        # `where` leaves NaN in the status of what it drops.
-        counts = (status == status) & ~same_file(ds.probe.values, ds.gallery.values)
+        kept = status == status  # `where` leaves NaN in the status of what it drops
+        # Failed pairs, and those of earlier releases, are known to be of one image only by path.
+        itself = (status == Status.SAME.value) | same_file(ds.probe.values, ds.gallery.values)
+        counts = kept & ~itself
         failed, skipped = status == Status.FAILED.value, counts & (status == Status.SKIPPED.value)
         known = (status == Status.DONE.value) & ~np.isnan(score)
-        subjects = _codes(ds.probe_subject.values, ds.gallery_subject.values)
+        subjects = _codes(labels_along(ds, "probe_subject"), labels_along(ds, "gallery_subject"))
         same = subjects[0][:, None] == subjects[1]
         return cls(
             np.where(counts & known, score, np.inf),
@@ -72,6 +111,7 @@ class Trials:
             row=np.arange(len(score)),
             column=np.arange(score.shape[1]),
             config=str(ds.config.item()) if "config" in ds.coords else "this config",
+            masked=_is_masked(kept, itself),
         )
 
     def __len__(self) -> int:
@@ -80,7 +120,7 @@ class Trials:
     def take(self, probes: Mask) -> "Trials":
         if probes.all():
             return self
-        shared = ("reference_subject", "column", "config")
+        shared = ("reference_subject", "column", "config", "masked")
         per_probe = (field.name for field in fields(self) if field.name not in shared)
         return replace(self, **{name: getattr(self, name)[probes] for name in per_probe})
 
@@ -118,6 +158,8 @@ class Trials:
 
     def within(self, k: int) -> Mask:
         """Whether each probe's rank is k or better."""
+        if self.masked:
+            raise MaskedError(f"there are no ranks: {MASKED}")
         if k > self.known_ranks:
             raise SkippedError(
                 f"rank {k} needs pairs that {self.config} skipped: "
@@ -155,7 +197,7 @@ class Trials:
         self.require_all("verification")
         if not (flag := ds.attrs.get("impostors")):
             return self
-        subjects, outsiders = self.by_subject(), ds[f"probe_{flag}"].values[self.row]
+        subjects, outsiders = self.by_subject(), labels_along(ds, f"probe_{flag}")[self.row]
         return replace(subjects, impostor=subjects.impostor & outsiders[:, None])
 
 

@@ -5,6 +5,7 @@ Definitions follow bob.measure. A failed comparison has an infinite score, and i
 
 from bisect import bisect_left
 from dataclasses import dataclass
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,17 @@ def accepted(ordered: NDArray[Any], threshold: Any) -> Any:
     return ordered.searchsorted(np.where(near > exact, np.nextafter(near, -np.inf), near), "right")
 
 
+def trials_needed(rate: float) -> int:
+    """With fewer, one false match is already over the rate, and so nothing is known of it.
+
+    A rate of 0 asks only that none of the given trials is accepted.
+    """
+    return ceil(round(1 / rate, 6)) if rate else 1
+
+
 def threshold_at(impostor: NDArray[Any], rate: float) -> float:
     """The highest of these sorted scores that accepts at most this share of them."""
-    if not len(impostor):
+    if len(impostor) < trials_needed(rate):
         return np.nan
     allowed = (
         bisect_left(range(len(impostor) + 1), True, key=lambda n: n / len(impostor) > rate) - 1

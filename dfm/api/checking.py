@@ -1,5 +1,6 @@
 """Looking a database over before a sweep."""
 
+import io
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,11 +11,14 @@ from PIL import Image, ImageDraw
 from dfm.data import images
 from dfm.data.faces import Face
 from dfm.data.manifest import Entry, Manifest
+from dfm.data.names import some_of
 from dfm.data.source import Source
 from dfm.errors import ImageError
+from dfm.files import replace_file
 from dfm.methods.base import Arrays
 from dfm.methods.framing import Frame, picture
 from dfm.methods.locating import locate, training_faces
+from dfm.sweep.census import source_lines
 from dfm.sweep.inputs import current_digests
 
 MOST_NAMED = 8
@@ -38,17 +42,9 @@ class Check:
             yield f"{tally}{'' if tally.complete else '  INCOMPLETE'}"
             yield from self._faults("  missing", list(tally.missing))
         rows = {axis: manifest.rows(axis) for axis in ("gallery", "probe", "train")}
-        labels, subjects = manifest.columns["path"].tolist(), manifest.columns["subject"].tolist()
-        enrolled = {subjects[row] for row in rows["gallery"]}
-        strangers = sum(subjects[row] not in enrolled for row in rows["probe"])
-        yield (
-            f"{len(rows['gallery']):,} gallery images of {len(enrolled):,} subjects, "
-            f"{len(rows['probe']):,} probes ({strangers:,} of others), "
-            f"{len(rows['train']):,} to train"
-        )
-        entries = [manifest.entry(row) for row in range(len(manifest))]
-        kinds = [_placed_by(entry) for entry in entries]
-        yield "Faces: " + ", ".join(f"{kinds.count(k):,} {k}" for k in dict.fromkeys(kinds))
+        labels = manifest.columns["path"].tolist()
+        yield from source_lines(source)
+        self.problems |= bool(source.incomplete)
 
         digests = current_digests(manifest)
         yield from self._faults(
@@ -72,14 +68,7 @@ class Check:
     def _faults(self, heading: str, names: list[str]) -> Iterator[str]:
         if names:
             self.problems = True
-            more = ", ..." * (len(names) > MOST_NAMED)
-            yield f"{heading} ({len(names):,}): {', '.join(names[:MOST_NAMED])}{more}"
-
-
-def _placed_by(entry: Entry) -> str:
-    if entry.box or entry.eyes:
-        return "by box" if entry.box else "by eyes"
-    return "to be searched for" if entry.detect else "filling the image"
+            yield f"{heading} ({len(names):,}): {some_of(names, MOST_NAMED)}"
 
 
 def draw_sheet(manifest: Manifest, path: Path) -> list[str]:
@@ -89,7 +78,7 @@ def draw_sheet(manifest: Manifest, path: Path) -> list[str]:
     def load(entry: Entry, model: Arrays | None = None) -> Face | None:
         try:
             failures.pop(entry.label, None)
-            return locate(images.decode(images.read_bytes(entry.path), entry.label), entry, model)
+            return locate(images.read_grey(entry.path), entry, model)
         except ImageError as error:
             failures[entry.label] = f"{entry.label} ({error})"
             return None
@@ -115,5 +104,7 @@ def draw_sheet(manifest: Manifest, path: Path) -> list[str]:
             ImageDraw.Draw(cell).text((2, SHEET_FRAME.rows), caption, fill="black")
             sheet.paste(cell, (n % SHEET_COLUMNS * width, top + n // SHEET_COLUMNS * height))
         top += -(-len(shown) // SHEET_COLUMNS) * height
-    sheet.crop((0, 0, sheet.width, top)).save(path, "PNG")
+    content = io.BytesIO()
+    sheet.crop((0, 0, sheet.width, top)).save(content, "PNG")
+    replace_file(path, content.getvalue())
     return list(failures.values())

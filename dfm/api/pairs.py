@@ -1,8 +1,9 @@
 """Matching one pair."""
 
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from dataclasses import field as dataclass_field
 from functools import partial
 from pathlib import Path
@@ -12,10 +13,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dfm.data import images
-from dfm.data.faces import Box, Face
+from dfm.data.faces import Box, Face, Origin
+from dfm.data.names import find_file, from_system
 from dfm.defaults import DEFAULT_SOLVER
-from dfm.errors import ImageError, InputError
-from dfm.methods.base import Arrays, Method, Role, as_displacements
+from dfm.errors import DfmError, ImageError, InputError
+from dfm.methods.base import Arrays, Method, Role, Usage, as_displacements
 from dfm.methods.configs import continue_method, expand_configs
 from dfm.methods.finder import find_face
 from dfm.methods.locating import locate
@@ -100,7 +102,8 @@ def match(
         raise InputError("a config needs the store that holds it, as the model")
     else:
         values = {key: [value] for key, value in (settings or {}).items()}
-        method = expand_configs([solver or DEFAULT_SOLVER], preset, values)[0].method
+        usage = Usage(training_faces=1, whole_images=not crop)
+        method = expand_configs([solver or DEFAULT_SOLVER], preset, values, usage=usage)[0].method
 
     if crop:
         fitted = recall.model if recall else method.fit([given_face(template, template_box)])
@@ -114,6 +117,8 @@ def match(
 
     only = np.zeros(1, np.intp)
     matches = method.match(gallery, probe, (only, only), fitted, fields=True)
+    if matches.faults:
+        raise DfmError(f"{method.name} {matches.faults[0].summary}")
     field = np.empty((0, 0, 2), np.int16) if matches.field is None else matches.field[0]
     numbers = {name: float(values[0]) for name, values in matches.values.items()}
     fixed, moving = (gallery, probe) if method.template_role == "gallery" else (probe, gallery)
@@ -133,12 +138,27 @@ def match(
     )
 
 
+def _given_source(image: Image) -> Path | NDArray[Any]:
+    if isinstance(image, str | os.PathLike):
+        return find_file(Path(), from_system(os.path.expanduser(image)))  # noqa: PTH111
+    return images.given_array(image)
+
+
 def given_pixels(image: Image) -> images.Grey:
-    if not isinstance(image, str | os.PathLike):
-        return images.as_grey(image)
+    source = _given_source(image)
+    if not isinstance(source, Path):
+        return images.given_grey(source)
+    with _naming(image):
+        return images.read_grey(source)
+
+
+@contextmanager
+def _naming(image: Image) -> Iterator[None]:
     try:
-        return images.decode(images.read_bytes(Path(image).expanduser()), os.fspath(image))
+        yield
     except ImageError as error:
+        if not isinstance(image, str | os.PathLike):
+            raise
         raise ImageError(f"{image}: {error}") from error
 
 
@@ -152,8 +172,10 @@ def _whole(image: Image) -> images.Grey:
 def given_face(image: Image, box: Box | None) -> Face:
     if box is not None and not (len(box) == 4 and np.isfinite(box).all() and min(box[2:]) >= 2):
         raise InputError(f"a face box is (x, y, w, h) in pixels, not {box}")
-    face = Face.locate(given_pixels(image), None if box is None else tuple(box))  # type: ignore[arg-type]
-    return face.of_file(Path(image).expanduser()) if isinstance(image, str | os.PathLike) else face
+    pixels = given_pixels(image)
+    with _naming(image):
+        face = Face.given(pixels, None if box is None else tuple(box))  # type: ignore[arg-type]
+    return face.seen_in(_given_source(image))
 
 
 def _prepare_face(
@@ -164,20 +186,26 @@ def _prepare_face(
     box: Box | None,
     recall: "Recall | None",
 ) -> Arrays:
-    if recall is None or box is not None:
+    if recall is None:
         return method.prepare([given_face(image, box)], role, model)
-    row = recall.row_of_name(image, role) if isinstance(image, str | os.PathLike) else None
-    pixels = None
-    if row is None:
-        pixels = given_pixels(image)
-        row = recall.row_of_pixels(pixels, role)
-    if row is None:
-        assert pixels is not None
-        # A new image is treated like the store's own that have no box.
-        face = find_face(pixels, model) if recall.manifest.detects else Face.locate(pixels)
-        return method.prepare([face], role, model)
-    if (prepared := recall.prepared(row, role)) is not None:
+    row = None if box is not None else _row_of(image, role, recall)
+    if row is not None and (prepared := recall.prepared(row, role)) is not None:
         return prepared
-    entry = recall.manifest.entry(row)
-    pixels = given_pixels(entry.path) if pixels is None else pixels
-    return method.prepare([locate(pixels, entry, model)], role, model)
+    recall.check_matcher(method)
+    if row is not None:
+        entry = recall.manifest.entry(row)
+        is_label = isinstance(image, str | os.PathLike) and not Path(image).expanduser().exists()
+        image = entry.path if is_label else image
+        face = locate(given_pixels(image), entry, model).seen_in(_given_source(image))
+    elif box is None and recall.manifest.detects:
+        # A new image is treated like the store's own that have no box.
+        found = find_face(given_pixels(image), model)
+        face = replace(found, origin=Origin(_given_source(image), None))
+    else:
+        face = given_face(image, box)
+    return method.prepare([face], role, model)
+
+
+def _row_of(image: Image, role: Role, recall: "Recall") -> int | None:
+    row = recall.row_of_name(image, role) if isinstance(image, str | os.PathLike) else None
+    return recall.row_of_pixels(given_pixels(image), role) if row is None else row

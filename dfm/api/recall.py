@@ -3,14 +3,20 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from dfm.data import images
+from dfm.data.columns import cells_equal_to
+from dfm.data.names import composed, from_system
 from dfm.errors import InputError
-from dfm.methods.base import Arrays, Role
+from dfm.methods.base import Arrays, Method, Role
+from dfm.methods.plugins import Plugin
 from dfm.store.root import Store
 from dfm.store.schema import AXES, Status
+from dfm.sweep.loading import ImageFile
+from dfm.sweep.matcher_checks import check_known_features
 
 
 class Recall:
@@ -28,8 +34,9 @@ class Recall:
         """The manifest's row for a label or a path. A file that has changed is refused."""
         labels, path = self.manifest.columns["path"], Path(name).expanduser()
         if not path.exists():
-            return self._choose(np.flatnonzero(labels == path.as_posix()), role)
-        files = [(row, self.manifest.folder / label) for row, label in enumerate(labels)]
+            named = cells_equal_to(labels, from_system(path.as_posix()))
+            return self._choose(np.flatnonzero(named), role)
+        files = [(row, self.manifest.file(row)) for row in range(len(labels))]
         rows = (n for n, f in files if f.name == path.name and f.resolve() == path.resolve())
         row, digest = self._choose(rows, role), images.file_digest(path)
         if row is None:
@@ -50,6 +57,14 @@ class Recall:
         if len(index) and self.config.image_notes(role, "status")[index[0]] == Status.DONE:
             return self.config.images[role].load(index)
         return None
+
+    def check_matcher(self, method: Method[Any]) -> None:
+        """Before a user's matcher prepares an image that will meet the stored ones."""
+        if isinstance(method, Plugin):
+            entries = map(self.manifest.entry, self.manifest.training_rows())
+            files = {composed(entry.label): ImageFile(entry, "", True) for entry in entries}
+            known = [files[label] for label in self.config.known_labels()]
+            check_known_features(method, self.config, known)
 
     def _stored_digest(self, row: int) -> str:
         for axis in AXES:

@@ -1,6 +1,6 @@
 """Running, resuming and opening sweeps."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -8,13 +8,15 @@ from rich.console import Console
 
 from dfm.data.manifest import data_folder
 from dfm.data.source import PathLike, Source, open_source
-from dfm.defaults import DEFAULT_FIELDS, DEFAULT_PATIENCE, DEFAULT_SOLVER
+from dfm.defaults import DEFAULT_PATIENCE, DEFAULT_SOLVER
 from dfm.errors import OutOfTimeError
-from dfm.methods.configs import expand_configs
-from dfm.store.location import store_path
+from dfm.methods.base import Usage
+from dfm.methods.configs import Config, expand_configs
+from dfm.store.location import is_vacant, store_path
 from dfm.store.root import Store
-from dfm.store.status import failure_lines, read_status
+from dfm.store.status import failure_lines, read_status, unfitted_lines
 from dfm.store.verify import verify as verify_store
+from dfm.sweep import planning
 from dfm.sweep.cluster import Duration, Venue
 from dfm.sweep.fields import FieldPolicy
 from dfm.sweep.narrowing import Wanted
@@ -33,7 +35,7 @@ def run(
     preset: str | None = None,
     settings: Mapping[str, Any] | None = None,
     where: Mapping[str, Any] | None = None,
-    fields: str = DEFAULT_FIELDS,
+    fields: str | None = None,
     best: int | None = None,
     shortlist: int | str | None = None,
     shortlist_by: str | None = None,
@@ -61,7 +63,8 @@ def run(
     where
         The probes to compute now, such as `{"view": ["front", "profile"]}`.
     fields
-        The fields to keep: "best:K", "all" or "none".
+        The fields to keep: "best:K", "all" or "none". By default a stored config keeps its choice,
+        and a new one takes "best:5".
     best
         Keep only so many of each probe's best pairs, exactly. For `none`, `p2dw` and `p2dw-fose`.
     shortlist, shortlist_by
@@ -72,7 +75,7 @@ def run(
     pattern, gallery
         For a folder: its names, such as "{subject}_{pose}", and its gallery, such as {"pose": 0}.
     faces, detect
-        A CSV of boxes or eyes, and whether to search for the faces that have neither.
+        A table of boxes or eyes, and whether to search for the faces that have neither.
     workers, cluster, client
         At most one: the size of a local cluster, a profile or a scheduler's address, or a client.
     device
@@ -140,28 +143,46 @@ def plan(
     preset: str | None = None,
     settings: Mapping[str, Any] | None = None,
     where: Mapping[str, Any] | None = None,
-    fields: str = DEFAULT_FIELDS,
+    fields: str | None = None,
     wanted: Wanted | None = None,
 ) -> Sweep:
     experiment = source.protocol.paper if source.protocol else None
-    configs = expand_configs(_listed(solver), preset, _lists(settings), experiment)
+    usage = Usage(training_faces=len(source.manifest.training_rows()))
+    configs = expand_configs(_listed(solver), preset, _lists(settings), experiment, usage)
     narrowed = (wanted or Wanted()).apply(configs, len(source.manifest.rows("gallery")), experiment)
-    return Sweep.plan(store_path(out), source, narrowed, _lists(where), FieldPolicy(fields))
+    path, policy = store_path(out), None if fields is None else FieldPolicy(fields)
+    store = None if is_vacant(path) else Store(path).require_faces()
+    plans = planning.plan_run(store, source.manifest, narrowed, _lists(where), policy)
+    solvers = [config.method.name for config, _ in narrowed]
+    return Sweep(path, plans, source, solvers, list(_remarks(configs, usage)))
+
+
+def _remarks(configs: Sequence[Config], usage: Usage) -> Iterator[str]:
+    for config in configs:
+        for key, reason in config.idle.items():
+            yield f"In {config.name}, {key} cannot act {reason}"
+        if reason := config.method.shortcoming(usage):
+            yield f"{config.name} {reason}"
 
 
 def plan_resume(store: PathLike, data: PathLike | None, solvers: Sequence[str] = ()) -> Sweep:
-    return Sweep.plan_resume(Store(store).require_faces(), data_folder(data), solvers)
+    opened = Store(store).require_faces()
+    plans = planning.plan_resume(opened, data_folder(data), solvers)
+    return Sweep(opened.path, plans, Source(opened.manifest), solvers)
 
 
 def execute(sweep: Sweep, venue: Venue, *, quiet: bool = False, by: str | None = None) -> bool:
     """Run a sweep and print its rank-1. Returns whether no image or pair failed."""
+    if not quiet:
+        print("\n".join(sweep.opening_lines()), flush=True)
     store = sweep.execute(venue, Console(stderr=True, quiet=quiet))
     names = [plan.name for plan in sweep.plans]
     outcome = read_status(store, names)
     if not quiet:
         from dfm.analysis.summary import rank1_lines
 
-        lines = [*failure_lines(outcome), *rank1_lines(open(store.path).sel(config=names), by)]
+        lines = [*failure_lines(outcome), *unfitted_lines(store, names)]
+        lines += rank1_lines(open(store.path).sel(config=names), by)
         print("\n".join(lines))
     return not (outcome["failed_images"] or outcome["pairs_failed"])
 

@@ -43,7 +43,7 @@ def check(
     from dfm.data.source import open_source
 
     found = open_source(source, data, pattern, assignments("--gallery", gallery), faces, detect)
-    inputs = (found.manifest.folder / label for label in found.manifest.columns["path"])
+    inputs = map(found.manifest.file, range(len(found.manifest)))
     if sheet.suffix.lower() != ".png" or not sheet.parent.is_dir():
         raise InputError(f"--sheet {sheet} must be a .png in a folder that exists")
     if sheet.exists() and any(path.name == sheet.name and path.samefile(sheet) for path in inputs):

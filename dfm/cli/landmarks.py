@@ -10,6 +10,8 @@ from dfm.cli.options import Data, parse_box
 from dfm.cli.sweeps import SOME_FAILED
 from dfm.errors import InputError
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
+
 
 def landmarks(
     source: Annotated[
@@ -33,7 +35,7 @@ def landmarks(
 
     if target is None and (draw or box or not save):
         raise InputError("name an image or a manifest to locate points in, or only --save a model")
-    many, corners = target is not None and target.suffix.lower() == ".csv", parse_box(box)
+    many, corners = target is not None and target.suffix.lower() in TABLE_SUFFIXES, parse_box(box)
     if many and box:
         raise InputError("--box is for one image: a manifest has its own boxes")
     for path in (save, draw):

@@ -2,13 +2,28 @@
 
 import io
 import sys
+from collections import Counter
+from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from dfm.cli import databases, landmarks, results, solvers, sweeps
-from dfm.errors import DfmError, InputError
+from dfm.errors import DfmError, InputError, MatcherError
 
 BAD_INPUT, OTHER_FAULT = 2, 1
+
+
+class StrictCommand(TyperCommand):
+    """Click lets the last of a repeated option win, and drops the others without a word."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(args=list(args))
+        for option, count in Counter(given).items():
+            if count > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                raise InputError(f"{option.opts[0]} is given {count} times, and takes one value")
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     help="Dense deformable face matching on large galleries.",
@@ -32,7 +47,7 @@ for command in (
     databases.protocols,
     databases.check,
 ):
-    app.command()(command)
+    app.command(cls=StrictCommand)(command)
 
 
 def main() -> None:
@@ -45,5 +60,8 @@ def main() -> None:
 
         if not isinstance(error, io_errors(DfmError)):
             raise
-        print("error:", " ".join(str(error).splitlines()), file=sys.stderr)
+        message = str(error)
+        if not isinstance(error, MatcherError):  # whose traceback its author needs
+            message = " ".join(message.splitlines())
+        print("error:", message, file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError) else OTHER_FAULT)

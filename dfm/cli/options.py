@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from dfm.data.names import from_system
 from dfm.errors import InputError
 
 StoreArgument = Annotated[str, Argument(metavar="STORE", help="A store made by `dfm run`.")]
@@ -22,7 +23,7 @@ Pattern = Annotated[str | None, Option(help="File names with fields, like '{subj
 Gallery = Annotated[
     list[str] | None, Option(metavar="FIELD=V[,V...]", help="Which of a folder's images to enrol.")
 ]
-Faces = Annotated[Path | None, Option(help="A CSV of face boxes or eyes.")]
+Faces = Annotated[Path | None, Option(help="A table of face boxes or eyes.")]
 Detect = Annotated[
     bool | None,
     Option("--detect/--no-detect", help="Search for faces that have no box or eyes, or do not."),
@@ -43,7 +44,7 @@ def assignments(option: str, texts: list[str] | None) -> dict[str, list[str]]:
     """`KEY=V[,V...]` options. Repeating a key adds to its values."""
     found: dict[str, list[str]] = {}
     for text in texts or []:
-        key, equals, values = text.partition("=")
+        key, equals, values = from_system(text).partition("=")
         if not equals or not key.strip():
             raise InputError(f"{option} {text!r} must look like KEY=VALUE[,VALUE...]")
         found.setdefault(key.strip(), []).extend(value.strip() for value in values.split(","))

@@ -7,12 +7,17 @@ from typing import Annotated
 from typer import Option
 
 from dfm.cli.options import StoreArgument
+from dfm.data.names import from_system
 from dfm.errors import InputError
+from dfm.files import replace_file
 
 
 def report(
     store: StoreArgument,
-    by: Annotated[str | None, Option(metavar="COLUMN", help="Also for each of its values.")] = None,
+    by: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Also for each of its values. Repeat it to cross columns."),
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print fractions, as JSON.")] = False,
     markdown: Annotated[bool, Option("--markdown", help="Print Markdown.")] = False,
     latex: Annotated[bool, Option("--latex", help="Print LaTeX.")] = False,
@@ -30,11 +35,13 @@ def report(
 
     if as_json + markdown + latex > 1:
         raise InputError("give only one of --json, --markdown and --latex")
+    if with_faces and html is None:
+        raise InputError("--with-faces is for the page: give --html too")
     if html is not None and (
         html.suffix.lower() not in (".html", ".htm") or not html.parent.is_dir()
     ):
         raise InputError(f"--html {html} must be a .html in a folder that exists")
-    found = Report(open_dataset(Store(store)), by)
+    found = Report(open_dataset(Store(store)), [from_system(name) for name in by or ()])
     if as_json:
         print(json.dumps(found.figures, indent=2))
     else:
@@ -42,7 +49,7 @@ def report(
     if html is not None:
         from dfm.analysis.page import render_page
 
-        html.write_text(render_page(found, with_faces), encoding="utf-8")
+        replace_file(html, render_page(found, with_faces).encode("utf-8", "replace"))
 
 
 def export(

@@ -1,5 +1,6 @@
 """The commands that need no sweep."""
 
+import io
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ from typer import Argument, Option
 
 from dfm.cli.options import Preset, assignments, parse_box
 from dfm.errors import InputError
+from dfm.files import replace_file
 
 FaceBox = Annotated[str | None, Option(metavar="X,Y,W,H", help="By default the whole image.")]
 
@@ -50,10 +52,12 @@ def match(
     for name, value in {"score": found.score, "energy": found.energy, **found.components}.items():
         print(f"{name} {value:.{15 if name == 'energy' else 9}g}")
     if out is not None:
+        figure, content = found.figure(), io.BytesIO()
         try:
-            found.figure().savefig(out)
-        except (ValueError, FileNotFoundError) as error:
+            figure.savefig(content, format=out.suffix[1:] or None)
+        except ValueError as error:
             raise InputError(f"cannot write {out}: {error}") from error
+        replace_file(out if out.suffix else out.with_suffix(".png"), content.getvalue())
 
 
 def solvers(

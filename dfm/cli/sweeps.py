@@ -58,8 +58,12 @@ def run(
         Option(metavar="COLUMN=V[,V...]", help="The probes to compute now. Repeatable."),
     ] = None,
     fields: Annotated[
-        str, Option(metavar="best:K|all|none", help="The displacement fields to keep.")
-    ] = DEFAULT_FIELDS,
+        str | None,
+        Option(
+            metavar="best:K|all|none",
+            help=f"The displacement fields to keep; by default as before, or {DEFAULT_FIELDS}.",
+        ),
+    ] = None,
     best: Annotated[
         int | None, Option(metavar="K", help="Keep only each probe's K best pairs, exactly.")
     ] = None,
@@ -81,7 +85,6 @@ def run(
 
     from dfm.api import sweeps
     from dfm.data.source import open_source
-    from dfm.store.status import incomplete_line
     from dfm.sweep.cluster import Venue
     from dfm.sweep.narrowing import Wanted
 
@@ -93,8 +96,7 @@ def run(
     if not dry_run:
         _execute(sweep, venue)
         return
-    if incomplete := sweep.protocol.get("incomplete"):
-        print(incomplete_line(sweep.protocol["name"], incomplete))
+    print("\n".join(sweep.opening_lines()))
     for plan in sweep.plans:
         print(
             f"{plan.name}: {plan.pairs_left:,} of {plan.pairs_total:,} pairs to compute in "
@@ -216,9 +218,8 @@ def _execute(sweep: "Sweep", venue: "Venue", by: str | None = None) -> None:
 
 def _resume_command(sweep: "Sweep", venue: "Venue") -> str:
     from dfm.methods.configs import METHODS
-    from dfm.store.location import is_vacant
 
-    if is_vacant(sweep.path):
+    if not sweep.claimed:
         return shlex.join(["dfm", *sys.argv[1:]])
     options = [("--solver", name) for name in dict.fromkeys(sweep.plugins) if name not in METHODS]
     options += [("--workers", str(venue.workers))] if venue.workers else []

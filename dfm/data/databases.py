@@ -1,53 +1,13 @@
 """The face databases as they lie on disk: what their file names and ground-truth files say."""
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
-from dfm.data.manifest import BOX, EYES
-from dfm.data.scan import Tree, best_form, compile_pattern, stem
+from dfm.data.geometry import BOX, EYES
+from dfm.data.readers import Reader, Record
+from dfm.data.scan import Tree, stem
 from dfm.errors import InputError
 
-Record = dict[str, str]  # a manifest's row, as text
-
-
-@dataclass(frozen=True)
-class Reader:
-    """Expressions for the end of a path without its extensions. Their groups become columns."""
-
-    names: Sequence[str | re.Pattern[str]]
-    example: str
-    complete: Callable[[Record], Record] = lambda fields: {}  # columns that follow from the groups
-    geometry: Callable[[Tree, Sequence[Record]], None] = lambda tree, records: None
-    # Whether a name identifies its picture, so that a copy in another folder is the same picture.
-    unique_names: bool = True
-
-    def read(self, tree: Tree) -> list[Record]:
-        """One record for each picture."""
-        expressions = [
-            re.compile(f"(?i)(?:^|/){n}$") if isinstance(n, str) else n for n in self.names
-        ]
-        forms: dict[object, dict[str, Record]] = defaultdict(dict)
-        # The folder's own name counts, for those who point at one person's or one kind's folder.
-        above = f"{tree.root.name}/" if self.unique_names else ""
-        for path, bare in tree.images():
-            found = next(filter(None, (e.search(above + bare) for e in expressions)), None)
-            if found is None or (self.unique_names and _REDUCED.search(path)):
-                continue
-            fields = {
-                k: v.lower() if self.unique_names else v for k, v in found.groupdict("").items()
-            }
-            fields |= self.complete(fields)
-            forms[frozenset(fields.items()) if self.unique_names else bare][path] = fields
-        return [{"path": (path := best_form(same)), **same[path]} for same in forms.values()]
-
-
-def pattern_reader(pattern: str) -> Reader:
-    return Reader([compile_pattern(pattern)], pattern, unique_names=False)
-
-
-_REDUCED = re.compile(r"(?i)(^|/)(smaller|thumbnails)/")
 _NUMBER = r"-?[0-9]+(?:\.[0-9]*)?"
 
 

@@ -22,6 +22,11 @@ EYES_ABOVE_CENTRE = 0.1
 
 KEPT_HEIGHT = 256  # pixels: a much larger face is reduced to about this
 
+# A face that shows nothing has no gradients, and so would match every other such face perfectly.
+LEAST_SIDE = 4  # pixels: studies of very low resolution go down to faces of 7 x 6
+LEAST_INSIDE = 0.5  # of a box's area; beyond the image, a crop only repeats its edge
+MOST_OF_ONE_LEVEL = 0.98  # of a face's pixels, which leaves room for a caption on a blank frame
+
 
 def similarity(scale: float = 1.0, x: float = 0.0, y: float = 0.0, angle: float = 0.0) -> Affine:
     """Scale and turn about the origin, then move by (x, y)."""
@@ -32,7 +37,7 @@ def similarity(scale: float = 1.0, x: float = 0.0, y: float = 0.0, angle: float 
 class Origin(NamedTuple):
     """What a face was found in, for matchers that want more than its grey levels."""
 
-    image: Path | Grey
+    image: Path | NDArray[Any]  # an array is of grey levels or of RGB
     box: Box | None
 
 
@@ -71,6 +76,34 @@ class Face:
         whole = cls(placement, near, similarity(1, -left, -top), Origin(pixels, box))
         return whole.coarser(KEPT_HEIGHT)
 
+    @classmethod
+    def given(cls, pixels: Grey, box: Box | None = None, eyes: Eyes | None = None) -> "Face":
+        """`locate` for a place that the user gave, which must show something."""
+        face, (rows, columns) = cls.locate(pixels, box, eyes), pixels.shape
+        if box is None and eyes is not None:
+            if not all(
+                -1 <= at <= size for at, size in zip(eyes, 2 * (columns, rows), strict=True)
+            ):
+                raise ImageError(f"an eye lies outside the {columns} x {rows} image")
+            shown = _part(pixels, face.square)
+        else:
+            box = box or (0, 0, columns, rows)
+            shown = _part(pixels, box)
+            if shown.size < LEAST_INSIDE * box[2] * box[3]:
+                raise ImageError(f"most of the box lies outside the {columns} x {rows} image")
+        if min(shown.shape) < LEAST_SIDE:
+            raise ImageError(f"the face is under {LEAST_SIDE} pixels wide or high")
+        if _is_blank(shown):
+            raise ImageError("the face is blank: it is nearly all of one grey level")
+        return face
+
+    @property
+    def square(self) -> Box:
+        """An upright box as wide as the face is high."""
+        x, y = self.placement[:2, 2] + 0.5
+        height = math.hypot(*self.placement[:2, 1])
+        return x - height / 2, y - height / 2, height, height
+
     def coarser(self, height: int) -> "Face":
         """The same face, kept about so many pixels high if it is much higher now."""
         now = math.hypot(*(self.to_kept @ self.placement)[:2, 1])
@@ -79,9 +112,9 @@ class Face:
         kept = reduce(self.kept[:rows, :columns], factor)
         return replace(self, kept=kept, to_kept=_to_reduced(factor) @ self.to_kept)
 
-    def of_file(self, path: Path) -> "Face":
-        """The same face, which no longer holds the whole image in memory."""
-        return replace(self, origin=Origin(path, self.origin.box))
+    def seen_in(self, image: Path | NDArray[Any]) -> "Face":
+        """The same face, with its image's colours. Given a file, it holds no image in memory."""
+        return replace(self, origin=Origin(image, self.origin.box))
 
     def moved(self, correction: Affine) -> "Face":
         """The face whose point p, in face units, is this one's `correction @ p`."""
@@ -90,6 +123,26 @@ class Face:
     def crop(self, to_face: Affine, shape: tuple[int, int]) -> Grey:
         """The crop whose pixel p shows the face at `to_face @ p`."""
         return resample(self.kept, self.to_kept @ self.placement @ to_face, shape)
+
+
+def _part(pixels: Grey, box: Box) -> Grey:
+    x, y, width, height = box
+    rows = slice(max(0, math.floor(y)), max(0, math.ceil(y + height)))
+    columns = slice(max(0, math.floor(x)), max(0, math.ceil(x + width)))
+    return pixels[rows, columns]
+
+
+def _is_blank(pixels: Grey) -> bool:
+    step = max(1, min(pixels.shape) // 64)  # so many rows show the shares well enough
+    sample = pixels[::step, ::step]
+    return bool(np.mean(sample == np.median(sample)) > MOST_OF_ONE_LEVEL)
+
+
+def boxes_apart(first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.bool_]:
+    """Of boxes (n, 4): whether each two share no pixel. False where either is NaN."""
+    before = first[:, :2] + first[:, 2:] <= second[:, :2]
+    after = second[:, :2] + second[:, 2:] <= first[:, :2]
+    return np.asarray((before | after).any(axis=1))
 
 
 def reduce(pixels: NDArray[Any], factor: float) -> Grey:

@@ -1,70 +1,131 @@
-"""Adding face boxes or eyes from a CSV of their own."""
+"""Adding face boxes or eyes from a table of their own."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from dfm.data.manifest import BOX, EYES, Manifest, read_geometry
-from dfm.data.scan import without_suffixes
-from dfm.data.table import read_table
+from dfm.data.geometry import (
+    BOX,
+    EYES,
+    HEADINGS,
+    missing_geometry,
+    read_geometry,
+    refuse_unread_geometry,
+)
+from dfm.data.manifest import Manifest
+from dfm.data.names import composed, field_key, find_file, from_system
+from dfm.data.scan import Tree, without_suffixes
+from dfm.data.table import Table, read_table
 from dfm.errors import InputError
 
+Key = tuple[str, ...]
 
-def join_faces(manifest: Manifest, path: Path) -> Manifest:
-    """Rows are matched by `path`, or else by all the other columns that the two have in common."""
-    table = read_table(path, BOX, EYES)
+
+def join_faces(manifest: Manifest, path: Path, tree: Tree | None) -> tuple[Manifest, int]:
+    """Rows are matched by `path`, or else by all the other columns that the two have in common.
+
+    Also returns how many rows are of images that the sweep does not use. `tree` is the folder that
+    a protocol took the manifest from.
+    """
+    table = read_table(path, missing_geometry, HEADINGS)
     geometry = read_geometry(table)
-    keys = [name for name in table.columns if name in manifest.columns and name not in geometry]
+    if not geometry.columns:
+        refuse_unread_geometry(table)
+    places = {*geometry.headings, *geometry.columns}
+    keys = [name for name in table.columns if name in manifest.columns and name not in places]
     if not keys:
         raise InputError(f"{path} needs a column 'path', or others such as 'subject' and 'camera'")
 
-    rows_of: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    if "path" in keys:
-        # Any whole ending of a path finds it, whatever format the image was converted to.
-        for row, label in enumerate(manifest.columns["path"].tolist()):
-            parts = _parts(str(manifest.folder / label))
-            for start in range(len(parts)):
-                rows_of[parts[start:]].append(row)
-        wanted = [_parts(cell) for cell in table.columns["path"]]
-    else:
-        for row in range(len(manifest)):
-            rows_of[tuple(_plain(manifest.columns[key][row]) for key in keys)].append(row)
-        wanted = [
-            tuple(map(_plain, cells))
-            for cells in zip(*(table.columns[k] for k in keys), strict=True)
-        ]
-
-    source = np.full(len(manifest), -1)
-    given = ~np.isnan(list(geometry.values())).all(axis=0)
-    for line in map(int, np.flatnonzero(given)):
-        rows = rows_of.get(wanted[line], [])
-        if "path" in keys and len(files := set(manifest.columns["path"][rows].tolist())) > 1:
-            raise table.error(line, f"its path fits both {' and '.join(sorted(files)[:2])}")
+    rows_of = _by_path(manifest, table) if "path" in keys else _by_columns(manifest, table, keys)
+    source, unmatched = np.full(len(manifest), -1), []
+    given = ~np.isnan(list(geometry.columns.values())).all(axis=0)
+    for line in np.flatnonzero(given).tolist():
+        rows = rows_of[line]
         if (source[rows] >= 0).any():
             raise table.error(line, f"row {table.lines[source[rows].max()]} places the same face")
         source[rows] = line
+        if not rows:
+            unmatched.append(line)
     if (source < 0).all():
         raise InputError(f"{path}: no row matches an image by {', '.join(keys)}")
 
+    # A table for a whole database may serve a sweep of a part of it.
+    if "path" in keys:
+        lost = _of_no_file(unmatched, table, manifest.folder, tree)
+    else:
+        lost = unmatched if (source < 0).any() else []
+    if lost:
+        shown = ["path"] if "path" in keys else keys
+        cells = ", ".join(f"{key} {table.columns[key][lost[0]]!r}" for key in shown)
+        raise table.error(lost[0], f"no image has {cells}; rows that match none: {len(lost):,}")
+
     columns, absent = dict(manifest.columns), np.full(len(manifest), np.nan)
-    for name in {*geometry, *(name for name in (*BOX, *EYES) if name in columns)}:
-        new = geometry[name][source] if name in geometry else absent
-        columns[name] = np.where(source >= 0, new, columns.get(name, absent))
-    order = dict.fromkeys([*manifest.columns, *geometry])
-    return replace(manifest, columns={name: columns[name] for name in order})
+    for name in (*BOX, *EYES):
+        if name in geometry.columns or name in columns:
+            new = geometry.columns[name][source] if name in geometry.columns else absent
+            columns[name] = np.where(source >= 0, new, columns.get(name, absent))
+    return replace(manifest, columns=columns), len(unmatched)
 
 
-def _parts(path: str) -> tuple[str, ...]:
-    return tuple(
-        p for p in without_suffixes(path.replace("\\", "/")).split("/") if p not in ("", ".")
-    )
+def _by_path(manifest: Manifest, table: Table) -> list[list[int]]:
+    """Any whole ending of a path finds it, whatever format the image was converted to."""
+    labels, folder = manifest.columns["path"].tolist(), Path(from_system(str(manifest.folder)))
+    by_ending: dict[Key, list[int]] = defaultdict(list)
+    for row, label in enumerate(labels):
+        for ending in _endings(str(folder / label)):
+            by_ending[ending].append(row)
+    found = []
+    for line, cell in enumerate(table.columns["path"]):
+        rows = by_ending.get(_parts(cell), [])
+        if len({_parts(labels[row]) for row in rows}) == 1:  # pictures that share a stem
+            suffix = Path(cell).suffix.lower()
+            rows = [row for row in rows if labels[row].lower().endswith(suffix)] or rows
+        if len(files := {labels[row] for row in rows}) > 1:
+            raise table.error(line, f"its path fits both {' and '.join(sorted(files)[:2])}")
+        found.append(rows)
+    return found
 
 
-def _plain(cell: object) -> str:
-    """Spreadsheets drop leading zeros, so numbers match by value."""
+def _by_columns(manifest: Manifest, table: Table, keys: Sequence[str]) -> list[list[int]]:
+    def key_of(cells: Sequence[object]) -> Key:
+        return tuple(
+            field_key(cell) if manifest.columns[name].dtype.kind != "f" else _by_value(cell)
+            for name, cell in zip(keys, cells, strict=True)
+        )
+
+    by_key: dict[Key, list[int]] = defaultdict(list)
+    for row, cells in enumerate(zip(*(manifest.columns[name] for name in keys), strict=True)):
+        by_key[key_of(cells)].append(row)
+    lines = zip(*(table.columns[name] for name in keys), strict=True)
+    return [by_key.get(key_of(cells), []) for cells in lines]
+
+
+def _by_value(cell: object) -> str:
     try:
-        return repr(float(str(cell)))
+        return repr(float(str(cell).replace(",", ".") or "nan"))
     except ValueError:
-        return str(cell).lower()
+        return str(cell)
+
+
+def _of_no_file(lines: list[int], table: Table, folder: Path, tree: Tree | None) -> list[int]:
+    cells = [table.columns["path"][line].replace("\\", "/") for line in lines]
+    files = tree.files if tree and lines else []
+    known = {ending for file in files for ending in _endings(file)}
+    return [
+        line
+        for line, cell in zip(lines, cells, strict=True)
+        if _parts(cell) not in known and not find_file(folder, cell).is_file()
+    ]
+
+
+def _endings(path: str) -> list[Key]:
+    parts = _parts(path)
+    return [parts[start:] for start in range(len(parts))]
+
+
+def _parts(path: str) -> Key:
+    bare = without_suffixes(composed(path).replace("\\", "/"))
+    return tuple(part for part in bare.split("/") if part not in ("", "."))

@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,20 +10,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dfm.data.archives import refuse_archive
+from dfm.data.columns import TEXT, as_text, cells_equal_to, is_same_cell, typed_column
 from dfm.data.faces import Box, Eyes
+from dfm.data.geometry import BOX, EYES, read_geometry, refuse_unread_geometry
+from dfm.data.names import composed, find_file, loose_key
 from dfm.data.table import Table, column_name, read_table
 from dfm.errors import InputError
 
 REQUIRED = ("path", "subject", "role")
 ROLES = ("gallery", "probe", "train", "dev")
-BOX = ("x", "y", "w", "h")
-EYES = ("eye1_x", "eye1_y", "eye2_x", "eye2_y")
 DETECT = "detect"  # the column that marks faces to be searched for
-TEXT = np.dtypes.StringDType()
 # More would slow the start of a sweep without changing the model much.
 MOST_TRAINING_IMAGES = 200
-
-_PADDED_NUMBER = re.compile(r"[-+]?0[0-9]")
 
 
 @dataclass(frozen=True)
@@ -32,11 +30,15 @@ class Entry:
     """What a worker needs to load one face."""
 
     label: str
-    path: Path
+    folder: bytes  # which, unlike a path, means the same under a worker's locale
     subject: str
     box: Box | None
     eyes: Eyes | None
     detect: bool
+
+    @property
+    def path(self) -> Path:
+        return find_file(Path(os.fsdecode(self.folder)), self.label)
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,13 @@ class Manifest:
     def detects(self) -> bool:
         return DETECT in self.columns and bool(self.columns[DETECT].any())
 
+    def placements(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_], NDArray[np.bool_]]:
+        """The rows that are placed by a box, else by eyes, else by a search."""
+        absent = np.full(len(self), np.nan)
+        boxed = ~np.isnan(self.columns.get(BOX[0], absent))
+        eyed = ~np.isnan(self.columns.get(EYES[0], absent)) & ~boxed
+        return boxed, eyed, ~(boxed | eyed) & self.columns.get(DETECT, False)
+
     def entry(self, row: int) -> Entry:
         def corners(names: Sequence[str]) -> Any:
             if names[0] not in self.columns or np.isnan(self.columns[names[0]][row]):
@@ -71,7 +80,10 @@ class Manifest:
         label, subject = (str(self.columns[name][row]) for name in ("path", "subject"))
         box, eyes = corners(BOX), corners(EYES)
         detect = DETECT in self.columns and bool(self.columns[DETECT][row]) and not (box or eyes)
-        return Entry(label, self.folder / label, subject, box, eyes, detect)
+        return Entry(label, os.fsencode(self.folder), subject, box, eyes, detect)
+
+    def file(self, row: int) -> Path:
+        return find_file(self.folder, str(self.columns["path"][row]))
 
     def select_probes(self, where: Mapping[str, Sequence[Any]]) -> NDArray[np.bool_]:
         """Which probes have, in every named column, one of its values."""
@@ -85,7 +97,7 @@ class Manifest:
             column, found = self.columns[name][rows], np.zeros(len(rows), bool)
             for value in values:
                 try:
-                    equal = column == (str(value) if column.dtype == TEXT else _number(value))
+                    equal = cells_equal_to(column, value)
                 except ValueError as error:
                     raise InputError(f"where: '{name}' cannot hold {value!r}") from error
                 if not equal.any():
@@ -99,19 +111,19 @@ class Manifest:
 
     def in_order_of(self, stored: "Manifest") -> "Manifest":
         """The rows that a stored manifest has, in its order, and then the others."""
-        place = {key: n for n, key in enumerate(stored._keys())}
-        order = np.argsort([place.get(key, len(place)) for key in self._keys()], kind="stable")
+        place = {key: n for n, key in enumerate(stored.row_keys())}
+        order = np.argsort([place.get(key, len(place)) for key in self.row_keys()], kind="stable")
         return Manifest({name: cells[order] for name, cells in self.columns.items()}, self.folder)
 
-    def _keys(self) -> list[tuple[str, str]]:
+    def row_keys(self) -> list[tuple[str, str]]:
         paths, roles = (self.columns[name].tolist() for name in ("path", "role"))
-        return list(zip(paths, roles, strict=True))
+        return list(zip(map(composed, paths), roles, strict=True))
 
     def difference(self, stored: "Manifest") -> str | None:
         """The first way in which this differs from a stored manifest, besides probes at its end."""
         if odd := sorted(self.columns.keys() ^ stored.columns.keys()):
             return f"column '{odd[0]}' was {'added' if odd[0] in self.columns else 'removed'}"
-        keys, before = self._keys(), stored._keys()
+        keys, before = self.row_keys(), stored.row_keys()
         if lost := sorted(set(before) - set(keys)):
             path, role = lost[0]
             others = [now for label, now in keys if label == path]
@@ -122,69 +134,90 @@ class Manifest:
                 return f"{path} was added as {role!r}, and only probes can be added"
         if self.detects and not stored.detects:
             return "the added probes need a face finder, and the store has none"
-        now = [path for path, _ in before]
         for name, cells in self.columns.items():
-            column = cells[: len(before)]
-            for label, new, old in zip(
-                now, column.tolist(), stored.columns[name].tolist(), strict=True
-            ):
-                if new != old and (new == new or old == old):  # NaN is an empty cell
-                    zeros = _unpadded(str(new)) == _unpadded(str(old))
-                    hint = ", which differs only by leading zeros" * zeros
+            new_cells, old_cells = cells[: len(before)].tolist(), stored.columns[name].tolist()
+            for (label, _), new, old in zip(before, new_cells, old_cells, strict=True):
+                both_empty = new != new and old != old  # NaN
+                if not (new == old or both_empty or is_same_cell(old, new)):
+                    zeros = str(new).lstrip("0") == str(old).lstrip("0")
+                    hint = ", which differs only by leading zeros" if zeros else ""
                     return f"'{name}' of {label} was {old!r} and is now {new!r}{hint}"
         return None
 
+    def is_spelled_like(self, other: "Manifest") -> bool:
+        """Whether two manifests have the same cells, down to their types and Unicode forms."""
+        if self.columns.keys() != other.columns.keys():
+            return False
+        return all(same_array(cells, other.columns[name]) for name, cells in self.columns.items())
 
-def _number(value: object) -> float:
-    return float({"true": "1", "false": "0"}.get(str(value).lower(), str(value)))
+
+def same_array(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    if first.dtype != second.dtype:
+        return False
+    return np.array_equal(first, second, equal_nan=first.dtype.kind == "f")
 
 
 def data_folder(path: str | os.PathLike[str] | None) -> Path | None:
     if path is None:
         return None
     folder = Path(path).expanduser().resolve()
+    refuse_archive(folder)
     if not folder.is_dir():
-        raise InputError(f"the data folder {path} does not exist")
+        problem = "is a file, not a folder" if folder.exists() else "does not exist"
+        raise InputError(f"the data folder {path} {problem}")
     return folder
 
 
-def read_manifest(path: Path, folder: Path | None = None) -> Manifest:
-    """Read and check a manifest. Its paths start from `folder`, by default its own."""
-    return build_manifest(read_table(path, REQUIRED), folder or path.parent)
+def read_manifest(
+    path: Path, folder: Path | None = None, *, placed_apart: bool = False
+) -> Manifest:
+    """Read and check a manifest. Its paths start from `folder`, by default its own.
 
-
-def build_manifest(table: Table, folder: Path) -> Manifest:
-    columns = _identities(table) | read_geometry(table)
-    columns |= {name: _coordinate(table, name) for name in table.columns if name not in columns}
-    if DETECT in columns and columns[DETECT].dtype != bool:
-        raise InputError(f"{table.path}: column '{DETECT}' must hold true or false in every row")
-    manifest = Manifest(columns, folder.resolve())
-    for axis in ("gallery", "probe"):
-        if not len(manifest.rows(axis)):
-            raise InputError(f"{table.path}: no row has {axis!r} in column 'role'")
-    _refuse_lost_zeros(table, manifest)
+    `placed_apart` says that another file places the faces.
+    """
+    table = read_table(
+        path,
+        missing=lambda names: [name for name in REQUIRED if name not in names],
+        expected=", ".join(REQUIRED),
+    )
+    manifest = build_manifest(table, folder or path.parent)
+    if not (placed_apart or manifest.columns.keys() & {*BOX, *EYES}):
+        refuse_unread_geometry(table)
     return manifest
 
 
-def _unpadded(subject: str) -> str:
-    return subject.lstrip("0") or "0"
+def build_manifest(table: Table, folder: Path) -> Manifest:
+    folder = folder.resolve()
+    columns = _identities(table, folder) | read_geometry(table).columns
+    columns |= {name: typed_column(table, name) for name in table.columns if name not in columns}
+    if DETECT in columns and columns[DETECT].dtype != bool:
+        raise InputError(f"{table.path}: column '{DETECT}' must hold true or false in every row")
+    manifest = Manifest(columns, folder)
+    for axis in ("gallery", "probe"):
+        if not len(manifest.rows(axis)):
+            raise InputError(f"{table.path}: no row has {axis!r} in column 'role'")
+    _refuse_near_misses(table, manifest)
+    return manifest
 
 
-def _refuse_lost_zeros(table: Table, manifest: Manifest) -> None:
-    """A probe of `7` against a gallery of `007` is a spreadsheet's work, or else a stranger."""
-    subjects = table.columns["subject"]
+def _refuse_near_misses(table: Table, manifest: Manifest) -> None:
+    """A probe of `s1` against a gallery of `S1` is a slip, or else a stranger: we cannot tell."""
+    subjects = manifest.columns["subject"].tolist()
     enrolled = {subjects[row] for row in manifest.rows("gallery")}
-    unpadded = {_unpadded(subject): subject for subject in enrolled}
-    for row in manifest.rows("probe"):
-        if subjects[row] not in enrolled and (other := unpadded.get(_unpadded(subjects[row]))):
+    strangers = [row for row in manifest.rows("probe") if subjects[row] not in enrolled]
+    alike = {loose_key(subject): subject for subject in sorted(enrolled)} if strangers else {}
+    for row in strangers:
+        if other := alike.get(loose_key(subjects[row])):
+            zeros = subjects[row].lstrip("0") == other.lstrip("0")
             raise table.error(
                 row,
                 f"subject {subjects[row]!r} is not in the gallery, but {other!r} is, and they "
-                "differ only by leading zeros: spell one person alike, or rename one of two",
+                f"differ only {'by leading zeros' if zeros else 'in spelling'}: "
+                "spell one person alike, or rename one of two",
             )
 
 
-def _identities(table: Table) -> dict[str, Any]:
+def _identities(table: Table, folder: Path) -> dict[str, Any]:
     paths = [cell.replace("\\", "/") for cell in table.columns["path"]]
     roles = [cell.lower() for cell in table.columns["role"]]
     seen: dict[tuple[str, str], int] = {}
@@ -197,63 +230,26 @@ def _identities(table: Table) -> dict[str, Any]:
                 raise table.error(row, f"column '{name}' holds a line break or a NUL")
         if role not in ROLES:
             raise table.error(row, f"column 'role' holds {role!r}, not one of {', '.join(ROLES)}")
-        file, axis = posixpath.normpath(path), "probe" if role == "dev" else role
+        file = _path_key(posixpath.join(folder, path))
+        axis = "probe" if role == "dev" else role
         if (file, axis) in seen:
             raise table.error(row, f"{path} is also in row {table.lines[seen[file, axis]]}")
         seen[file, axis] = row
         if (file, "probe") in seen and (file, "train") in seen:
             raise table.error(row, f"{path} is both a probe and a train image")
-    cells = {"path": paths, "subject": table.columns["subject"], "role": roles}
-    return {name: np.array(values, TEXT) for name, values in cells.items()}
+    subjects = as_text(table.columns["subject"])
+    return {"path": np.array(paths, TEXT), "subject": subjects, "role": np.array(roles, TEXT)}
 
 
-def read_geometry(table: Table) -> dict[str, Any]:
-    groups = [group for group in (BOX, EYES) if any(name in table.columns for name in group)]
-    for group in groups:
-        for name in group:
-            if name not in table.columns:
-                raise InputError(f"{table.path} has no column '{name}' of {', '.join(group)}")
-    values = table.numbers([name for group in groups for name in group])
-
-    def refuse(faulty: NDArray[np.bool_], problem: str) -> None:
-        if faulty.any():
-            raise table.error(int(faulty.argmax()), problem)
-
-    for group in groups:
-        given = ~np.isnan([values[name] for name in group]).all(axis=0)
-        for name in group:
-            refuse(given & np.isnan(values[name]), f"column '{name}' is empty, unlike its fellows")
-    if BOX in groups:
-        for name in ("w", "h"):
-            refuse(values[name] < 2, f"column '{name}' must be a size in pixels, at least 2")
-    if EYES in groups:
-        x1, y1, x2, y2 = (values[name] for name in EYES)
-        refuse(np.hypot(x2 - x1, y2 - y1) < 1, "eye1 and eye2 must be at least a pixel apart")
-    return values
-
-
-def _coordinate(table: Table, name: str) -> NDArray[Any]:
-    """Numbers where every cell is one and nothing is lost: `05` stays text, as does a long id."""
-    cells = table.columns[name]
-    text = np.array(cells, TEXT)
-    if all(cell.lower() in ("true", "false") for cell in cells):
-        return np.strings.lower(text) == "true"
-    if any(_PADDED_NUMBER.match(cell) for cell in cells):
-        return text
-    try:
-        numbers = table.numbers([name])[name]
-    except InputError:
-        return text
-    if np.isnan(numbers).all() or (np.abs(numbers) >= 2**53).any():
-        return text
-    return numbers.astype(np.int64) if (numbers == np.rint(numbers)).all() else numbers
+def _path_key(label: str) -> str:
+    return composed(posixpath.normpath(label))
 
 
 def same_file(probes: Iterable[str], gallery: Iterable[str]) -> NDArray[np.bool_]:
     """(probe, gallery): whether the two labels are one path."""
     codes: dict[str, int] = {}
     rows, columns = (
-        [codes.setdefault(posixpath.normpath(label), len(codes)) for label in labels]
+        [codes.setdefault(_path_key(label), len(codes)) for label in labels]
         for labels in (probes, gallery)
     )
     return np.asarray(np.equal.outer(np.array(rows, np.int32), np.array(columns, np.int32)))

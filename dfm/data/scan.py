@@ -2,82 +2,101 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from dfm.data.names import composed, find_file, from_system
 from dfm.data.table import column_name
 from dfm.errors import InputError
 
 MAX_FILES = 5 * 10**6
-# Where one picture is present in several forms, the earliest of these is used: lossless first.
-IMAGE_SUFFIXES = (
-    ".tif",
-    ".tiff",
-    ".ppm",
-    ".pgm",
-    ".pnm",
-    ".png",
-    ".bmp",
-    ".raw",
-    ".gif",
-    ".jpg",
-    ".jpeg",
-    ".webp",
-)
+# Where one picture is present in several forms, the earliest of these is used.
+LOSSLESS = (".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".png", ".bmp", ".raw")
+LOSSY = (".gif", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".avif")
+# These are listed like any picture, so that they fail by name and do not vanish.
+NOT_DECODED = (".heic", ".heif", ".jp2", ".jxl", ".tga", ".psd", ".dng", ".cr2", ".nef", ".arw")
+IMAGE_SUFFIXES = (*LOSSLESS, *LOSSY, *NOT_DECODED)
 
+# Folders that macOS, Windows, Linux, and Synology's, QNAP's and NetApp's servers add. Stores too.
+_SYSTEM_FOLDER = re.compile(
+    r"(?i)\..*|__MACOSX|Network Trash Folder|Temporary Items|lost\+found|__pycache__"
+    r"|\$RECYCLE\.BIN|RECYCLER|System Volume Information|FOUND\.\d{3}|_vti_cnf"
+    r"|@eaDir|@tmp|@sharebin|@Recycle|@Recently-Snapshot|@?__thumb|#recycle|[#~]snapshot|.*\.zarr"
+)
 _SUFFIX = re.compile(f"(?i)({'|'.join(map(re.escape, IMAGE_SUFFIXES))})(\\.bz2)?$")
 _FIELD = re.compile(r"\{([^{}:]*)(?::(\d+))?\}|(\*)")
 
+HIDDEN = "hidden files and system folders"
+DANGLING = "links that lead nowhere"
+LISTED_TWICE = "second ways into one folder"
 
-@dataclass(frozen=True)
+
+@dataclass
 class Tree:
     root: Path
-    files: list[str]  # relative, with forward slashes, in natural order
-
-    def images(self) -> Iterator[tuple[str, str]]:
-        """Each image's path, and that path without its extensions."""
-        for path in self.files:
-            if suffix := _SUFFIX.search(path):
-                yield path, path[: suffix.start()]
+    files: list[str] = field(default_factory=list)  # relative, with "/", in natural order
+    # By reason. Those who read the tree add what they leave out.
+    passed_over: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def ending(self, *endings: str) -> list[str]:
         return [path for path in self.files if path.lower().endswith(endings)]
 
+    def file(self, path: str) -> Path:
+        return find_file(self.root, path)
+
     def text(self, path: str) -> str:
-        return (self.root / path).read_text(encoding="utf-8-sig", errors="replace")
+        return self.file(path).read_text(encoding="utf-8-sig", errors="replace")
 
 
 def scan(root: Path) -> Tree:
-    """List a folder. Links are followed once, and hidden files, such as `._*`, are skipped."""
-
-    def refuse(error: OSError) -> None:
-        if Path(error.filename).name != "lost+found":
-            raise InputError(f"cannot list {error.filename}: {error.strerror}")
-
-    files, visited = [], set()
-    for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
-        facts = Path(folder).stat()
+    """List a folder. Links are followed, but no folder is listed twice."""
+    tree, visited = Tree(root), set()
+    pending = [(str(root), "")]
+    while pending:
+        folder, prefix = pending.pop()
+        try:
+            facts = Path(folder).stat()
+            with os.scandir(folder) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name, reverse=True)
+        except OSError as error:
+            raise InputError(f"cannot list {folder}: {error.strerror}") from error
         if (facts.st_dev, facts.st_ino) in visited:
-            folders.clear()
+            tree.passed_over[LISTED_TWICE].append(prefix)
             continue
         visited.add((facts.st_dev, facts.st_ino))
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        prefix = "" if Path(folder) == root else f"{Path(folder).relative_to(root).as_posix()}/"
-        files += [prefix + name for name in names if not name.startswith(".")]
-        if len(files) > MAX_FILES:
+        for entry in entries:
+            name = from_system(entry.name)
+            dangling = entry.is_symlink() and not os.path.exists(entry)  # noqa: PTH110
+            is_folder = not dangling and entry.is_dir()
+            if name.startswith(".") or (is_folder and _SYSTEM_FOLDER.fullmatch(name)):
+                tree.passed_over[HIDDEN].append(prefix + name)
+            elif is_folder:
+                pending.append((entry.path, f"{prefix}{name}/"))
+            elif dangling and not image_suffix(name):
+                tree.passed_over[DANGLING].append(prefix + name)
+            else:
+                tree.files.append(prefix + name)
+        if len(tree.files) > MAX_FILES:
             raise InputError(
                 f"{root} holds over {MAX_FILES:,} files: name the database's own folder"
             )
-    return Tree(root, sorted(files, key=natural_order))
+    tree.files.sort(key=natural_order)
+    return tree
 
 
 def natural_order(text: str) -> list[Any]:
     """`2.pgm` comes before `10.pgm`."""
-    parts: list[Any] = re.split(r"([0-9]+)", text)
+    parts: list[Any] = re.split(r"([0-9]+)", composed(text))
     parts[1::2] = [(int(digits), digits) for digits in parts[1::2]]
     return parts
+
+
+def image_suffix(path: str) -> str:
+    """In lower case and without `.bz2`; "" if it is not that of a picture."""
+    found = _SUFFIX.search(path)
+    return found[1].lower() if found else ""
 
 
 def without_suffixes(path: str) -> str:
@@ -86,16 +105,7 @@ def without_suffixes(path: str) -> str:
 
 def stem(path: str) -> str:
     """A file's name up to its first dot, as lists and ground-truth files refer to it."""
-    return path.replace("\\", "/").rpartition("/")[2].partition(".")[0].lower()
-
-
-def best_form(paths: Iterable[str]) -> str:
-    def rank(path: str) -> tuple[int, bool]:
-        suffix = _SUFFIX.search(path)
-        assert suffix is not None
-        return IMAGE_SUFFIXES.index(suffix[1].lower()), bool(suffix[2])
-
-    return min(paths, key=rank)
+    return composed(path).replace("\\", "/").rpartition("/")[2].partition(".")[0].lower()
 
 
 def compile_pattern(pattern: str) -> re.Pattern[str]:
@@ -103,19 +113,19 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
 
     `{name}` is any text within one name, `{name:3}` is three characters, and `*` is skipped.
     """
-    pattern = without_suffixes(pattern.replace("\\", "/")).removesuffix(".*")
+    pattern = without_suffixes(composed(pattern).replace("\\", "/")).removesuffix(".*")
     parts, names, position = [], set(), 0
-    for field in _FIELD.finditer(pattern):
-        parts.append(re.escape(pattern[position : field.start()]))
-        position, name = field.end(), column_name(field[1] or "")
-        if field[3]:
+    for found in _FIELD.finditer(pattern):
+        parts.append(re.escape(pattern[position : found.start()]))
+        position, name = found.end(), column_name(found[1] or "")
+        if found[3]:
             parts.append("[^/]*")
         elif not name.isidentifier() or name in ("path", "role"):
-            raise InputError(f"pattern {pattern!r}: {field[0]} cannot name a field")
+            raise InputError(f"pattern {pattern!r}: {found[0]} cannot name a field")
         elif name in names:
             parts.append(f"(?P={name})")
         else:
-            parts.append(f"(?P<{name}>[^/]{f'{{{field[2]}}}' if field[2] else '+?'})")
+            parts.append(f"(?P<{name}>[^/]{f'{{{found[2]}}}' if found[2] else '+?'})")
             names.add(name)
     if "subject" not in names:
         raise InputError(f"pattern {pattern!r} has no {{subject}}")

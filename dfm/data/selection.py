@@ -1,17 +1,19 @@
 """Applying a protocol to a folder: its rows, and what the folder lacks."""
 
-import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dfm.data.databases import READERS, Reader, Record, pattern_reader
+from dfm.data.databases import READERS
+from dfm.data.names import field_key
 from dfm.data.protocols import ImageSet, Protocol, Values
+from dfm.data.readers import Reader, Record, pattern_reader, people_reader
 from dfm.data.scan import Tree, stem
 from dfm.data.table import column_name
 from dfm.errors import InputError
 
-PER_PERSON = "{subject}/*"
+PEOPLE = "people"  # the reader of one folder per person
+LAST_FOLDER = "{subject}/*"
 
 
 @dataclass(frozen=True)
@@ -41,13 +43,13 @@ class Tally:
 
 def select(protocol: Protocol, tree: Tree) -> tuple[list[Record], list[Tally]]:
     """The images in the order of the sets. Each takes the role of the first set that has it."""
-    reader = _reader(protocol)
+    reader = _reader(protocol, tree)
     records = reader.read(tree)
     if not records:
         raise InputError(f"{tree.root} has no image named like {reader.example}")
-    if protocol.reader and not protocol.pattern:
+    if protocol.reader in READERS and not protocol.pattern:
         _refuse_namesakes(records)
-    if protocol.pattern == PER_PERSON:
+    if protocol.pattern == LAST_FOLDER:
         _refuse_shared_folder_names(records)
     chosen: dict[str, Record] = {}
     flags: dict[str, set[str]] = {}
@@ -64,6 +66,8 @@ def select(protocol: Protocol, tree: Tree) -> tuple[list[Record], list[Tally]]:
         tallies.append(Tally.of(part, members, missing))
 
     rows = list(chosen.values())
+    unused = [record["path"] for record in records if record["path"] not in chosen]
+    tree.passed_over["pictures in none of the protocol's sets"] += unused
     for role in ("gallery", "probe"):
         if not any(row["role"] == role for row in rows):
             raise InputError(
@@ -78,7 +82,7 @@ def select(protocol: Protocol, tree: Tree) -> tuple[list[Record], list[Tally]]:
     return rows, tallies
 
 
-def _reader(protocol: Protocol) -> Reader:
+def _reader(protocol: Protocol, tree: Tree) -> Reader:
     if protocol.pattern:
         return pattern_reader(protocol.pattern)
     if not protocol.reader:
@@ -87,8 +91,12 @@ def _reader(protocol: Protocol) -> Reader:
         raise InputError(
             f"{protocol.name} needs a --pattern for your file names, such as '{example}'"
         )
+    if protocol.reader == PEOPLE:
+        return people_reader(tree)
     if protocol.reader not in READERS:
-        raise InputError(f"no reader {protocol.reader!r}; there are {', '.join(READERS)}")
+        raise InputError(
+            f"no reader {protocol.reader!r}; there are {', '.join([PEOPLE, *READERS])}"
+        )
     return READERS[protocol.reader]
 
 
@@ -111,12 +119,6 @@ def _refuse_shared_folder_names(records: Sequence[Record]) -> None:
             )
 
 
-def _plain(value: str | int) -> str:
-    """So that 5 in a protocol selects `05`, and `N` selects `n`."""
-    text = str(value).lower()
-    return str(int(text)) if re.fullmatch(r"[-+]?[0-9]{1,18}", text) else text
-
-
 def _wanted(values: Values, protocol: Protocol) -> list[str]:
     words: list[str | int] = []
     for value in values if isinstance(values, list) else [values]:
@@ -126,7 +128,7 @@ def _wanted(values: Values, protocol: Protocol) -> list[str]:
             words += protocol.groups[str(value)[1:]].split()
         else:
             raise InputError(f"{protocol.name} has no group {value}")
-    return [_plain(word) for word in words]
+    return [field_key(word) for word in words]
 
 
 def _conditions(given: dict[str, Values], protocol: Protocol) -> dict[str, list[str]]:
@@ -144,27 +146,37 @@ def _members(
             raise InputError(
                 f"{protocol.name} needs a field '{key}'; there are {', '.join(records[0])}"
             )
-    members, missing = list(records), []
+    members, missing = list(records), list[str]()
     if part.lists:
-        by_stem = {stem(record["path"]): record for record in records}
-        names = _listed(part.lists, tree)
-        members = [by_stem[name] for name in names if name in by_stem]
-        missing = [name for name in names if name not in by_stem]
+        members, missing = _named(_listed(part.lists, tree), records)
     for key, values in where.items():
         allowed = set(values)
-        members = [record for record in members if _plain(record[key]) in allowed]
+        members = [record for record in members if field_key(record[key]) in allowed]
     for key, values in unless.items():
-        members = [record for record in members if _plain(record[key]) not in values]
+        members = [record for record in members if field_key(record[key]) not in values]
     if one_per:
         kept: dict[tuple[str, ...], Record] = {}
         # The order of the values in `where` is an order of preference.
         for record in sorted(
-            members, key=lambda r: [v.index(_plain(r[k])) for k, v in where.items()]
+            members, key=lambda r: [v.index(field_key(r[k])) for k, v in where.items()]
         ):
             kept.setdefault(tuple(record[key] for key in one_per), record)
         paths = {record["path"] for record in kept.values()}
         members = [record for record in members if record["path"] in paths]
     return members, missing
+
+
+def _named(names: Sequence[str], records: Sequence[Record]) -> tuple[list[Record], list[str]]:
+    """The images that a list names, and the names that fit none."""
+    by_stem: dict[str, list[Record]] = defaultdict(list)
+    for record in records:
+        by_stem[stem(record["path"])].append(record)
+    for name in names:
+        if len(by_stem[name]) > 1:
+            first, second = (record["path"] for record in by_stem[name][:2])
+            raise InputError(f"a list's name {name!r} fits both {first} and {second}")
+    members = [record for name in names for record in by_stem[name]]
+    return members, [name for name in names if not by_stem[name]]
 
 
 def _listed(endings: Sequence[str], tree: Tree) -> list[str]:
@@ -190,8 +202,8 @@ def _gaps(
     members: Sequence[Record], subjects: Sequence[str], records: Sequence[Record]
 ) -> list[str]:
     """The subjects that have fewer of a set's images than others do."""
-    counts = Counter(_plain(record["subject"]) for record in members)
-    spelled = {_plain(record["subject"]): record["subject"] for record in records}
+    counts = Counter(field_key(record["subject"]) for record in members)
+    spelled = {field_key(record["subject"]): record["subject"] for record in records}
     digits = min(map(len, spelled.values()))
     usual = max(counts.values(), default=1)
     return [

@@ -2,25 +2,17 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from dfm.data.archives import refuse_archive
 from dfm.data.join import join_faces
-from dfm.data.manifest import (
-    BOX,
-    DETECT,
-    EYES,
-    Manifest,
-    build_manifest,
-    data_folder,
-    read_manifest,
-)
+from dfm.data.manifest import DETECT, Manifest, build_manifest, data_folder, read_manifest
+from dfm.data.names import from_system, some_of
 from dfm.data.protocols import Protocol, read_protocol, shipped
-from dfm.data.scan import scan
-from dfm.data.selection import Tally, select
+from dfm.data.scan import DANGLING, Tree, image_suffix, scan
+from dfm.data.selection import PEOPLE, Tally, select
 from dfm.data.table import Table, column_name
 from dfm.errors import InputError
 
@@ -32,6 +24,17 @@ class Source:
     manifest: Manifest
     protocol: Protocol | None = None
     tallies: Sequence[Tally] = ()
+    passed_over: Mapping[str, Sequence[str]] = field(default_factory=dict)  # files, by reason
+    unused_faces: int = 0  # rows of the table of faces
+
+    @property
+    def incomplete(self) -> str:
+        """What the folder lacks, in words."""
+        gaps = [str(tally) for tally in self.tallies if not tally.complete]
+        # Where no count would show a missing person, a link that leads nowhere may be one.
+        if self.passed_over.get(DANGLING) and not any(t.expected for t in self.tallies):
+            gaps.append(f"{DANGLING}: {some_of(self.passed_over[DANGLING])}")
+        return "; ".join(gaps)
 
     def about(self) -> dict[str, Any]:
         """What a store keeps of the protocol, for its reports."""
@@ -42,7 +45,7 @@ class Source:
         )
         named = (part.name for part in self.protocol.sets if part.name and part.role == "probe")
         kept["sets"] = " ".join(dict.fromkeys(map(column_name, named)))
-        return kept | {"incomplete": "; ".join(str(t) for t in self.tallies if not t.complete)}
+        return kept | {"incomplete": self.incomplete}
 
 
 def open_source(
@@ -65,33 +68,39 @@ def open_source(
     elif not path.exists():
         raise InputError(f"{source} is no file, folder or protocol; `dfm protocols` lists those")
 
+    tree = None
     if path.suffix.lower() == ".toml":
-        found = _apply(read_protocol(path), folder, pattern, gallery)
+        protocol = read_protocol(path)
+        if folder is None:
+            raise InputError(f"{protocol.name} needs --data, the folder of its images")
+        _adapt(protocol, pattern, gallery)
+        tree = scan(folder)
+        found = _apply(protocol, tree)
+    elif image_suffix(path.name):
+        raise InputError(f"{source} is a picture: name a manifest, or a folder of people")
     elif pattern or gallery:
+        refuse_archive(path)
         raise InputError(
             "--pattern and --gallery are for folders and protocols, not for a manifest"
         )
     else:
-        found = Source(read_manifest(path, folder))
+        found = Source(read_manifest(path, folder, placed_apart=faces is not None))
 
-    manifest = found.manifest
+    manifest, unused = found.manifest, 0
     if faces is not None:
-        manifest = join_faces(manifest, Path(faces).expanduser())
+        manifest, unused = join_faces(manifest, Path(faces).expanduser(), tree)
     if detect is None and found.protocol is not None:
         detect = found.protocol.detect
     if detect is not None:
         manifest = _with_detection(manifest, detect)
-    return replace(found, manifest=manifest)
+    return replace(found, manifest=manifest, unused_faces=unused)
 
 
-def _apply(
-    protocol: Protocol,
-    folder: Path | None,
-    pattern: str | None,
-    gallery: Mapping[str, Sequence[Any]] | None,
-) -> Source:
-    if folder is None:
-        raise InputError(f"{protocol.name} needs --data, the folder of its images")
+def _adapt(
+    protocol: Protocol, pattern: str | None, gallery: Mapping[str, Sequence[Any]] | None
+) -> None:
+    """Put the user's names and gallery in place of the protocol's, and say so in its title."""
+    pattern = pattern and from_system(pattern)
     protocol.pattern = pattern or protocol.pattern
     if gallery:
         if any(part.role == "gallery" and (part.where or part.lists) for part in protocol.sets):
@@ -101,19 +110,30 @@ def _apply(
                 part.where, part.one_per = {k: list(map(str, v)) for k, v in gallery.items()}, []
     if any(p.role == "gallery" and not (p.where or p.lists or p.one_per) for p in protocol.sets):
         raise InputError(f"{protocol.name} needs --gallery FIELD=VALUE to pick its gallery images")
-    rows, tallies = select(protocol, scan(folder))
+
+    picked = " and ".join(f"{k}={','.join(map(str, v))}" for k, v in (gallery or {}).items())
+    if protocol.name == "folder" and protocol.reader == PEOPLE and (pattern or gallery):
+        names = f"Images named {pattern}" if pattern else "One folder per person"
+        enrolled = f"those with {picked} are" if gallery else "each person's first is"
+        protocol.title = f"{names}: {enrolled} the gallery, and the rest are probes"
+    elif gallery:
+        protocol.title += f"; here the gallery is {picked}"
+
+
+def _apply(protocol: Protocol, tree: Tree) -> Source:
+    rows, tallies = select(protocol, tree)
     for row in rows:
         if row["path"].encode(errors="replace").decode() != row["path"]:
             raise InputError(f"the name {row['path']!a} is not UTF-8: rename the file")
     names = dict.fromkeys(name for row in rows for name in row)
     columns = {name: [row.get(name, "") for row in rows] for name in names}
-    table = Table(folder, columns, [row["path"] for row in rows], ",")
-    return Source(build_manifest(table, folder), protocol, tallies)
+    table = Table(tree.root, columns, [row["path"] for row in rows], ",")
+    passed_over = {reason: paths for reason, paths in tree.passed_over.items() if paths}
+    return Source(build_manifest(table, tree.root), protocol, tallies, passed_over)
 
 
 def _with_detection(manifest: Manifest, detect: bool) -> Manifest:
     columns = {name: cells for name, cells in manifest.columns.items() if name != DETECT}
-    unplaced = np.ones(len(manifest), bool)
-    for name in columns.keys() & {BOX[0], EYES[0]}:
-        unplaced &= np.isnan(columns[name])
+    boxed, eyed, _ = manifest.placements()
+    unplaced = ~(boxed | eyed)
     return replace(manifest, columns=columns | ({DETECT: unplaced} if detect else {}))

@@ -1,11 +1,11 @@
-"""CSV files as people and spreadsheets save them."""
+"""CSV files and workbooks, as people and spreadsheets save them."""
 
 import csv
 import io
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -13,6 +13,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from dfm.data import workbook
+from dfm.data.archives import refuse_other_than_table
+from dfm.data.names import composed
 from dfm.errors import InputError
 
 MAX_BYTES = 200 * 10**6
@@ -23,10 +26,14 @@ NO_NUMBER = {"", "na", "n/a", "#n/a", "nan"}
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]{1,2})?")
 _COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
+# From the names on a line, those that a header would need besides.
+Missing = Callable[[Collection[str]], Sequence[str]]
+Rows = list[tuple[int, list[str]]]  # each with its number in the file
+
 
 def column_name(heading: str) -> str:
     """`Head pose` becomes `head_pose`, which can be an attribute and an array's name."""
-    return re.sub(r"\W+", "_", heading.lower()).strip("_")
+    return re.sub(r"\W+", "_", composed(heading).lower()).strip("_")
 
 
 @dataclass(frozen=True)
@@ -66,58 +73,90 @@ class Table:
         return values
 
 
-def read_table(path: Path, *required: Sequence[str]) -> Table:
-    """Read the rows below the line that names all the columns of one `required` group."""
+def read_table(path: Path, missing: Missing, expected: str) -> Table:
+    """Read the rows below the first line that lacks no name. `expected` says which those are."""
+    refuse_other_than_table(path)
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is over {MAX_BYTES // 10**6} MB")
-        text = path.read_text(encoding="utf-8-sig")
+        header = _HeaderSearch(path, missing, expected)
+        if path.suffix.lower() in workbook.SUFFIXES:
+            return _as_table(path, _sheet_rows(path, header), ",")
+        return _as_table(path, *_csv_rows(path, header))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text: save it as 'CSV UTF-8'") from error
 
-    lines = io.StringIO(text).readlines()
-    start, delimiter = _find_header(path, lines, required)
+
+class _HeaderSearch:
+    """Remembers the line that came nearest to a header, for the message if there is none."""
+
+    def __init__(self, path: Path, missing: Missing, expected: str) -> None:
+        self._path, self._missing, self._expected = path, missing, expected
+        self._fewest = missing(())
+
+    def accepts(self, cells: Sequence[str]) -> bool:
+        lacking = self._missing([column_name(cell) for cell in cells])
+        self._fewest = min(self._fewest, lacking, key=len)
+        return not lacking
+
+    def error(self) -> InputError:
+        names = ", ".join(map(repr, self._fewest))
+        return InputError(
+            f"{self._path} has no column {names}: its header must name {self._expected}"
+        )
+
+
+def _csv_rows(path: Path, header: _HeaderSearch) -> tuple[Rows, str]:
+    lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
+    for (start, text), delimiter in product(enumerate(lines[:MAX_TITLE_LINES]), DELIMITERS):
+        if header.accepts(text.split(delimiter)):
+            return list(_parse(path, lines, start, delimiter)), delimiter
+    raise header.error()
+
+
+def _parse(
+    path: Path, lines: list[str], start: int, delimiter: str
+) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
-    rows, line = [], start + 1
+    line = start + 1
     try:
         for row in reader:
-            rows.append((line, [cell.strip() for cell in row]))
+            if any("\n" in cell and delimiter in cell.strip().partition("\n")[2] for cell in row):
+                raise csv.Error("a cell runs on into the next rows; close its quote")
+            yield line, row
             line = start + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, row {line}: {error}") from error
+
+
+def _sheet_rows(path: Path, header: _HeaderSearch) -> Rows:
+    tables = {}
+    for name, rows in workbook.read_sheets(path).items():
+        starts = (n for n, row in enumerate(rows[:MAX_TITLE_LINES]) if header.accepts(row))
+        if (start := next(starts, None)) is not None:
+            tables[name] = list(enumerate(rows[start:], start + 1))
+    if not tables:
+        raise header.error()
+    if len(tables) > 1:
+        names = " and ".join(map(repr, tables))
+        raise InputError(f"{path}: the sheets {names} could each be the table: keep one")
+    return next(iter(tables.values()))
+
+
+def _as_table(path: Path, rows: Rows, delimiter: str) -> Table:
     header = [column_name(heading) for heading in rows[0][1]]
     for name, count in Counter(filter(None, header)).items():
         if count > 1:
             raise InputError(f"{path}: column '{name}' appears {count} times")
 
-    rows = [(line, row) for line, row in rows[1:] if any(row)]
+    stripped = ((line, [cell.strip() for cell in row]) for line, row in rows[1:])
+    body = [(line, row) for line, row in stripped if any(row)]
     used = max(n for n, name in enumerate(header) if name) + 1
-    for line, row in rows:
+    for line, row in body:
         if any(row[used:]):
             raise InputError(f"{path}, row {line}: more cells than the {used} named columns")
-        if any("\n" in cell and delimiter in cell.partition("\n")[2] for cell in row):
-            raise InputError(
-                f"{path}, row {line}: a cell runs on into the next rows; close its quote"
-            )
         row += [""] * (used - len(row))
-    columns = {name: [row[n] for _, row in rows] for n, name in enumerate(header) if name}
-    return Table(path, columns, [line for line, _ in rows], delimiter)
-
-
-def _find_header(
-    path: Path, lines: list[str], required: Sequence[Sequence[str]]
-) -> tuple[int, str]:
-    fewest = list(required[0])
-    for start, line in enumerate(lines[:MAX_TITLE_LINES]):
-        for delimiter, group in product(DELIMITERS, required):
-            names = {column_name(heading) for heading in line.split(delimiter)}
-            missing = [name for name in group if name not in names]
-            if not missing:
-                return start, delimiter
-            fewest = min(fewest, missing, key=len)
-    raise InputError(
-        f"{path} has no column {', '.join(map(repr, fewest))}: "
-        f"its header must name {' or '.join(', '.join(group) for group in required)}"
-    )
+    columns = {name: [row[n] for _, row in body] for n, name in enumerate(header) if name}
+    return Table(path, columns, [line for line, _ in body], delimiter)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from dataclasses import field as dataclass_field
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
@@ -23,16 +24,34 @@ class Settings(BaseModel):
 
 
 @dataclass(frozen=True)
+class Fault:
+    """How a user's matcher failed on one image or pair."""
+
+    summary: str  # goes on from "the matcher", as in "raised KeyError: 3"
+    traceback: str = ""
+
+
+@dataclass(frozen=True)
 class Matches:
     """The results of some pairs."""
 
     values: Arrays  # (pairs,) for "score", "energy" and each of the method's components
     field: NDArray[Any] | None  # (pairs, y, x, 2); the type's least value where nothing was matched
+    # Why a user's matcher gave no score, by the pair's position. Those pairs' values are NaN.
+    faults: Mapping[int, Fault] = dataclass_field(default_factory=dict)
 
     def __post_init__(self) -> None:
         """Give the values the precision that they have in a store."""
         for name, numbers in self.values.items():
             self.values[name] = numbers.astype(np.float64 if name == "energy" else np.float32)
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How a method is about to be used, as far as that decides which settings can act."""
+
+    training_faces: int | None = None  # None where it is not known
+    whole_images: bool = False
 
 
 def as_displacements(field: NDArray[Any]) -> NDArray[np.float32]:
@@ -102,6 +121,14 @@ class Method(ABC, Generic[OwnSettings]):
     def check(self) -> None:
         """Raise an InputError if the settings, each valid alone, ask too much together."""
 
+    def idle_settings(self, usage: Usage) -> dict[str, str]:
+        """The settings whose values make no difference, each with the reason."""
+        return {}
+
+    def shortcoming(self, usage: Usage) -> str:
+        """What the method must do without in this use, to follow a config's name; or ""."""
+        return ""
+
     @abstractmethod
     def fit(self, faces: Sequence[Face]) -> Arrays:
         """Learn the model from train or gallery faces."""
@@ -150,6 +177,14 @@ class Prunable(ABC):
 
         It is quickest with the pairs in order of their hope.
         """
+
+
+def rounded_away(settings: Settings, keys: Sequence[str], unit: float) -> dict[str, str]:
+    """Those of some costs that are not 0, yet come to 0 in a solver's whole numbers."""
+    lost = (
+        key for key in keys if getattr(settings, key) and not round(getattr(settings, key) * unit)
+    )
+    return dict.fromkeys(lost, f"at this size: costs are rounded to steps of {1 / unit:.2g}")
 
 
 def stack(rows: Sequence[Mapping[str, Any]]) -> Arrays:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from math import prod
 from typing import Any, Protocol
@@ -12,13 +12,16 @@ from pydantic import ValidationError
 
 from dfm.errors import InputError
 from dfm.methods import plugins as user
-from dfm.methods.base import Method
+from dfm.methods.base import Method, Usage
 from dfm.methods.pseudo2d import Fose, P2dw, Rigid
 from dfm.methods.thesis import Block, DeformableBlock, Heuristic, Rgt
 
 METHODS: dict[str, type[Method[Any]]] = {
     method.name: method for method in (Rigid, P2dw, Fose, Block, DeformableBlock, Heuristic, Rgt)
 }
+# (solver, earlier version, later version) that match prepared images alike. The earlier one's
+# stores still give fields. They go on if the later one would have prepared their images alike too.
+SAME_MATCHING = {("block", 2, 3), ("deformable-block", 3, 4), ("heuristic", 3, 4), ("rgt", 3, 4)}
 MAX_CONFIGS = 1000
 MAX_NAME = 200  # it is a folder's name
 NAME_CHARACTERS = r"[A-Za-z0-9_@=,.:+-]"
@@ -28,6 +31,8 @@ NAME_CHARACTERS = r"[A-Za-z0-9_@=,.:+-]"
 class Config:
     name: str
     method: Method[Any]
+    # The user's settings that act in other configs of the run but not in this, with the reasons.
+    idle: Mapping[str, str] = field(default_factory=dict)
 
 
 def find_method(solver: str) -> type[Method[Any]]:
@@ -69,7 +74,8 @@ def continue_method(name: str, recorded: Recorded, plugins: Sequence[str] = ()) 
             f"--solver {recorded.solver}"
         )
     version = find_method(recorded.solver).results_version
-    if version != recorded.results_version:
+    change = recorded.solver, recorded.results_version, version
+    if version != recorded.results_version and change not in SAME_MATCHING:
         raise InputError(
             f"{name} has results version {recorded.results_version}, and its solver now has "
             f"{version}: use the code that made it, or a new store"
@@ -82,6 +88,7 @@ def expand_configs(
     preset: str | None,
     settings: Mapping[str, Sequence[Any]],
     experiment: Mapping[str, Mapping[str, Any]] | None = None,
+    usage: Usage | None = None,
 ) -> list[Config]:
     """One config for each solver and each combination of the values that apply to it.
 
@@ -106,7 +113,7 @@ def expand_configs(
     if sum(prod(map(len, swept.values())) for swept in applicable.values()) > MAX_CONFIGS:
         raise InputError(f"these settings make over {MAX_CONFIGS} configs")
 
-    configs = {}
+    configs: dict[str, Config] = {}
     for solver, swept in applicable.items():
         presets = find_method(solver).presets
         if preset is not None and preset not in presets:
@@ -114,15 +121,33 @@ def expand_configs(
                 f"no preset {preset!r} for {solver}; it has {', '.join(presets) or 'none'}"
             )
         base = {**presets[preset], **(experiment or {}).get(solver, {})} if preset else {}
-        keys = sorted(swept)
+        keys, own = sorted(swept), {}
         for values in product(*(swept[key] for key in keys)):
             chosen = dict(zip(keys, values, strict=True))
             method = build_method(solver, base | chosen)
             parts = [preset] if preset else []
             parts += [f"{key}={spell(getattr(method.settings, key))}" for key in keys]
             name = config_name(f"{solver}@{','.join(parts)}" if parts else solver)
-            configs[name] = Config(name, method)
+            idle = method.idle_settings(usage or Usage())
+            own[name] = Config(name, method, {key: idle[key] for key in keys if key in idle})
+        _refuse_idle_settings(list(own.values()))
+        configs |= own
     return list(configs.values())
+
+
+def _refuse_idle_settings(configs: Sequence[Config]) -> None:
+    """Of one solver: a value that acts in none of them would read as one that has no effect."""
+    acts: dict[tuple[str, Any], bool] = {}
+    for config in configs:
+        for key, value in config.method.settings:
+            acts[key, value] = acts.get((key, value), False) or key not in config.idle
+    for config in configs:
+        for key, reason in config.idle.items():
+            value = getattr(config.method.settings, key)
+            if not acts[key, value]:
+                raise InputError(
+                    f"setting {key}={spell(value)} of {config.method.name} cannot act {reason}"
+                )
 
 
 def parse_config(name: str, experiment: Mapping[str, Mapping[str, Any]] | None = None) -> Config:

@@ -11,7 +11,7 @@ from pydantic import Field
 from dfm.data.faces import Face
 from dfm.data.images import Grey
 from dfm.methods.alignment import align, fit_alignment
-from dfm.methods.base import Arrays, Matches, Method, Pairs, Role, stack
+from dfm.methods.base import Arrays, Matches, Method, Pairs, Role, Usage, stack
 from dfm.methods.descriptors import Descriptors
 from dfm.methods.framing import Frame, Side, extend, picture, spaced, trim, with_mirror_images
 from dfm.methods.posing import find_pose, fit_poses
@@ -81,6 +81,27 @@ class FramedMethod(Method[Own]):
     @property
     def uses_descriptors(self) -> bool:
         return True
+
+    def idle_settings(self, usage: Usage) -> dict[str, str]:
+        idle = {}
+        if self.settings.frontalise and not self.settings.align:
+            idle["frontalise"] = "with align=false"
+        if not self.uses_descriptors:
+            keys = (*Descriptors.model_fields, "threshold")
+            idle |= dict.fromkeys(keys, "unless data_term or texture is descriptors")
+        if usage.whole_images:
+            keys = (
+                "rows",
+                "columns",
+                "face_height",
+                "align",
+                "frontalise",
+                "side",
+                "margin",
+                "init",
+            )
+            idle |= dict.fromkeys(keys, "on whole images")
+        return idle
 
     def fit(self, faces: Sequence[Face]) -> Arrays:
         if not self._frontalises:

@@ -17,7 +17,7 @@ MOST_DETECTED = 48
 def locate(pixels: Grey, entry: Entry, model: Arrays | None) -> Face:
     """Before there is a model, a search can only find frontal faces."""
     if not entry.detect:
-        return Face.locate(pixels, entry.box, entry.eyes).of_file(entry.path)
+        return Face.given(pixels, entry.box, entry.eyes).seen_in(entry.path)
     found = find_frontal_face(pixels) if model is None else find_face(pixels, model)
     return replace(found, origin=Origin(entry.path, None))
 

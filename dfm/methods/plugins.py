@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,12 +19,14 @@ from dfm.data import images
 from dfm.data.faces import Box, Face
 from dfm.data.images import Grey
 from dfm.errors import DfmError, ImageError, InputError
-from dfm.methods.base import Arrays, Matches, Method, Pairs, Role, Settings, stack
+from dfm.methods.base import Arrays, Fault, Matches, Method, Pairs, Role, Settings, stack
 from dfm.methods.framing import Frame, picture
 
 GROUP = "dfm.solvers"
 PICTURE = Frame(rows=72, columns=56, face_height=72)
 MOST_FEATURES = 10**6
+GREATEST_SCORE = float(np.finfo(np.float32).max)
+FAULT_PREFIX = "the matcher "  # of the stored reason for an image that a later run tries again
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,7 @@ class Photograph:
     @property
     def box(self) -> Box:
         """(x, y, w, h) of the face in `rgb`. Where the manifest has no box, a square."""
-        (x, y), height = self._face.placement[:2, 2] + 0.5, np.hypot(*self._face.placement[:2, 1])
-        return self._face.origin.box or (x - height / 2, y - height / 2, height, height)
+        return self._face.origin.box or self._face.square
 
     @cached_property
     def rgb(self) -> NDArray[np.uint8]:
@@ -49,6 +50,46 @@ class Photograph:
         return Frame(rows, columns, face_height or rows).crop(self._face, 0)
 
 
+class MatcherFaultError(ImageError):
+    """A matcher failed on one image, and works on others."""
+
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault)
+        self.fault = fault
+
+    def __str__(self) -> str:
+        return FAULT_PREFIX + self.fault.summary
+
+
+FeaturePairs = Sequence[tuple[NDArray[Any], NDArray[Any]]]  # the gallery's, and the probe's
+
+
+class Runner(Protocol):
+    """Where a matcher's code is run."""
+
+    def prepare(self, face: Face) -> NDArray[Any] | None: ...
+
+    def scores(self, pairs: FeaturePairs) -> Sequence[float | Fault]: ...
+
+
+class LocalRunner:
+    """In this process, so that what the matcher raises reaches the caller."""
+
+    def __init__(self, kind: type, settings: dict[str, Any]) -> None:
+        self._matcher = kind(**settings)
+
+    def prepare(self, face: Face) -> NDArray[Any] | None:
+        found = self._matcher.prepare(Photograph(face))
+        return None if found is None else np.atleast_1d(found)
+
+    def score(self, gallery: NDArray[Any], probe: NDArray[Any]) -> float:
+        gallery.flags.writeable = probe.flags.writeable = False  # other pairs use them too
+        return float(self._matcher.score(gallery, probe))
+
+    def scores(self, pairs: FeaturePairs) -> list[float]:
+        return [self.score(gallery, probe) for gallery, probe in pairs]
+
+
 class Plugin(Method[Settings]):
     matcher_type: ClassVar[Any]
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
@@ -58,13 +99,19 @@ class Plugin(Method[Settings]):
     image_bytes = 2 * PICTURE.rows * PICTURE.columns
 
     @cached_property
-    def matcher(self) -> Any:
-        return self.matcher_type(**dict(self.settings))
+    def runner(self) -> Runner:
+        """A sweep's workers put their own in its place."""
+        return LocalRunner(self.matcher_type, dict(self.settings))
+
+    @property
+    def scores_pairs(self) -> bool:
+        """If not, it gives embeddings."""
+        return hasattr(self.matcher_type, "score")
 
     @property
     def pair_seconds(self) -> float:
-        scores = hasattr(self.matcher_type, "score")
-        return float(getattr(self.matcher_type, "pair_seconds", 0.01 if scores else 1e-6))
+        usual = 0.01 if self.scores_pairs else 1e-6
+        return float(getattr(self.matcher_type, "pair_seconds", usual))
 
     def check(self) -> None:
         """The matcher is only made on the workers."""
@@ -76,10 +123,9 @@ class Plugin(Method[Settings]):
         return stack([self._prepare(face) for face in faces])
 
     def _prepare(self, face: Face) -> Arrays:
-        found = self.matcher.prepare(Photograph(face))
-        if found is None:
+        features = self.runner.prepare(face)
+        if features is None:
             raise ImageError(f"{self.name} cannot use this image")
-        features = np.atleast_1d(found)
         if features.dtype.kind not in "buif" or not 0 < features.size <= MOST_FEATURES:
             raise DfmError(f"{self.name}: prepare must give 1 to {MOST_FEATURES:,} numbers")
         if not np.isfinite(features).all():
@@ -99,15 +145,22 @@ class Plugin(Method[Settings]):
     def match(
         self, gallery: Arrays, probes: Arrays, pairs: Pairs, model: Arrays, *, fields: bool
     ) -> Matches:
-        enrolled, tried = gallery["features"], probes["features"]
-        enrolled.flags.writeable = tried.flags.writeable = False  # other pairs use them too
-        score = getattr(self.matcher, "score", _euclidean)
-        scores = np.array(
-            [float(score(enrolled[g], tried[p])) for g, p in zip(*pairs, strict=True)]
-        )
-        if not (np.abs(scores) <= np.finfo(np.float32).max).all():
-            raise DfmError(f"{self.name} gave a score of NaN or infinity")
-        return Matches({"score": scores, "energy": scores}, None)
+        enrolled, tried = list(gallery["features"]), list(probes["features"])
+        features = [(enrolled[g], tried[p]) for g, p in zip(*pairs, strict=True)]
+        answers: Sequence[float | Fault]
+        if self.scores_pairs:
+            answers = self.runner.scores(features)
+        else:
+            answers = [_euclidean(*both) for both in features]
+        scores, faults = np.full(len(features), np.nan), {}
+        for n, answer in enumerate(answers):
+            if isinstance(answer, Fault):
+                faults[n] = answer
+            elif abs(answer) <= GREATEST_SCORE:
+                scores[n] = answer
+            else:
+                faults[n] = Fault("gave a score of NaN or infinity")
+        return Matches({"score": scores, "energy": scores}, None, faults)
 
 
 def _euclidean(left: NDArray[Any], right: NDArray[Any]) -> float:
@@ -144,6 +197,9 @@ def load_plugin(name: str) -> type[Method[Any]]:
         version = int(hashlib.sha256(Path(inspect.getfile(kind)).read_bytes()).hexdigest()[:8], 16)
     if not isinstance(version, int):
         raise InputError(f"{name}: `version` must be a whole number")
+    limit = getattr(kind, "time_limit", 1)
+    if not (isinstance(limit, int | float) and limit > 0):
+        raise InputError(f"{name}: `time_limit` must be a number of seconds above 0")
     about = {
         "name": name,
         "summary": (kind.__doc__ or "").strip().partition("\n")[0],

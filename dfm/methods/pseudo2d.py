@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter
 
 from dfm.data.images import Grey
 from dfm.features.pca import UNIT
-from dfm.methods.base import Arrays, Matches, Pairs, Prunable, Role
+from dfm.methods.base import Arrays, Matches, Pairs, Prunable, Role, Usage, rounded_away
 from dfm.methods.framed import FramedMethod, FramedSettings
 from dfm.methods.framing import Side
 from dfm.solvers import p2dw
@@ -179,6 +179,14 @@ class P2dw(Rigid[OwnP2dw]):
     def margin(self) -> int:
         return self.settings.margin
 
+    def idle_settings(self, usage: Usage) -> dict[str, str]:
+        idle = super().idle_settings(usage)
+        idle |= rounded_away(self.settings, ("step_penalty", "column_penalty"), UNIT)
+        if self.settings.warp_range == 0:
+            keys = ("margin", "step_penalty", "column_penalty", "delta", "deviation_penalty")
+            idle |= dict.fromkeys(keys, "with warp_range=0")
+        return idle
+
 
 class Fose(P2dw[FoseSettings]):
     name = "p2dw-fose"
@@ -190,3 +198,9 @@ class Fose(P2dw[FoseSettings]):
     def warping(self) -> p2dw.Warping:
         deviation = round(self.settings.deviation_penalty * UNIT)
         return replace(super().warping, delta=self.settings.delta, deviation_penalty=deviation)
+
+    def idle_settings(self, usage: Usage) -> dict[str, str]:
+        idle = rounded_away(self.settings, ("deviation_penalty",), UNIT)
+        if self.settings.delta == 0:
+            idle["deviation_penalty"] = "with delta=0"
+        return idle | super().idle_settings(usage)

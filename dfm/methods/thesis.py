@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from dfm.methods.base import Usage, rounded_away
 from dfm.methods.landmarks.starting import StartedMethod, StartSettings
 from dfm.methods.two_layer import Context, TwoLayerMethod
 from dfm.methods.two_layer_settings import TwoLayerSettings
@@ -38,7 +39,7 @@ class BlockSettings(TwoLayerSettings):
 class Block(TwoLayerMethod[BlockSettings]):
     name = "block"
     summary = "Thesis, chapter 4: 4 x 4 blocks whose neighbours may differ by a pixel"
-    results_version = 2
+    results_version = 3
     settings_type = BlockSettings
     presets: ClassVar[Presets] = {
         "paper": PAPER
@@ -47,6 +48,10 @@ class Block(TwoLayerMethod[BlockSettings]):
 
     def levels(self, context: Context) -> list[Level]:
         return [self.level(4, context.reach, jump=4 * self.cost(self.settings.jump_cost))]
+
+    def idle_settings(self, usage: Usage) -> dict[str, str]:
+        idle = rounded_away(self.settings, ("jump_cost",), self.cost_unit)
+        return idle | super().idle_settings(usage)
 
 
 class DeformableSettings(TwoLayerSettings):
@@ -57,7 +62,7 @@ class DeformableSettings(TwoLayerSettings):
 class DeformableBlock(TwoLayerMethod[DeformableSettings]):
     name = "deformable-block"
     summary = "Thesis, chapter 5: a second match, with blocks bent by a projective transform"
-    results_version = 3
+    results_version = 4
     settings_type = DeformableSettings
     presets: ClassVar[Presets] = {"paper": PAPER | {"window": 4}}
 
@@ -78,7 +83,7 @@ class DeformableBlock(TwoLayerMethod[DeformableSettings]):
 class Heuristic(StartedMethod[StartSettings]):
     name = "heuristic"
     summary = "Thesis, section 6.2: four levels of blur and block size, down to pixels"
-    results_version = 3
+    results_version = 4
     settings_type = StartSettings
     presets: ClassVar[Presets] = {
         "paper": PAPER | {"warp_range": 40, "shape": "pca", "iterations": 8}
@@ -116,7 +121,7 @@ class RgtSettings(StartSettings):
 class Rgt(StartedMethod[RgtSettings]):
     name = "rgt"
     summary = "Thesis, sections 6.3 and 6.4: one energy at three scales, with a shape prior"
-    results_version = 3
+    results_version = 4
     settings_type = RgtSettings
     presets: ClassVar[Presets] = {"paper": PAPER | {"shape": "pca", "label_step": 3}}
 

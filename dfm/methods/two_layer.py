@@ -14,8 +14,8 @@ from dfm.data.images import Grey
 from dfm.features import edges, lbp
 from dfm.features.pca import UNIT
 from dfm.features.photometric import tan_triggs, unit_exposure
-from dfm.methods.base import Arrays, Matches, Pairs, Role
-from dfm.methods.framed import FramedMethod
+from dfm.methods.base import Arrays, Matches, Pairs, Role, Usage, rounded_away
+from dfm.methods.framed import FramedMethod, FramedSettings
 from dfm.methods.framing import Side, spaced, trim
 from dfm.methods.two_layer_settings import FACE_RANGE, TRAINING_PAIRS, WHOLE_RANGE, TwoLayerSettings
 from dfm.scoring import texture
@@ -69,7 +69,11 @@ class TwoLayerMethod(FramedMethod[Own]):
 
     def cost(self, amount: float) -> int:
         """An amount in the units of the data term, as an integer."""
-        return round(amount * (UNIT if self.settings.data_term == "descriptors" else SQUARED_UNIT))
+        return round(amount * self.cost_unit)
+
+    @property
+    def cost_unit(self) -> float:
+        return UNIT if self.settings.data_term == "descriptors" else SQUARED_UNIT
 
     def level(self, block: int, radius: int, effort: float = 1, **options: Any) -> Level:
         """Supercoupling: q grows with a block's side, as its data term does with its area."""
@@ -113,6 +117,32 @@ class TwoLayerMethod(FramedMethod[Own]):
 
     def check(self) -> None:
         self._problem.choose_lanes(1)
+
+    def idle_settings(self, usage: Usage) -> dict[str, str]:
+        settings, idle = self.settings, super().idle_settings(usage)
+        idle |= rounded_away(settings, ("smoothness",), self.cost_unit)
+        if settings.data_term == "descriptors":
+            idle["truncation"] = "with data_term=descriptors, whose limit is `threshold`"
+        if settings.data_term != "edges":
+            idle["weak_edge"] = "unless data_term=edges"
+        if settings.texture != "lbp":
+            idle["window"] = "unless texture=lbp"
+        if settings.texture_weight == 1:
+            idle["shape"] = "with texture_weight=1"
+        if settings.warp_range == 0:
+            search = type(settings).model_fields.keys() - FramedSettings.model_fields.keys()
+            search -= {"warp_range", "data_term", "truncation", "weak_edge"}
+            search -= {"texture", "window", "texture_weight"}
+            idle |= dict.fromkeys(search, "with warp_range=0")
+        if self.shortcoming(usage):
+            reason = f"without a shape model, which needs {LEAST_TRAINING_FACES} faces to fit on"
+            idle |= dict.fromkeys(("shape", "shape_modes", "texture_weight", "prior"), reason)
+        return idle
+
+    def shortcoming(self, usage: Usage) -> str:
+        if usage.training_faces is None or usage.training_faces >= LEAST_TRAINING_FACES:
+            return ""
+        return f"scores texture alone: a shape model needs {LEAST_TRAINING_FACES} faces to fit on"
 
     def describe(self, crop: Grey, margin: int, model: Arrays) -> Arrays:
         settings, levels, features = self.settings, unit_exposure(crop), {}

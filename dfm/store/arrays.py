@@ -1,5 +1,6 @@
 """Zarr as the store's rules need it: flushed, checksummed, and fenced against older drivers."""
 
+import hashlib
 import json
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -11,9 +12,24 @@ import zarr
 from numpy.typing import DTypeLike, NDArray
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
+from dfm.data.names import to_system
 from dfm.errors import DamagedStoreError
 from dfm.store.location import METADATA, zarr_store
 from dfm.store.schema import fill_value
+
+MAX_NAME_BYTES = 255  # of a file's name, on ext4, NFS, Lustre and APFS
+IMAGE_GROUPS = ("probe_images", "gallery_images")
+
+
+def array_name(name: str) -> str:
+    """For a manifest's column or a coordinate, whose name is the user's."""
+    if name in IMAGE_GROUPS:
+        return f"{name}_"  # no column's name ends so
+    content = name.encode()
+    if len(content) <= MAX_NAME_BYTES:
+        return name
+    digest = hashlib.sha256(content).hexdigest()[:12]
+    return f"{content[: MAX_NAME_BYTES - len(digest) - 1].decode(errors='ignore')}~{digest}"
 
 
 def writer(folder: Path) -> Any:
@@ -24,12 +40,30 @@ def create_group(folder: Path, attributes: Mapping[str, Any] | None = None) -> N
     zarr.create_group(writer(folder), attributes=dict(attributes or {}))
 
 
-def read_attributes(folder: Path) -> dict[str, Any]:
+def write_attributes(folder: Path, attributes: Mapping[str, Any]) -> None:
+    """Change some of a group's attributes."""
+    zarr.open_group(writer(folder), mode="r+").update_attributes(dict(attributes))
+
+
+def read_metadata(folder: Path) -> dict[str, Any]:
     """Without Zarr's event loop, so that a write in progress may call it."""
     try:
-        return dict(json.loads((folder / METADATA).read_bytes())["attributes"])
+        metadata = json.loads((folder / METADATA).read_bytes())
+        return dict(metadata, attributes=dict(metadata["attributes"]))
     except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
         raise DamagedStoreError(f"{folder / METADATA} is missing or damaged") from error
+
+
+def read_attributes(folder: Path) -> dict[str, Any]:
+    return dict(read_metadata(folder)["attributes"])
+
+
+def chunk_files(folder: Path) -> list[Path]:
+    """Of the array in a folder; none if there is no such folder."""
+    try:
+        return [path for path in folder.iterdir() if path.name.startswith("c.")]
+    except FileNotFoundError:
+        return []
 
 
 def members(folder: Path) -> list[str]:
@@ -72,6 +106,10 @@ def save_array(folder: Path, values: NDArray[Any], dimensions: Sequence[str]) ->
     create_array(folder, values.shape, values.dtype, dimensions)[...] = values
 
 
+def save_column(group: Path, name: str, values: NDArray[Any], dimension: str) -> None:
+    save_array(group / to_system(array_name(name)), values, [dimension])
+
+
 class Arrays:
     """The arrays of one group. Reading damage raises an error that names the array."""
 
@@ -82,7 +120,8 @@ class Arrays:
 
     def __getitem__(self, name: str) -> zarr.Array:
         if name not in self._open:
-            path, mode = self.folder / name, "r" if self._check is None else "r+"
+            path = self.folder / to_system(array_name(name))
+            mode = "r" if self._check is None else "r+"
             try:
                 store = zarr_store(path, self._check)
                 self._open[name] = zarr.open_array(store, mode=mode, zarr_format=3)
@@ -131,6 +170,14 @@ class Arrays:
             self._check()
             (self.folder / name / key).unlink(missing_ok=True)
 
+    def erase_all(self, names: Sequence[str]) -> None:
+        """Delete, in this order, every chunk of some arrays."""
+        assert self._check is not None
+        for name in names:
+            for chunk in chunk_files(self.folder / name):
+                self._check()
+                chunk.unlink(missing_ok=True)
+
 
 def consolidate(folder: Path) -> None:
     """Gather the metadata below a group, without which xarray warns when it opens it."""
@@ -141,7 +188,8 @@ def consolidate(folder: Path) -> None:
 
 
 def consolidated(folder: Path) -> dict[str, Any]:
-    found = json.loads((folder / METADATA).read_bytes()).get("consolidated_metadata")
+    """The metadata of all that lay below a group when it was last consolidated, by path."""
+    found = read_metadata(folder).get("consolidated_metadata")
     return dict(found["metadata"]) if found else {}
 
 

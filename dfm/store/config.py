@@ -1,6 +1,7 @@
 """One config's group: its results, its model, and the driver that owns it."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,10 @@ import numpy as np
 import zarr
 from numpy.typing import NDArray
 
-from dfm.data.manifest import Manifest
+from dfm.data.faces import boxes_apart
+from dfm.data.geometry import BOX
+from dfm.data.manifest import Manifest, same_array
+from dfm.data.names import composed
 from dfm.errors import DamagedStoreError, DfmError
 from dfm.store import arrays, location
 from dfm.store.arrays import Arrays, create_array, create_group, read_attributes, save_array
@@ -17,6 +21,7 @@ from dfm.store.images import NOTES, Outcome, PreparedImages, create_images
 from dfm.store.location import staged_group
 from dfm.store.schema import (
     AXES,
+    KNOWN,
     PAIR_DIMENSIONS,
     Axis,
     ConfigSpec,
@@ -34,6 +39,9 @@ Named = dict[str, NDArray[Any]]
 # Zarr spends a fixed time on each chunk, but the reader of one field decodes its chunk whole.
 FIELD_CHUNK_BYTES = 2**21
 PULSE = ".pulse.json"
+# A lost chunk of these arrays would read as work not yet done. So each run ends by counting them.
+COUNTED = ("status", "has_field", "probe_images/status", "gallery_images/status")
+CHUNK_COUNTS = ".chunks.json"
 
 
 def coordinates(manifest: Manifest) -> dict[str, tuple[Axis, NDArray[Any]]]:
@@ -51,11 +59,12 @@ def create_config(folder: Path, spec: ConfigSpec, manifest: Manifest, run: Run) 
     labels = coordinates(manifest)
     with staged_group(folder) as staged:
         attributes = spec.model_dump(mode="json")
-        attributes["coordinates"] = " ".join(name for name in labels if name not in AXES)
+        named = (arrays.array_name(name) for name in labels if name not in AXES)
+        attributes["coordinates"] = " ".join(named)
         create_group(staged, attributes | {"score_direction": "lower is more alike"})
         create_group(staged / "run", run.model_dump())
         for name, (axis, values) in labels.items():
-            save_array(staged / name, values, [axis])
+            arrays.save_column(staged, name, values, axis)
         dtypes = dict.fromkeys(spec.values, "float32")
         dtypes |= {"energy": "float64", "status": "uint8", "has_field": "bool"}
         flags = {"flag_values": list(Status), "flag_meanings": " ".join(Status.__members__).lower()}
@@ -99,9 +108,18 @@ class ConfigStore:
         return Run(**read_attributes(self.folder / "run"))
 
     def take_over(self, run: Run) -> "ConfigStore":
-        group = zarr.open_group(arrays.writer(self.folder / "run"), mode="r+")
-        group.update_attributes(run.model_dump())
+        arrays.write_attributes(self.folder / "run", run.model_dump())
         return ConfigStore(self.folder, run.id)
+
+    def record_versions(self, spec: ConfigSpec) -> None:
+        """For a config that has no results, or whose results the code of `spec` also gives."""
+        self.check_owner()
+        if not self.has_model:  # a fit that was stopped may have made room for other shapes
+            for images in self.images.values():
+                location.remove_group(images.folder)
+        versioned = {"results_version", "reading_version", "settings"}
+        arrays.write_attributes(self.folder, spec.model_dump(mode="json", include=versioned))
+        del self.spec
 
     def check_owner(self) -> None:
         if self.run.id != self.run_id:
@@ -109,7 +127,29 @@ class ConfigStore:
 
     @property
     def has_model(self) -> bool:
-        return arrays.is_group(self.folder / "model")
+        if arrays.is_group(self.folder / "model"):
+            return True
+        # Images are prepared after the model appears, so look for it once more.
+        prepared = any(arrays.chunk_files(self.images[axis].folder / "status") for axis in AXES)
+        if prepared and not arrays.is_group(self.folder / "model"):
+            raise DamagedStoreError(f"{self.folder / 'model'} is missing or damaged")
+        return prepared
+
+    @property
+    def has_fitted_arrays(self) -> bool:
+        """A user's matcher has none, unless faces are searched for."""
+        return self.has_model and bool(read_attributes(self.folder / "model")["arrays"])
+
+    def start_again(self) -> None:
+        """Drop all results, and then the model that they depend on. Safe to stop and repeat."""
+        self.forget_chunk_counts()
+        self.pairs.erase_all(("status", "has_field", "field", *self.spec.values))
+        for images in self.images.values():
+            if arrays.is_group(images.folder):
+                images.erase_all(("status", *NOTES, *images.names))
+        self.check_owner()
+        location.remove_group(self.folder / "model")
+        arrays.consolidate(self.folder)
 
     def load_model(self) -> Named:
         return self._frozen("arrays")
@@ -117,6 +157,12 @@ class ConfigStore:
     def known_tile(self) -> Named:
         """A few prepared training images with their results, which every worker must reproduce."""
         return self._frozen("known")
+
+    def known_labels(self) -> list[str]:
+        """The images of the known tile. Stores that do not list them used the first usable."""
+        usable = [label for label, outcome in self.model_images().items() if not outcome.failure]
+        labels = read_attributes(self.folder / "model").get("known_images", usable[:KNOWN])
+        return list(map(composed, labels))
 
     def _frozen(self, kind: str) -> Named:
         group = Arrays(self.folder / "model")
@@ -134,17 +180,25 @@ class ConfigStore:
         return {label: Outcome(**outcome) for label, outcome in images.items()}
 
     def save_model(
-        self, model: Named, images: Mapping[str, Outcome], samples: Mapping[Axis, Named],
+        self,
+        model: Named,
+        *,
+        images: Mapping[str, Outcome],
+        samples: Mapping[Axis, Named],
         known: Named,
-    ) -> None:  # fmt: skip
+        known_labels: Sequence[str],
+    ) -> None:
         """Freeze a model, and make room for images that are prepared like the `samples`."""
         status = self.pairs["status"]
         for axis, length, block in zip(PAIR_DIMENSIONS, status.shape, status.chunks, strict=True):
+            if arrays.is_group(self.images[axis].folder):
+                continue  # from before the config started again
             with staged_group(self.images[axis].folder) as staged:
                 create_images(staged, axis, length, block, samples[axis])
         with staged_group(self.folder / "model", spare=True) as staged:
             seen = {label: vars(outcome) for label, outcome in images.items()}
-            create_group(staged, {"arrays": list(model), "known": list(known), "images": seen})
+            contents = {"arrays": list(model), "known": list(known)}
+            create_group(staged, contents | {"images": seen, "known_images": list(known_labels)})
             for name, values in (model | known).items():
                 save_array(staged / name, values, [f"{name}_{n}" for n in range(values.ndim)])
             self.check_owner()
@@ -154,7 +208,7 @@ class ConfigStore:
         length = length or self.pairs["status"].shape[PAIR_DIMENSIONS.index(axis)]
         notes = np.zeros(length, np.uint8 if name == "status" else np.dtypes.StringDType())
         if self.has_model:
-            stored = self.images[axis].read(name, slice(length))
+            stored = self.images[axis].notes(name, slice(length))
             notes[: len(stored)] = stored
         return notes
 
@@ -176,7 +230,7 @@ class ConfigStore:
                 stored = values[:0]
             if len(stored) > len(values):
                 raise DfmError(f"another run has added probes to {self.name}; this one stops")
-            if not np.array_equal(stored, values, equal_nan=values.dtype.kind == "f"):
+            if not same_array(stored, values):
                 stale.append(name)
         return stale
 
@@ -186,7 +240,8 @@ class ConfigStore:
         for name in stale:
             self.check_owner()
             if name in labels:
-                save_array(self.folder / name, labels[name][1], [labels[name][0]])
+                axis, values = labels[name]
+                arrays.save_column(self.folder, name, values, axis)
             else:
                 array = self._along_probes()[name]
                 array.resize((len(manifest.rows("probe")), *array.shape[1:]))
@@ -213,6 +268,24 @@ class ConfigStore:
         content = pulse.model_dump_json().encode()
         location.write(self.folder / "run" / PULSE, content, self.check_owner)
 
+    def save_chunk_counts(self) -> None:
+        content = json.dumps(self._chunk_counts()).encode()
+        location.write(self.folder / "run" / CHUNK_COUNTS, content, self.check_owner)
+
+    def forget_chunk_counts(self) -> None:
+        self.check_owner()
+        (self.folder / "run" / CHUNK_COUNTS).unlink(missing_ok=True)
+
+    def arrays_with_lost_chunks(self) -> list[str]:
+        try:
+            before = json.loads((self.folder / "run" / CHUNK_COUNTS).read_bytes())
+        except (FileNotFoundError, ValueError):
+            return []
+        return [name for name, now in self._chunk_counts().items() if now < before.get(name, 0)]
+
+    def _chunk_counts(self) -> dict[str, int]:
+        return {name: len(arrays.chunk_files(self.folder / name)) for name in COUNTED}
+
     def read_finished(self, name: str, selection: Any) -> NDArray[Any]:
         """One of the values of some pairs; NaN where a pair is not done."""
         done = self.pairs.read("status", selection) == Status.DONE  # first, as it is written last
@@ -228,6 +301,24 @@ class ConfigStore:
         if is_unwritten(field).all():
             raise DamagedStoreError(f"{self.folder / 'field'} has lost a chunk")
         return field
+
+    def same_faces(self, region: Tile) -> NDArray[np.bool_]:
+        """The pairs of one picture, by its pixels, unless their boxes show two faces in it."""
+        probes, gallery = (
+            self.images[axis].notes("pixels_sha256", side)
+            for axis, side in zip(PAIR_DIMENSIONS, region, strict=True)
+        )
+        if not set(probes.tolist()) & set(gallery.tolist()) - {""}:
+            return np.zeros((len(probes), len(gallery)), bool)
+        same = np.asarray((probes[:, None] == gallery) & (gallery != ""))
+        if arrays.is_group(self.folder / f"probe_{BOX[0]}"):
+            own, other = (
+                np.column_stack([self.pairs.read(f"{axis}_{name}", side) for name in BOX])
+                for axis, side in zip(PAIR_DIMENSIONS, region, strict=True)
+            )
+            rows, columns = np.nonzero(same)
+            same[rows, columns] = ~boxes_apart(own[rows], other[columns])
+        return same
 
     def genuine(self, region: Tile) -> NDArray[np.bool_]:
         probes, gallery = map(self.pairs.read, ("probe_subject", "gallery_subject"), region)

@@ -54,6 +54,17 @@ class PreparedImages(Arrays):
         """Of the arrays that a method prepared."""
         return list(read_attributes(self.folder)["arrays"])
 
+    def notes(self, name: str, block: slice) -> NDArray[Any]:
+        """The "status" of some images, or one of their notes."""
+        status = self.read("status", block)  # first, as it is written last
+        if name == "status":
+            return status
+        notes = self.read(name, block)
+        promised = status == (Status.FAILED if name == "failure" else Status.DONE)
+        if (promised & (notes == "")).any():
+            raise DamagedStoreError(f"{self.folder / name} has lost a chunk")
+        return notes
+
     def erase_block(self, block: slice) -> None:
         self.erase(("status", *NOTES, *self.names), [block])
 

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import os
+import shutil
 import sys
 import tempfile
 import zipfile
@@ -17,6 +18,7 @@ from zarr.abc.store import Store
 from zarr.core.buffer import Buffer
 from zarr.storage import FsspecStore, LocalStore
 
+from dfm.data.names import from_system, to_system
 from dfm.errors import DfmError, InputError
 from dfm.files import staged_folder, write_durably
 
@@ -115,17 +117,36 @@ def files_below(folder: Path) -> list[str]:
     return sorted(names, key=lambda name: (-name.count("/"), name))
 
 
+def remove_group(folder: Path) -> None:
+    """Its metadata goes last, so that a group that is half removed is still seen."""
+    (folder / ORIGINAL).unlink(missing_ok=True)
+    for name in files_below(folder):
+        (folder / name).unlink(missing_ok=True)
+    if not is_remote(folder) and folder.exists():
+        shutil.rmtree(folder)
+
+
 def archive(folder: Path, names: list[str]) -> bytes:
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as zipped:
         for name in names:
-            zipped.writestr(name, (folder / name).read_bytes())
+            zipped.writestr(from_system(name), (folder / name).read_bytes())
     return content.getvalue()
 
 
 def originals(folder: Path) -> dict[str, bytes]:
     with zipfile.ZipFile(io.BytesIO((folder / ORIGINAL).read_bytes())) as zipped:
-        return {name: zipped.read(name) for name in zipped.namelist()}
+        return {to_system(name): zipped.read(name) for name in zipped.namelist()}
+
+
+def spare_copy(folder: Path) -> dict[str, bytes]:
+    """A group's originals; none if they are missing or damaged."""
+    try:
+        files = originals(folder)
+    # An archive's flags and sizes have no checksum, so a flipped bit can raise any of these.
+    except (FileNotFoundError, zipfile.BadZipFile, ValueError, RuntimeError, EOFError):
+        return {}
+    return files if METADATA in files else {}
 
 
 @contextmanager

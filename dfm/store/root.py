@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.data.manifest import REQUIRED, TEXT, Manifest
+from dfm.data.columns import TEXT
+from dfm.data.manifest import Manifest
+from dfm.data.names import to_system
 from dfm.errors import DamagedStoreError, InputError
 from dfm.store import arrays
 from dfm.store.config import ConfigStore, create_config
-from dfm.store.location import staged_group, store_path
-from dfm.store.schema import FORMAT_VERSION, ConfigSpec, Run
+from dfm.store.location import METADATA, spare_copy, staged_group, store_path
+from dfm.store.schema import AXES, FORMAT_VERSION, ConfigSpec, Run, is_unwritten
 
 MANIFEST = "manifest"
 EDITION = "edition-"  # each holds the whole manifest, with the probes that were added by then
@@ -29,6 +31,8 @@ class Store:
         try:
             version = arrays.read_attributes(self.path)["dfm_format"]
         except (DamagedStoreError, NotADirectoryError, KeyError) as error:
+            if (self.path / MANIFEST / DIGESTS).is_dir():
+                raise DamagedStoreError(f"{self.path / METADATA} is missing or damaged") from error
             raise InputError(f"{path} exists and is not a dfm store") from error
         if version != FORMAT_VERSION:
             raise InputError(f"{path} has format {version}; this dfm reads {FORMAT_VERSION}")
@@ -52,18 +56,27 @@ class Store:
             arrays.consolidate(staged)
         return cls(path)
 
-    def add_probes(self, manifest: Manifest, digests: Sequence[str]) -> "Store":
-        """Make a longer manifest the store's, unless another run has just done the like."""
+    def add_edition(self, manifest: Manifest, digests: Sequence[str]) -> "Store":
+        """Make a manifest with added probes the store's, unless another run has just done so."""
         kept = self.first_digests().tolist()
         edition = self.path / MANIFEST / f"{EDITION}{len(self._editions) + 1:06}"
         _save_manifest(edition, manifest, [*kept, *digests[len(kept) :]])
         return Store(self.path)
 
     @cached_property
+    def _listed(self) -> set[str]:
+        """The groups and arrays that the root knows of. One that is not there has been lost."""
+        return set(arrays.consolidated(self.path))
+
+    @cached_property
     def _editions(self) -> list[Path]:
         first = self.path / MANIFEST
-        later = [path for path in first.iterdir() if path.name.startswith(EDITION)]
-        return [first, *sorted(filter(arrays.is_group, later))]
+        if not first.is_dir():
+            raise DamagedStoreError(f"{first} is missing")
+        names = {name.split("/")[1] for name in self._listed if name.startswith(f"{MANIFEST}/")}
+        present = (path for path in first.iterdir() if path.name.startswith(EDITION))
+        names |= {path.name for path in present if arrays.is_group(path)}
+        return [first, *(first / name for name in sorted(names) if name.startswith(EDITION))]
 
     @property
     def manifest_folder(self) -> Path:
@@ -71,17 +84,39 @@ class Store:
 
     @cached_property
     def manifest(self) -> Manifest:
-        group = arrays.Arrays(self.manifest_folder)
-        names = arrays.read_attributes(group.folder)["columns"]
-        columns = {name: group.read(name) for name in names}
-        if any((columns[name] == "").any() for name in REQUIRED):
-            raise DamagedStoreError(f"{group.folder} has lost a chunk")
-        return Manifest(columns, Path(next(iter(self.configs().values())).run.folder))
+        folder = next(iter(self.configs().values())).run.folder
+        return Manifest(self.columns(), Path(to_system(folder)))
+
+    def columns(self) -> dict[str, NDArray[Any]]:
+        names = arrays.read_attributes(self.manifest_folder)["columns"]
+        return {name: self._column(name) for name in names}
+
+    def _column(self, name: str) -> NDArray[Any]:
+        cells = arrays.Arrays(self.manifest_folder).read(name)
+        if is_unwritten(cells).all() and not self._was_empty(name):
+            raise DamagedStoreError(f"{self.manifest_folder / name} has lost a chunk")
+        return cells
+
+    def _was_empty(self, column: str) -> bool:
+        """Zarr writes no chunk for a column of empty cells, so that looks just like a loss."""
+        attributes = arrays.read_attributes(self.manifest_folder)
+        if "empty" in attributes:
+            return column in attributes["empty"]
+        # Stores that do not list them have two other witnesses.
+        if spare := spare_copy(self.manifest_folder):
+            return to_system(f"{column}/c.0") not in spare
+        copies = (to_system(f"{name}/{axis}_{column}") for name in self.configs() for axis in AXES)
+        return not any(arrays.chunk_files(self.path / copy) for copy in copies)
 
     @property
     def protocol(self) -> dict[str, Any]:
         """Its name, title, published figures and differences, and what was `incomplete`."""
         return dict(arrays.read_attributes(self.path)["protocol"])
+
+    def record_protocol(self, protocol: Mapping[str, Any]) -> None:
+        """What a protocol lacks changes as probes are added."""
+        if protocol and protocol != self.protocol:
+            arrays.write_attributes(self.path, {"protocol": protocol})
 
     def require_faces(self) -> "Store":
         if arrays.read_attributes(self.path).get("scores_only"):
@@ -90,10 +125,13 @@ class Store:
 
     def first_digests(self) -> NDArray[Any]:
         """The digest of each row's file when the store was made."""
-        return arrays.Arrays(self.manifest_folder).read(DIGESTS)
+        return self._column(DIGESTS)
 
     def configs(self) -> dict[str, ConfigStore]:
-        found = [ConfigStore(self.path / n) for n in arrays.members(self.path) if n != MANIFEST]
+        present = arrays.members(self.path)
+        if lost := {name for name in self._listed if "/" not in name} - {*present, MANIFEST}:
+            raise DamagedStoreError(f"{self.path / min(lost) / METADATA} is missing")
+        found = [ConfigStore(self.path / name) for name in present if name != MANIFEST]
         return {config.name: config for config in sorted(found, key=lambda c: c.spec.position)}
 
     def config(self, name: str | None) -> ConfigStore:
@@ -121,18 +159,33 @@ class Store:
         """Bring the root's list of groups up to date. Runs side by side may race, so repeat."""
         if always:
             arrays.consolidate(self.path)
-        while not all(map(self._is_consolidated, self.configs().values())):
+        while not self._is_consolidated():
             arrays.consolidate(self.path)
 
-    def _is_consolidated(self, config: ConfigStore) -> bool:
+    def _is_consolidated(self) -> bool:
         listed = arrays.consolidated(self.path)
-        shape = listed.get(f"{config.name}/status", {}).get("shape")
-        same = shape == list(config.pairs["status"].shape)
-        return same and (f"{config.name}/model" in listed or not config.has_model)
+        if self.manifest_folder.relative_to(self.path).as_posix() not in listed:
+            return False
+        return all(_is_listed(config, listed) for config in self.configs().values())
+
+
+def _is_listed(config: ConfigStore, listed: Mapping[str, Any]) -> bool:
+    """Whether the list is new enough for a repair to restore the config's metadata from it."""
+    if not {f"{config.name}/status", f"{config.name}/run"} <= listed.keys():
+        return False
+    run = config.run
+    return (
+        listed[f"{config.name}/status"]["shape"] == list(config.pairs["status"].shape)
+        and ConfigSpec(**listed[config.name]["attributes"]) == config.spec
+        and Run(**listed[f"{config.name}/run"]["attributes"]).renamed(run.id) == run
+        and (f"{config.name}/model" in listed) == config.has_model
+    )
 
 
 def _save_manifest(folder: Path, manifest: Manifest, digests: Sequence[str]) -> None:
     with staged_group(folder, spare=True) as staged:
-        arrays.create_group(staged, {"columns": list(manifest.columns)})
-        for name, values in (manifest.columns | {DIGESTS: np.array(digests, TEXT)}).items():
-            arrays.save_array(staged / name, values, ["row"])
+        columns = manifest.columns | {DIGESTS: np.array(digests, TEXT)}
+        empty = [name for name, cells in columns.items() if is_unwritten(cells).all()]
+        arrays.create_group(staged, {"columns": list(manifest.columns), "empty": empty})
+        for name, cells in columns.items():
+            arrays.save_column(staged, name, cells, "row")

@@ -9,6 +9,9 @@ from numpy.typing import DTypeLike, NDArray
 from pydantic import BaseModel
 
 FORMAT_VERSION = 1
+# Rises when dfm decodes, refuses or pairs the same images otherwise, whatever the solver.
+READING_VERSION = 2
+KNOWN = 2  # images on each side of the known tile
 
 Axis = Literal["gallery", "probe"]
 AXES: tuple[Axis, Axis] = ("gallery", "probe")
@@ -23,6 +26,7 @@ class Status(IntEnum):
     DONE = 1
     FAILED = 2
     SKIPPED = 3
+    SAME = 4  # an image and itself or its copy, which are not compared
 
 
 Verdict = NDArray[np.uint8]  # the new status of each pair of a region; PENDING for no change
@@ -36,7 +40,7 @@ class Narrowing(BaseModel):
 
 
 class ConfigSpec(BaseModel):
-    """The attributes of a config's group. They never change."""
+    """The attributes of a config's group. Those that decide its results never change."""
 
     solver: str
     settings: dict[str, Any]
@@ -48,6 +52,7 @@ class ConfigSpec(BaseModel):
     position: int  # among the store's configs
     versions: dict[str, str]
     narrowing: Narrowing | None = None
+    reading_version: int = 1  # stores did not record the first
 
     @property
     def field_bytes(self) -> int:
@@ -80,7 +85,7 @@ class Run(BaseModel):
 
     id: str
     fields: str
-    folder: str
+    folder: str  # of the images, as under a UTF-8 locale
 
     def renamed(self, run_id: str) -> "Run":
         return self.model_copy(update={"id": run_id})

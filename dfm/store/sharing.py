@@ -1,13 +1,28 @@
 """A copy of a store without anything that shows a face: no crops, features, model or fields."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from dfm.data.names import to_system
 from dfm.store import arrays
 from dfm.store.config import coordinates
-from dfm.store.location import METADATA, files_below
+from dfm.store.location import METADATA, files_below, staged_group
 from dfm.store.root import MANIFEST, Store
 from dfm.store.schema import Run
+
+EARLIER = ".earlier"
+
+
+def keep_earlier_scores(store: Store, name: str) -> Path:
+    """Copy a config's scores aside, before it starts again. Repeating it keeps the first copy."""
+    config = store.config(name)
+    fitted_on = (config.folder / "model" / METADATA).read_bytes()
+    failures = "".join(config.image_notes("gallery", "failure").tolist()).encode()
+    target = store.path / EARLIER / f"{name}-{hashlib.sha256(fitted_on + failures).hexdigest()[:8]}"
+    with staged_group(target) as staged:
+        copy_scores(store, [name], staged)
+    return target
 
 
 def copy_scores(store: Store, names: Sequence[str], target: Path) -> None:
@@ -19,7 +34,8 @@ def copy_scores(store: Store, names: Sequence[str], target: Path) -> None:
         arrays.create_group(copy / "run", Run(id="", fields="none", folder="").model_dump())
         # The status first: in a running sweep it must promise no more than the values hold.
         for array in ("status", *config.spec.values, *coordinates(store.manifest)):
-            _copy(config.folder / array, copy / array)
+            name_on_disk = to_system(arrays.array_name(array))
+            _copy(config.folder / name_on_disk, copy / name_on_disk)
         _copy(config.folder / "has_field", copy / "has_field", [METADATA])
         arrays.consolidate(copy)
     arrays.consolidate(target)

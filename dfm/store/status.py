@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dfm.data.names import some_of
 from dfm.store.config import ConfigStore
 from dfm.store.root import Store
 from dfm.store.schema import AXES, Status
@@ -72,9 +73,23 @@ def failure_lines(status: Mapping[str, Any]) -> Iterator[str]:
     if status["incomplete"]:
         yield incomplete_line(status["protocol"], status["incomplete"])
     failures = status["failed_images"]
-    if failures:
+    if status["pairs_same"]:
+        yield f"Pairs of an image and itself or its copy, not compared: {status['pairs_same']:,}."
+    if failures or status["pairs_failed"]:
         yield f"Failed images: {len(failures):,}. Failed pairs: {status['pairs_failed']:,}."
     for failure in failures[:MOST_FAILURES_SHOWN]:
         yield "  {path} ({role}): {reason}".format(**failure)
     if len(failures) > MOST_FAILURES_SHOWN:
         yield "  `dfm status --json` lists them all"
+
+
+def unfitted_lines(store: Store, names: Iterable[str]) -> Iterator[str]:
+    """Of the images that models should have been fitted on, and that failed."""
+    configs = store.configs()
+    fitted = (configs[name] for name in names if configs[name].has_fitted_arrays)
+    seen = (item for config in fitted for item in config.model_images().items())
+    if labels := list(dict.fromkeys(label for label, outcome in seen if outcome.failure)):
+        yield (
+            f"Left out of the model: {some_of(labels)}. If one is restored or replaced, the next "
+            "run fits the model again and computes every pair anew."
+        )

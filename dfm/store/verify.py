@@ -1,22 +1,20 @@
 """Reading a whole store to find damage, and making what is damaged pending again."""
 
+import json
 import uuid
-import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
 
+from dfm.data.names import some_of, to_system
 from dfm.errors import DamagedStoreError
-from dfm.store import location
+from dfm.store import arrays, location
 from dfm.store.config import ConfigStore
 from dfm.store.images import NOTES, PreparedImages
-from dfm.store.root import Store
+from dfm.store.root import MANIFEST, Store
 from dfm.store.schema import AXES, Status, Tile, is_unwritten
-
-# Of a damaged archive. Its flags and sizes have no checksum, so a flipped bit can raise these.
-UNREADABLE = (FileNotFoundError, zipfile.BadZipFile, ValueError, RuntimeError, EOFError)
 
 
 @dataclass(frozen=True)
@@ -27,8 +25,10 @@ class Damage:
 
 
 def verify(store: Store, *, repair: bool = False) -> list[str]:
-    """What is damaged. A repair first stops every driver of the store."""
+    """What is damaged. A repair of any damage first stops every driver of the store."""
     found = []
+    # A sound store's drivers are left alone.
+    repair = repair and next(_damage(store, repair=False), None) is not None
     for damage in _damage(store, repair):
         found.append(damage.what)
         if repair:
@@ -36,20 +36,25 @@ def verify(store: Store, *, repair: bool = False) -> list[str]:
         elif damage.hides_more:
             break
     if repair:
+        for config in store.configs().values():
+            arrays.consolidate(config.folder)
         store.consolidate(always=True)
     return found
 
 
 def _damage(store: Store, repair: bool) -> Iterator[Damage]:
+    yield from _against_listing(store.path)
     configs = list(store.configs().values())
     if repair:
         run_id = uuid.uuid4().hex
         configs = [config.take_over(config.run.renamed(run_id)) for config in configs]
-    yield from _against_original(store.manifest_folder, store.first_digests, lambda: store.manifest)
+    yield from _against_original(store.manifest_folder, store.first_digests, store.columns)
     for config in configs:
-        if config.has_model or (config.folder / "model" / location.ORIGINAL).exists():
-            readers = config.load_model, config.known_tile
-            yield from _against_original(config.folder / "model", *readers)
+        for name in config.arrays_with_lost_chunks():
+            yield Damage(f"{config.folder / name} has lost a chunk", config.forget_chunk_counts)
+        if repair:
+            config.forget_chunk_counts()  # the repairs delete chunks
+        yield from _model(config)
     for config in configs:
         if stale := config.stale_arrays(store.manifest):
             what = f"{config.name}: {', '.join(stale)} unlike the manifest"
@@ -57,12 +62,38 @@ def _damage(store: Store, repair: bool) -> Iterator[Damage]:
         yield from _results(config)
 
 
+def _against_listing(root: Path) -> Iterator[Damage]:
+    """The root lists all metadata. Manifests and models have their spare copies instead."""
+    lost = {}
+    for name, metadata in arrays.consolidated(root).items():
+        top, *below = name.split("/")
+        has_spare = top == MANIFEST or below[:1] == ["model"]
+        if not has_spare and _fault(arrays.read_metadata, root / to_system(name)):
+            lost[name] = metadata
+
+    def restore() -> None:
+        for name in sorted(lost, reverse=True):  # a group after its members
+            metadata = {k: v for k, v in lost[name].items() if k != "consolidated_metadata"}
+            path = root / to_system(name) / location.METADATA
+            location.write(path, json.dumps(metadata).encode())
+
+    if lost:
+        what = f"{root} has lost the {location.METADATA} of {some_of(sorted(lost))}"
+        yield Damage(what, restore, hides_more=True)
+
+
+def _model(config: ConfigStore) -> Iterator[Damage]:
+    folder = config.folder / "model"
+    if arrays.is_group(folder) or location.spare_copy(folder):
+        yield from _against_original(folder, config.load_model, config.known_tile)
+    elif reason := _fault(lambda: config.has_model):
+        # A model that is fitted again may differ, so nothing that came from this one can stay.
+        yield Damage(reason, config.start_again, hides_more=True)
+
+
 def _against_original(folder: Path, *readers: Callable[[], object]) -> Iterator[Damage]:
-    try:
-        originals = location.originals(folder)
-    except UNREADABLE:
-        originals = {}
-    if location.METADATA not in originals:
+    originals = location.spare_copy(folder)
+    if not originals:
         for read in readers:
             read()  # raises, where both are damaged
         content = location.archive(folder, location.files_below(folder))
@@ -103,7 +134,7 @@ def _results(config: ConfigStore) -> Iterator[Damage]:
     yield from repairs
 
 
-def _fault(check: Callable[..., None], *arguments: object) -> str:
+def _fault(check: Callable[..., object], *arguments: object) -> str:
     try:
         check(*arguments)
     except DamagedStoreError as error:
@@ -112,11 +143,9 @@ def _fault(check: Callable[..., None], *arguments: object) -> str:
 
 
 def _check_images(images: PreparedImages, block: slice) -> None:
-    status = images.read("status", block)
-    failure, file, pixels = (images.read(name, block) != "" for name in NOTES)
-    done, failed = status == Status.DONE, status == Status.FAILED
-    if (done & ~(file & pixels)).any() or (failed & ~failure).any():
-        raise DamagedStoreError(f"{images.folder} has lost its notes")
+    for name in NOTES:
+        images.notes(name, block)
+    done = images.read("status", block) == Status.DONE
     for name in images.names:
         values = images.read(name, block)
         if is_unwritten(values[done]).any():

@@ -2,7 +2,7 @@
 
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
@@ -13,10 +13,14 @@ from numpy.typing import NDArray
 from dfm.errors import DamagedStoreError, DfmError, InputError
 from dfm.methods.base import Arrays, Matches, Method, Pairs
 from dfm.methods.configs import continue_method
+from dfm.methods.plugins import Plugin
 from dfm.solvers.device import CPU, Device
 from dfm.store import location
 from dfm.store.config import ConfigStore
 from dfm.store.schema import AXES, Axis, Status
+from dfm.sweep.isolation import IsolatedRunner, matcher_error
+from dfm.sweep.loading import ImageFile, worker_name
+from dfm.sweep.matcher_checks import check_known_features
 
 # The prepared arrays that no kernel reads.
 ON_HOST = ("picture", "transform", "side", "lean", "pose", "landmarks")
@@ -30,10 +34,12 @@ class Assignment:
     key: tuple[str, str]  # the config's folder and the run
     device: str = "cpu"
     plugins: tuple[str, ...] = ()  # the user's own solvers, as named for this run
+    # For a user's matcher: the images that its model may have been fitted on, by label.
+    training_files: Mapping[str, ImageFile] = field(default_factory=dict, compare=False)
 
     @classmethod
-    def of(cls, config: ConfigStore, device: str = "cpu", *plugins: str) -> "Assignment":
-        return cls(config, (str(config.folder), str(config.run_id)), device, plugins)
+    def of(cls, config: ConfigStore, **options: Any) -> "Assignment":
+        return cls(config, (str(config.folder), str(config.run_id)), **options)
 
 
 @lru_cache(maxsize=2)
@@ -51,11 +57,23 @@ class Bench:
 
     @cached_property
     def method(self) -> Method[Any]:
-        return continue_method(self.config.name, self.config.spec, self._assignment.plugins)
+        method = continue_method(self.config.name, self.config.spec, self._assignment.plugins)
+        if isinstance(method, Plugin):
+            method.runner = IsolatedRunner(method)
+        return method
 
     @cached_property
     def model(self) -> Arrays:
         return self.config.load_model()
+
+    @cached_property
+    def known_images(self) -> dict[Axis, Arrays]:
+        """The prepared images of the known tile."""
+        known = self.config.known_tile()
+        return {
+            axis: {n.partition("-")[2]: v for n, v in known.items() if n.startswith(f"{axis}-")}
+            for axis in AXES
+        }
 
     @cached_property
     def device(self) -> Device:
@@ -73,34 +91,42 @@ class Bench:
                 self._set_up = True
             if not self._proven and self.config.has_model:
                 self._check_known_tile()
+                self._check_known_features()
                 self._proven = True
 
     def _check_setup(self) -> None:
         probe = self.config.folder / "run" / f".{uuid.uuid4().hex}.partial"
         try:
-            self.config.check_owner()
+            _ = self.config.run
             location.write(probe, b"")
             probe.unlink()
         except location.io_errors(DamagedStoreError) as error:
-            raise DfmError(f"{_worker()} cannot write to the store: {error}") from error
+            raise DfmError(f"{worker_name()} cannot write to the store: {error}") from error
         try:
             _ = self.method, self.device
         except InputError as error:
-            raise InputError(f"{_worker()}: {error}") from error
+            raise InputError(f"{worker_name()}: {error}") from error
 
     def _check_known_tile(self) -> None:
         known = self.config.known_tile()
-        images = {
-            axis: {n.partition("-")[2]: v for n, v in known.items() if n.startswith(f"{axis}-")}
-            for axis in AXES
-        }
         with self.device.in_use():
-            found = known_tile(self.method, images, self.model)
+            found = known_tile(self.method, self.known_images, self.model)
         if not all(np.array_equal(found[name], known[name]) for name in known):
+            if isinstance(self.method, Plugin):
+                raise InputError(
+                    f"{worker_name()}: {self.method.name} no longer gives the scores that it gave "
+                    f"for {self.config.name}. Restore its code and weights, or use a new store"
+                )
             raise DfmError(
-                f"{_worker()} does not reproduce the known tile of {self.config.name} on its "
+                f"{worker_name()} does not reproduce the known tile of {self.config.name} on its "
                 f"{self._assignment.device.upper()}, so its results cannot be trusted"
             )
+
+    def _check_known_features(self) -> None:
+        files = self._assignment.training_files
+        if isinstance(self.method, Plugin) and files:
+            labels = self.config.known_labels()
+            check_known_features(self.method, self.config, [files[label] for label in labels])
 
     def apply(
         self, function: Callable[[Arrays, Arrays, Pairs], Matches], gallery: NDArray[np.intp],
@@ -134,15 +160,8 @@ def known_tile(method: Method[Any], images: dict[Axis, Arrays], model: Arrays) -
     count = len(images["gallery"]["transform"])
     pairs = np.divmod(np.arange(count * count), count)
     found = method.match(images["gallery"], images["probe"], pairs, model, fields=True)
+    for fault in found.faults.values():
+        raise matcher_error(f"{method.name} fails on a pair of the known tile", fault)
     results = found.values | ({} if found.field is None else {"field": found.field.clip(-999)})
     named = {"result": results} | {str(axis): arrays for axis, arrays in images.items()}
     return {f"{kind}-{name}": a for kind, arrays in named.items() for name, a in arrays.items()}
-
-
-def _worker() -> str:
-    from distributed import get_worker
-
-    try:
-        return f"worker {get_worker().address}"
-    except ValueError:
-        return "this process"

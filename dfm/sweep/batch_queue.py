@@ -17,6 +17,7 @@ import dask
 from distributed import Security, Status
 
 from dfm.errors import DfmError, InputError
+from dfm.sweep.dashboard import NO_WORKER_PAGES
 from dfm.sweep.local import ALLOCATOR, LOOPBACK, UNHURRIED
 from dfm.sweep.profiles import Profile, plain
 
@@ -41,6 +42,7 @@ def job_options(profile: Profile, logs: Path, device: str) -> dict[str, Any]:
     stagger = profile.retire_seconds // 4
     lifetime = 60 * profile.wall_minutes - profile.retire_seconds - stagger
     megabytes = round(1000 * profile.memory_gb)
+    settings = UNHURRIED | NO_WORKER_PAGES
     options = {
         "job_name": "dfm",
         "cores": profile.cores,
@@ -56,7 +58,7 @@ def job_options(profile: Profile, logs: Path, device: str) -> dict[str, Any]:
         "job_extra_directives": list(profile.directives),
         "job_script_prologue": [
             *(f"export {name}={value}" for name, value in ALLOCATOR.items()),
-            *(f"export {_variable(key)}={value}" for key, value in UNHURRIED.items()),
+            *(f"export {_variable(key)}={value}" for key, value in settings.items()),
             *profile.prologue,
         ],
         "worker_extra_args": [

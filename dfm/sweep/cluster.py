@@ -73,7 +73,7 @@ class Venue:
         from distributed import Client
 
         with ExitStack() as stack:
-            client, queue = self.client, None
+            client, queue, dashboard = self.client, None, ""
             if client is None:
                 scheduler: Any = self.cluster
                 if self.cluster is None:
@@ -87,15 +87,22 @@ class Venue:
                     jobs = start_queue(read_profile(self.cluster), useful_workers, self.device)
                     queue = stack.enter_context(jobs)
                     scheduler = queue.cluster
+                if not self._is_address:
+                    from dfm.sweep.dashboard import guard_dashboard
+
+                    dashboard = guard_dashboard(scheduler.scheduler)
                 try:
                     client = stack.enter_context(Client(scheduler, set_as_default=False))
                 except (OSError, ValueError, TypeError) as error:
                     raise DfmError(f"cannot reach a scheduler at {scheduler}: {error}") from error
-            yield Connection(self, client, queue)
+            yield Connection(self, client, queue, dashboard or client.dashboard_link)
 
 
 class Connection:
-    def __init__(self, venue: Venue, client: "Client", queue: "BatchQueue | None") -> None:
+    def __init__(
+        self, venue: Venue, client: "Client", queue: "BatchQueue | None", dashboard: str
+    ) -> None:
+        self.dashboard = dashboard
         self.client, self._venue, self._queue = client, venue, queue
         self._last_worker = time.monotonic()
 

@@ -33,6 +33,7 @@ class Driver:
         self._follow_ups: deque[Job] = deque()
         self._in_a_row = 0
         self.setbacks: list[str] = []  # the faults that left work pending
+        self.failed_pairs: list[str] = []  # one from each job that had any
 
     def run(self, jobs: Iterator[Job]) -> None:
         """Run the jobs, and those that follow from them."""
@@ -72,12 +73,9 @@ class Driver:
             receipt = self._flying.pop(job).result()
         except CancelledError as error:
             raise StoppedError("the scheduler was lost") from error
-        except io_errors(KilledWorker) as error:
+        except io_errors(KilledWorker, MemoryError) as error:
             self._lost.add(job)
-            killed = isinstance(error, KilledWorker)
-            self.setbacks.append(
-                f"a task keeps killing its worker ({job})" if killed else str(error)
-            )
+            self.setbacks.append(_setback(job, error))
             self._in_a_row += 1
             full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
             if full or self._in_a_row >= MOST_SETBACKS:
@@ -88,5 +86,13 @@ class Driver:
         self._in_a_row = 0
         if receipt.setback:
             self.setbacks.append(receipt.setback)
+        if receipt.failed_pair:
+            self.failed_pairs.append(receipt.failed_pair)
         self._advance(job.assignment.config.name, receipt.pairs)
         self._follow_ups.extend(job.then())
+
+
+def _setback(job: Job, error: Exception) -> str:
+    if isinstance(error, KilledWorker):
+        return f"a task keeps killing its worker ({job})"
+    return f"a worker ran out of memory ({job})" if isinstance(error, MemoryError) else str(error)

@@ -4,15 +4,19 @@ import logging
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
+from multiprocessing import resource_tracker
 from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
 from distributed import LocalCluster
 from distributed.system import MEMORY_LIMIT
+
+from dfm.sweep.dashboard import NO_WORKER_PAGES
 
 LOOPBACK = "127.0.0.1"
 GPU_THREADS = 8  # of a worker: while one matches, the others prepare, read and write
@@ -28,6 +32,8 @@ UNHURRIED = {
     "distributed.worker.memory.monitor-interval": "2s",
     "distributed.scheduler.active-memory-manager.interval": "10s",
 }
+# Else a worker that is down 15 s after an earlier death is taken to be gone, and never restarted.
+ALWAYS_RESTARTED = {"distributed.deploy.lost-worker-timeout": "1000d"}
 
 
 @contextmanager
@@ -40,25 +46,55 @@ def start_local(workers: int | None, useful_workers: int, device: str) -> Iterat
         fitting, visible = count_gpus(), os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = visible.split(",") if visible else list(map(str, range(fitting)))
         threads = max(2, min(GPU_THREADS, CPU_COUNT // (workers or fitting)))
+    settings = {key: dask.config.get(key) | ALLOCATOR, "dfm.gpus": gpus}
     with (
         _main_module_not_rerun(),
         _environment_restored(),
-        dask.config.set({key: dask.config.get(key) | ALLOCATOR, "dfm.gpus": gpus} | UNHURRIED),
-        LocalCluster(
-            n_workers=workers or fitting,
-            threads_per_worker=threads,
-            memory_limit=None,
-            host=LOOPBACK,
-            # Dashboards listen on every interface unless told otherwise.
-            dashboard_address=f"{LOOPBACK}:0",
-            worker_dashboard_address=f"{LOOPBACK}:0",
-            # A Dask port runs any code sent to it, and other users can reach loopback.
-            security=True,
-            preload=[__name__],
-            silence_logs=logging.CRITICAL,
-        ) as cluster,
+        dask.config.set(settings | UNHURRIED | ALWAYS_RESTARTED | NO_WORKER_PAGES),
+        ExitStack() as stack,
     ):
+        with _interrupts_held():
+            cluster = LocalCluster(
+                n_workers=workers or fitting,
+                threads_per_worker=threads,
+                memory_limit=None,
+                host=LOOPBACK,
+                # Dashboards listen on every interface unless told otherwise.
+                dashboard_address=f"{LOOPBACK}:0",
+                worker_dashboard_address=None,  # their bare servers then listen on `host`
+                # A Dask port runs any code sent to it, and other users can reach loopback.
+                security=True,
+                preload=[__name__],
+                silence_logs=logging.CRITICAL,
+            )
+            stack.enter_context(cluster)
         yield cluster
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Ctrl-C and SIGTERM wait until the cluster is whole, and so can be closed.
+
+    Workers inherit the blocked Ctrl-C, which would otherwise end each in a traceback.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    resource_tracker.ensure_running()  # starting it later would unblock the signal
+    caught: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda number, _: caught.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if caught:
+            signal.raise_signal(caught[0])
 
 
 def dask_setup(worker: Any) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dfm.defaults import DEFAULT_SOLVER
@@ -64,4 +64,4 @@ class Wanted:
 
 def _renamed(config: Config, suffix: str) -> Config:
     joined = f"{config.name}{',' if '@' in config.name else '@'}{suffix}"
-    return Config(config_name(joined), config.method)
+    return replace(config, name=config_name(joined))

@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.data.manifest import Manifest
 from dfm.methods.base import Method
 from dfm.store.config import ConfigStore
 from dfm.store.schema import AXES, PAIR_DIMENSIONS, Axis, ConfigSpec, Status
 from dfm.sweep import tasks
 from dfm.sweep.assignment import Assignment
 from dfm.sweep.fields import FieldPolicy
+from dfm.sweep.inputs import Inputs
+from dfm.sweep.leaks import mates_by_row
+from dfm.sweep.mending import retryable
 from dfm.sweep.specs import MOST_JOB_FIELD_BYTES
 
 FIELD_COMPRESSION = 3  # on the safe side: p2dw-fose's fields shrink about fourfold
@@ -36,17 +38,6 @@ class Job:
         return f"{self.function.__name__} of {self.assignment.config.name}"
 
 
-@dataclass(frozen=True)
-class Inputs:
-    manifest: Manifest
-    probes: NDArray[np.bool_]  # those to compute now
-    current: Sequence[str]  # the digest of each row's file
-    expected: Sequence[str]
-
-    def source(self, row: int) -> tasks.Source:
-        return self.manifest.entry(row), self.expected[row]
-
-
 class Plan:
     def __init__(
         self,
@@ -56,9 +47,15 @@ class Plan:
         stored: ConfigStore | None,
         inputs: Inputs,
         fields: FieldPolicy,
+        restart: str = "",
     ) -> None:
-        """`method` is only asked for where there is work, as it may refuse."""
-        self._method = method
+        """`method` is only asked for where there is work, as it may refuse.
+
+        `restart` is the reason, if any, why the stored results must be made again.
+        """
+        self._method, self.stored, self.restart = method, stored, restart
+        if restart:
+            stored = None
         self.name, self.spec, self.inputs, self.fields = name, spec, inputs, fields
         self._rows = {axis: inputs.manifest.rows(axis) for axis in AXES}
         self._blocks = {axis: spec.blocks(axis, len(self._rows[axis])) for axis in AXES}
@@ -68,9 +65,7 @@ class Plan:
             self._unprepared[axis] = hopeful[axis] = np.ones(len(rows), bool)
             if stored is not None:
                 status = stored.image_notes(axis, "status", len(rows))
-                digests = stored.image_notes(axis, "file_sha256", len(rows))
-                same = digests == np.array(inputs.current)[rows]
-                hopeful[axis] = ~((status == Status.FAILED) & same)
+                hopeful[axis] = retryable(stored, inputs, axis)
                 self._unprepared[axis] = hopeful[axis] & (status != Status.DONE)
         self._unprepared["probe"] = self._unprepared["probe"] & inputs.probes
 
@@ -96,6 +91,18 @@ class Plan:
         return int(np.count_nonzero(self._left))
 
     @property
+    def prepares_images(self) -> bool:
+        return any(unprepared.any() for unprepared in self._unprepared.values())
+
+    def has_work(self) -> bool:
+        if self.stored is None or self.pairs_left or self.prepares_images:
+            return True
+        # Probes that are being added, and left for later, have no fields to miss.
+        length = self.stored.pairs["status"].shape[0]
+        blocks = self.spec.blocks("probe", length)
+        return any(self._missing_fields(self.stored, block).any() for block in blocks)
+
+    @property
     def field_bytes(self) -> int:
         """About how much the fields of this run's pairs take before compression."""
         gallery = len(self._rows["gallery"])
@@ -119,8 +126,8 @@ class Plan:
     def fit_jobs(self, work: Assignment) -> list[Job]:
         if work.config.has_model:
             return []
-        sources = [self.inputs.source(row) for row in self.inputs.manifest.training_rows()]
-        return [Job(work, tasks.fit_model, (sources, self.inputs.manifest.detects))]
+        files = [self.inputs.file(row) for row in self.inputs.manifest.training_rows()]
+        return [Job(work, tasks.fit_model, (files, self.inputs.manifest.detects))]
 
     def jobs(
         self, work: Assignment, fit: Sequence[Job], span: tuple[int, int] = (1, 1)
@@ -175,31 +182,35 @@ class Plan:
 
     def _prepare(self, work: Assignment, axis: Axis, block: slice, fit: Sequence[Job]) -> list[Job]:
         indices = block.start + np.flatnonzero(self._unprepared[axis][block])
-        sources = {int(n): self.inputs.source(self._rows[axis][n]) for n in indices}
-        if not sources:
+        rows = dict(zip(indices.tolist(), self._rows[axis][indices].tolist(), strict=True))
+        if not rows:
             return []
-        most = self.method.most_mates if axis == "gallery" else 0
-        mates = {n: self._mates(self._rows[axis][n], most) for n in sources} if most else {}
-        return [Job(work, tasks.prepare_images, (axis, block, sources, mates), fit)]
+        files = {n: self.inputs.file(row) for n, row in rows.items()}
+        mate_rows = self._mates if axis == "gallery" else {}
+        mates = {n: list(map(self.inputs.file, mate_rows.get(row, ()))) for n, row in rows.items()}
+        return [Job(work, tasks.prepare_images, (axis, block, files, mates), fit)]
 
-    def _mates(self, row: int, most: int) -> list[tasks.Source]:
-        """The first other gallery images of a row's subject."""
-        subjects, gallery = self.inputs.manifest.columns["subject"], self._rows["gallery"]
-        others = gallery[(subjects[gallery] == subjects[row]) & (gallery != row)]
-        return [self.inputs.source(other) for other in others[:most]]
+    @cached_property
+    def _mates(self) -> dict[int, list[int]]:
+        return mates_by_row(self.inputs, self.method.most_mates)
+
+    def _missing_fields(self, config: ConfigStore, block: slice) -> NDArray[np.bool_]:
+        """Of a block of probes: the fields that are wanted, of finished rows, and not stored."""
+        if self.fields.keeps_none or not self.inputs.probes[block].any():
+            return np.zeros((0, 0), bool)
+        missing = ~config.pairs.read("has_field", block)
+        if missing.any():
+            finished = (config.pairs.read("status", block) != Status.PENDING).all(axis=1)
+            genuine = config.genuine((block, slice(None)))
+            missing &= self.fields.wanted(config.read_finished("score", block), genuine)
+            missing &= (finished & self.inputs.probes[block])[:, None]
+        return missing
 
     def _field_jobs(self, work: Assignment, block: slice, span: tuple[int, int]) -> Iterator[Job]:
         """The second pass over a block of probes. No other job writes its tiles by then."""
-        config = work.config
-        if self.fields.keeps_none or not self.inputs.probes[block].any():
-            return
-        missing = ~config.pairs.read("has_field", block)
+        missing = self._missing_fields(work.config, block)
         if not missing.any():
             return
-        finished = (config.pairs.read("status", block) != Status.PENDING).all(axis=1)
-        genuine = config.genuine((block, slice(None)))
-        missing &= self.fields.wanted(config.read_finished("score", block), genuine)
-        missing &= (finished & self.inputs.probes[block])[:, None]
 
         # A job takes as many tiles as hold no more pairs and images than one job of the first pass.
         columns = span[1] * self.spec.tile_shape[1]

@@ -10,18 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.data.manifest import same_file
 from dfm.methods.base import Arrays, Matches, Pairs, Prunable
 from dfm.store.config import ConfigStore
 from dfm.store.schema import Narrowing, Status, Tile, Verdict
 from dfm.sweep.assignment import Bench
 
 FIRST_PAIRS = 32  # at least so many are matched before any limit is known: they fill the lanes
-
-
-def _selves(config: ConfigStore, rows: slice) -> NDArray[np.bool_]:
-    """An image is not compared with itself, so it must not take up a place."""
-    return same_file(config.pairs.read("probe", rows), config.pairs.read("gallery"))
 
 
 def _places(scores: NDArray[Any]) -> NDArray[np.intp]:
@@ -35,7 +29,8 @@ def apply_shortlist(
     """Skip what the cheap config does not list. Where that failed, so does this."""
     cheap, (rows, columns) = ConfigStore(config.folder.parent / str(narrowing.by)), region
     status = cheap.pairs.read("status", rows)
-    scores = np.where(_selves(config, rows), np.nan, cheap.read_finished("score", rows))
+    scores = cheap.read_finished("score", rows)
+    scores[cheap.same_faces((rows, slice(None)))] = np.nan  # earlier releases scored these
     listed = np.select(
         [
             (status == Status.PENDING).any(axis=1, keepdims=True),
@@ -52,7 +47,7 @@ def match_best(bench: Bench, keep: int, rows: Tile, verdict: Verdict) -> tuple[V
     """Of whole rows: the best pairs, with all that tie with the last, and their values."""
     config, method = bench.config, bench.method
     assert isinstance(method, Prunable)
-    candidates = (verdict == Status.DONE) & ~_selves(config, rows[0])
+    candidates = verdict == Status.DONE
     stored, columns = config.read_finished("score", rows), verdict.shape[1]
     scores, energies = np.nan_to_num(stored, nan=np.inf), np.zeros(verdict.shape)
     blocks, last = config.spec.blocks("gallery", columns), min(keep, columns) - 1

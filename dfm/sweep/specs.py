@@ -1,6 +1,7 @@
 """Between a config and its record in a store: the tile grid, and the refusal to mix results."""
 
 import platform
+from functools import cache
 from importlib.metadata import version
 from math import ceil
 from typing import Any
@@ -9,7 +10,7 @@ from dfm.errors import InputError
 from dfm.methods.base import Method
 from dfm.methods.configs import Config, continue_method
 from dfm.store.config import ConfigStore
-from dfm.store.schema import ConfigSpec, Narrowing
+from dfm.store.schema import READING_VERSION, ConfigSpec, Narrowing
 
 TILE_SECONDS = 2.0
 LEAST_PAIRS = 256  # with fewer, too many of the solvers' lanes would be idle
@@ -48,8 +49,24 @@ def describe(
         tile_shape=(_even_blocks(probes, min(MOST_PROBES, ceil(pairs / columns))), columns),
         position=position,
         narrowing=narrowing,
-        versions={"python": platform.python_version()} | {p: version(p) for p in RECORDED_PACKAGES},
+        versions=_package_versions(),
+        reading_version=READING_VERSION,
     )
+
+
+@cache
+def _package_versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {p: version(p) for p in RECORDED_PACKAGES}
+
+
+def brought_up_to_date(spec: ConfigSpec, method: Method[Any]) -> ConfigSpec:
+    """A stored config's grid, with the versions and settings of today's code."""
+    today = {
+        "settings": method.settings.model_dump(mode="json"),
+        "results_version": method.results_version,
+        "reading_version": READING_VERSION,
+    }
+    return spec.model_copy(update=today)
 
 
 def _even_blocks(length: int, most: float) -> int:

@@ -3,167 +3,148 @@
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from itertools import chain
-from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import numpy as np
 from rich.console import Console
 
-from dfm.data.manifest import Manifest
+from dfm.data.names import from_system
 from dfm.data.source import Source
-from dfm.errors import InputError, StoppedError
-from dfm.methods.configs import continue_method
+from dfm.errors import DfmError, InputError, StoppedError
+from dfm.methods.configs import METHODS
+from dfm.store.config import ConfigStore
 from dfm.store.location import io_errors, is_vacant
 from dfm.store.root import Store
 from dfm.store.schema import Run
+from dfm.store.sharing import keep_earlier_scores
 from dfm.store.status import incomplete_line
 from dfm.sweep import preflight, specs, tasks
 from dfm.sweep.assignment import Assignment
+from dfm.sweep.census import source_lines
 from dfm.sweep.cluster import Venue
-from dfm.sweep.fields import FieldPolicy
-from dfm.sweep.inputs import current_digests, expected_digests
-from dfm.sweep.narrowing import Narrowed
-from dfm.sweep.plan import Inputs, Job, Plan
+from dfm.sweep.loading import ImageFile
+from dfm.sweep.plan import Job, Plan
+from dfm.sweep.planning import check_manifest
 from dfm.sweep.progress import show_progress
 
+if TYPE_CHECKING:
+    from dfm.sweep.driver import Driver
 
-@dataclass(frozen=True)
+
+@dataclass
 class Sweep:
     """The plans of a run. Making one writes nothing."""
 
     path: Path
     plans: Sequence[Plan]
-    protocol: Mapping[str, Any]  # what the store records of it
+    source: Source
     plugins: Sequence[str] = ()  # the solvers that the user named
+    remarks: Sequence[str] = ()  # on its configs
+    run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    claimed: bool = False  # once it is, the store holds all that a resume needs
 
-    @classmethod
-    def plan(
-        cls,
-        path: Path,
-        source: Source,
-        configs: Sequence[Narrowed],
-        where: Mapping[str, Sequence[Any]],
-        fields: FieldPolicy,
-    ) -> "Sweep":
-        manifest = source.manifest
-        store = None if is_vacant(path) else Store(path).require_faces()
-        stored = store.configs() if store else {}
-        if store:
-            manifest = manifest.in_order_of(store.manifest)
-            _check_manifest(store, manifest)
-        probes = manifest.select_probes(where)
-        for config, _ in configs:
-            if config.name in stored:
-                specs.check_same_settings(config, stored[config.name])
-        current = current_digests(manifest)
-        expected = expected_digests(store, manifest, current) if store else current
-        inputs = Inputs(manifest, probes, current, expected)
-        shape = len(probes), len(manifest.rows("gallery"))
-        plans, cheap = [], {narrowing.by for _, narrowing in configs if narrowing}
-        for n, (config, narrowing) in enumerate(configs, len(stored)):
-            found = stored.get(config.name)
-            kept = fields if config.method.has_fields else FieldPolicy("none")
-            if config.name in cheap:
-                kept = FieldPolicy(found.run.fields if found else "none")
-            spec = found.spec if found else specs.describe(config.method, *shape, n, narrowing)
-            plans.append(
-                Plan(config.name, spec, partial(attrgetter("method"), config), found, inputs, kept)
-            )
-        return cls(path, plans, source.about(), [config.method.name for config, _ in configs])
-
-    @classmethod
-    def plan_resume(cls, store: Store, folder: Path | None, plugins: Sequence[str] = ()) -> "Sweep":
-        """All the pairs of all the configs, each with the fields of its last run."""
-        plans, inputs = [], {}
-        for name, config in store.configs().items():
-            run = config.run
-            home = folder or Path(run.folder)
-            if home not in inputs:
-                manifest = Manifest(store.manifest.columns, home)
-                current = current_digests(manifest)
-                probes = np.ones(len(manifest.rows("probe")), bool)
-                expected = expected_digests(store, manifest, current)
-                inputs[home] = Inputs(manifest, probes, current, expected)
-            method, fields = (
-                partial(continue_method, name, config.spec, plugins),
-                FieldPolicy(run.fields),
-            )
-            plans.append(Plan(name, config.spec, method, config, inputs[home], fields))
-            if plans[-1].pairs_left:
-                method()  # refuses another results version before any work
-        return cls(store.path, plans, store.protocol, plugins)
+    def opening_lines(self) -> Iterator[str]:
+        """What the run leaves out, guesses or does again."""
+        if self.source.protocol and self.source.incomplete:
+            yield incomplete_line(self.source.protocol.name, self.source.incomplete)
+        yield from source_lines(self.source)
+        yield from self.remarks
+        for plan in self.plans:
+            if plan.restart:
+                yield f"{plan.name} starts again, since {plan.restart}"
 
     def execute(self, venue: Venue, console: Console) -> Store:
-        if incomplete := self.protocol.get("incomplete"):
-            console.out(incomplete_line(self.protocol["name"], incomplete), highlight=False)
-        busy = [plan for plan in self.plans if plan.pairs_left]
-        for plan in busy:
-            if venue.device == "cuda" and not plan.method.runs_on_gpu:
+        for plan in self.plans:
+            if plan.pairs_left and venue.device == "cuda" and not plan.method.runs_on_gpu:
                 raise InputError(f"{plan.name} does not run on device cuda")
         preflight.check_room(self.path, self.plans)
-        store, works = self.claim(venue.device)
-        if next(chain.from_iterable(self.stages(works)), None) is None:
-            return store
+        busy = [plan for plan in self.plans if plan.has_work() or self._training_files(plan)]
+        # Claiming stops other drivers. If there can be any, it waits until all checks are passed.
+        if not busy or not self._disturbs_others():
+            store = self.claim(console)
+            if not busy:
+                return store
 
         from dfm.sweep.driver import Driver
 
-        tiles = sum(plan.tiles_left for plan in self.plans)
+        works = self.assignments(venue.device)
         configs = {name: work.config for name, work in works.items()}
         left = {plan.name: plan.pairs_left for plan in self.plans}
-        with venue.connect(tiles or self.plans[0].pairs_total) as connection:
+        with venue.connect(self._useful_workers()) as connection:
             if find_spec("bokeh"):
-                console.out(f"Dashboard: {connection.client.dashboard_link}", highlight=False)
+                console.out(f"Dashboard: {connection.dashboard}", highlight=False)
             workers, memory = preflight.wait_for_workers(connection), None
             if venue.device == "cuda":
                 memory = preflight.smallest_gpu(connection, workers).memory
             with show_progress(configs, left, console) as advance:
                 driver = Driver(connection, advance)
-                for plan in busy[:1]:  # the other configs are checked as their turns come
-                    work = works[plan.name]
-                    driver.run(Job(work, tasks.check_worker, (), worker=name) for name in workers)
+                self._check_workers(
+                    driver, [works[p.name] for p in busy if self._is_ready(p)], workers
+                )
+                store = Store(self.path) if self.claimed else self.claim(console)
                 try:
                     for stage in self.stages(works, memory):
                         driver.run(stage)
                 finally:
-                    with suppress(*io_errors()):
+                    with suppress(*io_errors(DfmError)):  # a full disk, or a newer driver
                         store.consolidate()
+                        for plan in busy:
+                            configs[plan.name].save_chunk_counts()
+        for reason in driver.failed_pairs[:1]:
+            console.out(f"A pair failed, {reason}", highlight=False)
         if driver.setbacks:
             raise StoppedError(f"some work is left pending: {driver.setbacks[0]}")
         return store
 
-    def claim(self, device: str = "cpu") -> tuple[Store, dict[str, Assignment]]:
-        """Make or open the store, and take over the configs."""
-        run_id, inputs = uuid.uuid4().hex, self.plans[0].inputs
-        runs = {
-            plan.name: Run(
-                id=run_id, fields=plan.fields.text, folder=str(plan.inputs.manifest.folder)
+    def assignments(self, device: str = "cpu") -> dict[str, Assignment]:
+        """They can write once the configs are claimed."""
+        return {
+            plan.name: Assignment.of(
+                ConfigStore(self.path / plan.name, self.run_id),
+                device=device,
+                plugins=tuple(self.plugins),
+                training_files=self._training_files(plan),
             )
             for plan in self.plans
         }
-        wanted = {plan.name: plan.spec for plan in self.plans}
+
+    def claim(self, console: Console) -> Store:
+        """Make or open the store, and take over the configs."""
+        inputs, about = self.plans[0].inputs, self.source.about()
         if is_vacant(self.path):
-            first = runs[self.plans[0].name]
-            Store.create(self.path, inputs.manifest, inputs.current, wanted, first, self.protocol)
+            wanted, first = {plan.name: plan.spec for plan in self.plans}, self._run(self.plans[0])
+            Store.create(self.path, inputs.manifest, inputs.current, wanted, first, about)
         store = Store(self.path)
-        if len(inputs.manifest) > len(store.manifest):
-            _check_manifest(store, inputs.manifest)
-            store = store.add_probes(inputs.manifest, inputs.current)
         # Another run may have made the store, or added to it, since this one was planned.
-        _check_manifest(store, inputs.manifest, whole=True)
+        check_manifest(store, inputs.manifest, whole=len(inputs.manifest) <= len(store.manifest))
+        revised = not inputs.manifest.is_spelled_like(store.manifest)
+        if revised:
+            store = store.add_edition(inputs.manifest, inputs.current)
+            check_manifest(store, inputs.manifest, whole=True)
+        planned = {plan.name for plan in self.plans}
         for name, config in store.configs().items():
-            if name not in wanted and config.pairs["status"].shape[0] < len(inputs.probes):
-                store.claim(name, config.spec, config.run.renamed(run_id))
-        works = {
-            name: Assignment.of(store.claim(name, spec, runs[name]), device, *self.plugins)
-            for name, spec in wanted.items()
-        }
+            is_short = config.pairs["status"].shape[0] < len(inputs.probes)
+            if name not in planned and (revised or is_short):
+                store.claim(name, config.spec, config.run.renamed(self.run_id))
+        for plan in self.plans:
+            planned_on = plan.stored.spec if plan.stored else plan.spec
+            config = store.claim(plan.name, planned_on, self._run(plan))
+            if plan.restart:
+                kept = keep_earlier_scores(store, plan.name)
+                console.out(
+                    f"The earlier scores of {plan.name} are kept in {kept}", highlight=False
+                )
+                config.start_again()
+            if planned_on != plan.spec:
+                config.record_versions(plan.spec)
+        store.record_protocol(about)
+        store = Store(self.path)
         store.consolidate()
-        return store, works
+        self.claimed = True
+        return store
 
     def stages(
         self, works: Mapping[str, Assignment], gpu_memory: int | None = None
@@ -172,6 +153,53 @@ class Sweep:
         waiting = [plan for plan in self.plans if plan.spec.narrowing and plan.spec.narrowing.by]
         first = [plan for plan in self.plans if plan not in waiting]
         return [_jobs(plans, works, gpu_memory) for plans in (first, waiting)]
+
+    def _run(self, plan: Plan) -> Run:
+        folder = from_system(str(plan.inputs.manifest.folder))
+        return Run(id=self.run_id, fields=plan.fields.text, folder=folder)
+
+    def _disturbs_others(self) -> bool:
+        if is_vacant(self.path):
+            return False
+        revised = not self.plans[0].inputs.manifest.is_spelled_like(Store(self.path).manifest)
+        return revised or any(plan.stored is not None for plan in self.plans)
+
+    def _useful_workers(self) -> int:
+        if tiles := sum(plan.tiles_left for plan in self.plans):
+            return tiles
+        # Else there are fields to add, or only a user's matcher to check.
+        return self.plans[0].pairs_total if any(plan.has_work() for plan in self.plans) else 1
+
+    def _is_ready(self, plan: Plan) -> bool:
+        """Whether the store has the config as the run will use it, so that it can be checked."""
+        return self.claimed or bool(plan.stored and plan.stored.has_model and not plan.restart)
+
+    def _check_workers(
+        self, driver: "Driver", works: Sequence[Assignment], workers: Sequence[str]
+    ) -> None:
+        """Every worker on the first config, and one on each other that a driver may be at work on.
+
+        The remaining checks are made as each config's turn comes.
+        """
+        checks = [(work, name) for work in works[:1] for name in workers]
+        checks += [(work, workers[0]) for work in works[1:] if not self.claimed]
+        driver.run(Job(work, tasks.check_worker, (), worker=name) for work, name in checks)
+        if driver.setbacks:
+            raise StoppedError(driver.setbacks[0])
+
+    def _training_files(self, plan: Plan) -> dict[str, ImageFile]:
+        """For a user's matcher: the images among which are those that workers prepare again.
+
+        That is done even with nothing left to compute, or old scores could pass for new code's.
+        """
+        if plan.spec.solver in METHODS or plan.spec.solver not in self.plugins:
+            return {}
+        rows = plan.inputs.training_row
+        if plan.stored is not None and plan.stored.has_model and not plan.restart:
+            rows = {label: rows[label] for label in plan.stored.known_labels()}
+            if not (plan.prepares_images or all(plan.inputs.current[n] for n in rows.values())):
+                return {}  # the images are gone, and none is needed
+        return {label: plan.inputs.file(row) for label, row in rows.items()}
 
 
 def _jobs(
@@ -185,11 +213,3 @@ def _jobs(
             fields = plan.fields.keeps_all
             span = specs.job_span(plan.method, plan.spec, gallery, gpu_memory, fields=fields)
         yield from plan.jobs(works[plan.name], fits[plan.name], span)
-
-
-def _check_manifest(store: Store, manifest: Manifest, *, whole: bool = False) -> None:
-    difference = manifest.difference(store.manifest)
-    if whole and manifest.columns["path"].tolist() != store.manifest.columns["path"].tolist():
-        difference = difference or "its rows are in another order, or it has fewer"
-    if difference:
-        raise InputError(f"{store.path} was made from another manifest: {difference}")

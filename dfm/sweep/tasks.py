@@ -3,35 +3,32 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import islice
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.data import images
 from dfm.data.faces import Face
 from dfm.data.manifest import Entry
 from dfm.errors import DfmError, ImageError, InputError
-from dfm.methods.base import Arrays, Matches, Method
-from dfm.methods.locating import locate, training_faces
+from dfm.methods.base import Arrays, Matches
+from dfm.methods.locating import training_faces
+from dfm.methods.plugins import FAULT_PREFIX, Plugin
 from dfm.store.images import Outcome
-from dfm.store.schema import AXES, Axis, Status, Tile
+from dfm.store.schema import AXES, KNOWN, Axis, Status, Tile, Verdict
 from dfm.sweep.assignment import Assignment, Bench, bench_for, known_tile
 from dfm.sweep.fields import FieldPolicy
-from dfm.sweep.inputs import changed_images_error
+from dfm.sweep.loading import ImageFile, load_face, out_of_reach_error
+from dfm.sweep.matcher_checks import choose_known_images, joined, prepare_checked
 from dfm.sweep.skipping import apply_shortlist, match_best
-
-KNOWN = 2  # images on each side of the known tile
-
-Source = tuple[Entry, str]  # and the digest that its file must have, or ""
 
 
 @dataclass(frozen=True)
 class Receipt:
     pairs: int = 0
     setback: str = ""  # a passing fault that left work pending
+    failed_pair: str = ""  # one on which a user's matcher failed, with the reason
 
 
 def perform(
@@ -48,104 +45,81 @@ def check_worker(_bench: Bench) -> Receipt:
     return Receipt()
 
 
-def _read(source: Source) -> tuple[images.Grey | None, Outcome]:
-    entry, expected = source
-    digest = ""
-    try:
-        content = images.read_bytes(entry.path)
-        digest = images.digest(content)
-        if expected and digest != expected:
-            raise changed_images_error([entry.label])
-        pixels = images.decode(content, entry.label)
-    except ImageError as error:
-        return None, Outcome(digest, failure=str(error))
-    return pixels, Outcome(digest, images.pixel_digest(pixels))
-
-
-def _load(source: Source, model: Arrays | None) -> tuple[Face | None, Outcome]:
-    pixels, outcome = _read(source)
-    try:
-        return None if pixels is None else locate(pixels, source[0], model), outcome
-    except ImageError as error:
-        return None, replace(outcome, failure=str(error))
-
-
-def fit_model(bench: Bench, sources: Sequence[Source], detecting: bool) -> Receipt:
-    config, method, outcomes = bench.config, bench.method, {}
+def fit_model(bench: Bench, files: Sequence[ImageFile], detecting: bool) -> Receipt:
+    config, method = bench.config, bench.method
     if config.has_model:
         return Receipt()
 
-    digests = {entry.label: digest for entry, digest in sources}
+    file_of = {file.entry.label: file for file in files}
+    outcomes: dict[str, Outcome] = {}
+    if not any(file.digest for file in files):  # the driver has read none: a wrong folder
+        file_of = {label: replace(file, must_exist=False) for label, file in file_of.items()}
 
     def load(entry: Entry) -> Face | None:
-        # A passing I/O error ends the task: a model must not be frozen without that image.
-        face, outcomes[entry.label] = _load((entry, digests[entry.label]), None)
+        # A fault of the machine ends the task: a model must not be frozen without that image.
+        face, outcomes[entry.label] = load_face(file_of[entry.label], None)
         return face
 
-    faces, model = training_faces([entry for entry, _ in sources], load, detecting)
+    faces, model = training_faces([file.entry for file in files], load, detecting)
     if not faces:
-        entry = sources[0][0]
+        entry = files[0].entry
         reason = outcomes[entry.label].failure
         raise InputError(f"no image to fit the model on can be used; {entry.path}: {reason}")
     model |= method.fit(faces)
 
-    def prepared(chosen: list[Face]) -> dict[Axis, Arrays]:
-        return {axis: method.prepare((chosen * KNOWN)[:KNOWN], axis, model) for axis in AXES}
-
-    try:
-        samples = prepared(faces[:KNOWN])
-    except ImageError as error:  # the solver refuses some of them
-        usable = list(islice((f for f in faces if not _refusal(method, f, model)), KNOWN))
-        if not usable:
-            raise InputError(f"no image to fit the model on can be used: {error}") from error
-        samples = prepared(usable)
-    config.save_model(model, outcomes, samples, known_tile(method, samples, model))
+    samples: dict[Axis, Arrays]
+    labels = []
+    if isinstance(method, Plugin):
+        usable = [label for label, outcome in outcomes.items() if not outcome.failure]
+        known = choose_known_images(
+            method, usable, lambda label: load_face(file_of[label], model)[0], KNOWN
+        )
+        samples, labels = dict.fromkeys(AXES, known.prepared), known.labels
+    else:
+        samples = {axis: method.prepare((faces * KNOWN)[:KNOWN], axis, model) for axis in AXES}
+    tile = known_tile(method, samples, model)
+    config.save_model(model, images=outcomes, samples=samples, known=tile, known_labels=labels)
     return Receipt()
-
-
-def _refusal(method: Method[Any], face: Face, model: Arrays) -> str:
-    try:
-        method.prepare([face], "gallery", model)
-    except ImageError as error:
-        return str(error)
-    return ""
 
 
 def prepare_images(
     bench: Bench,
     axis: Axis,
     block: slice,
-    sources: Mapping[int, Source],
-    mates: Mapping[int, Sequence[Source]],
+    files: Mapping[int, ImageFile],
+    mates: Mapping[int, Sequence[ImageFile]],
 ) -> Receipt:
     config, method, model = bench.config, bench.method, bench.model
-    status, load = config.images[axis].read("status", block), cache(partial(_load, model=model))
+    status, load = config.images[axis].read("status", block), cache(partial(load_face, model=model))
     faces, companies, outcomes, setback = {}, {}, {}, ""
-    for index, source in sorted(sources.items()):
+    for index, file in sorted(files.items()):
         if status[index - block.start] == Status.DONE:
             continue
         try:
             company = [load(mate)[0] for mate in mates.get(index, ())]
-            face, outcomes[index] = load(source)
+            face, outcomes[index] = load(file)
         except OSError as error:
-            setback = f"{source[0].label}: {error}"
+            setback = setback or str(error)
             continue
         if face is not None:
             faces[index], companies[index] = face, list(filter(None, company))
 
-    def prepare() -> Arrays:
-        if faces and axis == "gallery":
-            return method.enrol(list(faces.values()), [companies[n] for n in faces], model)
-        return method.prepare(list(faces.values()), axis, model) if faces else {}
-
-    try:
-        prepared = prepare()
-    except ImageError:  # the solver refuses some of them
-        for index in list(faces):
-            if reason := _refusal(method, faces[index], model):
-                outcomes[index] = replace(outcomes[index], failure=reason)
-                del faces[index]
-        prepared = prepare()
+    prepared: Arrays = {}
+    if isinstance(method, Plugin):
+        rows, others = [], bench.known_images["probe" if axis == "gallery" else "gallery"]
+        for index, face in faces.items():
+            try:
+                rows.append(prepare_checked(method, face, axis, others))
+            except ImageError as error:
+                outcomes[index] = replace(outcomes[index], failure=str(error))
+            except OSError as error:
+                setback = setback or str(out_of_reach_error(files[index].entry, error))
+                del outcomes[index]
+        prepared = joined(rows) if rows else {}
+    elif faces and axis == "gallery":
+        prepared = method.enrol(list(faces.values()), list(companies.values()), model)
+    elif faces:
+        prepared = method.prepare(list(faces.values()), axis, model)
     config.images[axis].save(block, outcomes, prepared)
     return Receipt(setback=setback)
 
@@ -163,7 +137,9 @@ def match_tile(bench: Bench, tile: Tile, probes: NDArray[np.bool_], fields: Fiel
     pending = status == Status.PENDING
     cases = [usable & (pending | (status == Status.FAILED)), broken & pending]
     verdict = np.select(cases, [Status.DONE, Status.FAILED], Status.PENDING).astype(np.uint8)
+    verdict[(verdict == Status.DONE) & config.same_faces(tile)] = Status.SAME
     values: Arrays = {}
+    failed_pair = ""
     if narrowing and narrowing.by is None:
         verdict[~(usable | broken).all(axis=1)] = Status.PENDING  # a better pair may yet come
         verdict, values = match_best(bench, narrowing.keep, tile, verdict)
@@ -174,6 +150,8 @@ def match_tile(bench: Bench, tile: Tile, probes: NDArray[np.bool_], fields: Fiel
     if todo.any() and not values:
         matches = match_cells(bench, tile, todo, not fields.keeps_none)
         values, kept, field = matches.values, todo, matches.field
+        if matches.faults:
+            values, failed_pair = _without_faults(bench, tile, verdict, matches)
         if field is not None and not fields.keeps_all:
             scores = config.read_finished("score", tile)
             scores[todo] = values["score"]
@@ -183,7 +161,20 @@ def match_tile(bench: Bench, tile: Tile, probes: NDArray[np.bool_], fields: Fiel
         if field is not None:
             config.save_fields(tile, kept, field)
     config.save_values(tile, verdict, values)
-    return Receipt(int((verdict != Status.PENDING).sum()))
+    return Receipt(int((verdict != Status.PENDING).sum()), failed_pair=failed_pair)
+
+
+def _without_faults(
+    bench: Bench, tile: Tile, verdict: Verdict, matches: Matches
+) -> tuple[Arrays, str]:
+    """Fail the pairs that have no score. Returns the others' values, and the first's reason."""
+    faulty = list(matches.faults)
+    rows, columns = (cells[faulty] for cells in np.nonzero(verdict == Status.DONE))
+    verdict[rows, columns] = Status.FAILED
+    probe = bench.config.pairs.read("probe", tile[0].start + int(rows[0]))
+    gallery = bench.config.pairs.read("gallery", tile[1].start + int(columns[0]))
+    reason = f"{probe} and {gallery}: {FAULT_PREFIX}{matches.faults[faulty[0]].summary}"
+    return {name: np.delete(numbers, faulty) for name, numbers in matches.values.items()}, reason
 
 
 def add_fields(bench: Bench, region: Tile, cells: NDArray[np.bool_]) -> Receipt:

@@ -1,0 +1,65 @@
+"""Splitting probes by the values of some of their coordinates."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from dfm.analysis.trials import Trials, labels_along
+from dfm.data.table import column_name
+from dfm.errors import InputError
+
+By = str | Sequence[str] | None
+
+EMPTY = "(empty)"
+MOST_GROUPS = 100_000  # of crossed columns: more is a slip, such as crossing paths with subjects
+
+
+def by_names(by: By) -> list[str]:
+    return [by] if isinstance(by, str) else list(by or ())
+
+
+def probe_coordinates(ds: xr.Dataset, by: By, *, columns_first: bool = False) -> list[str]:
+    """From coordinates' names, or from a manifest's headings as they were typed."""
+    found = []
+    for name in by_names(by):
+        choices = [f"probe_{column_name(name)}", name]
+        if name.startswith("probe_") and not columns_first:
+            choices.reverse()
+        known = [full for full in choices if full in ds.coords and full.startswith("probe")]
+        if not known:
+            names = ", ".join(str(n) for n in ds.coords if str(n).startswith("probe_"))
+            raise InputError(f"the probes have no {name!r}; they have {names}")
+        found.append(known[0])
+    return list(dict.fromkeys(found))
+
+
+def distinct_values(ds: xr.Dataset, name: str) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """A coordinate's values in order, with an empty number last; and each probe's among them."""
+    codes, values = pd.factorize(labels_along(ds, name), sort=True, use_na_sentinel=False)
+    return np.asarray(values), codes
+
+
+def groups(
+    ds: xr.Dataset, trials: Trials, by: Sequence[str]
+) -> Iterator[tuple[tuple[Any, ...], Trials]]:
+    """The test probes with each combination of values, finished or not. A group may be empty."""
+    tests = trials if "probe_role" in by else trials.tests()
+    columns = [distinct_values(ds, name) for name in by]
+    if len(by) > 1 and prod(len(values) for values, _ in columns) > MOST_GROUPS:
+        raise InputError(f"{' and '.join(by)} make over {MOST_GROUPS:,} groups")
+    for places in product(*(range(len(values)) for values, _ in columns)):
+        chosen, key = np.ones(len(tests), bool), []
+        for (values, codes), place in zip(columns, places, strict=True):
+            chosen &= codes[tests.row] == place
+            key.append(values[place])
+        yield tuple(key), tests.take(chosen)
+
+
+def spelled(value: Any) -> str:
+    return EMPTY if pd.isna(value) or value == "" else str(value)

@@ -1,0 +1,185 @@
+"""A table's face boxes and eyes, under our headings or under those of other tools."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dfm.data.table import Table
+from dfm.errors import InputError
+
+BOX = ("x", "y", "w", "h")
+EYES = ("eye1_x", "eye1_y", "eye2_x", "eye2_y")
+HEADINGS = (
+    f"{', '.join(BOX)} for a box (its top left corner and size) or {', '.join(EYES)} for eyes"
+)
+
+CORNERS = ("x", "y", "right", "bottom")
+CENTRED = ("centre_x", "centre_y", "w", "h")
+# Beside two corners, a width and a height are the image's, as in Pascal VOC.
+BOX_FORMS = (CORNERS, BOX, CENTRED)
+MOST_ELONGATED = 3  # no face's box is; two eyes read as corners are much flatter
+
+# These apply to names without their underscores.
+_BOX_PARTS = {
+    "x": "x|x[01]|xmin|minx|left|topleftx|tlx",
+    "y": "y|y[01]|ymin|miny|top|toplefty|tly",
+    "right": "x2|xmax|maxx|right|bottomrightx|brx",
+    "bottom": "y2|ymax|maxy|bottom|bottomrighty|bry",
+    "w": "w|width",
+    "h": "h|height",
+    "centre_x": "(?:c|centre|center)x|x(?:c|centre|center)",
+    "centre_y": "(?:c|centre|center)y|y(?:c|centre|center)",
+}
+_FACE_PREFIX = "(?:face)?(?:bbox|box|bb|boundingbox|rect)?"
+_EYE_NAMES = {
+    "eye1": "eye1|lefteye|eyeleft|leye|eyel|le",
+    "eye2": "eye2|righteye|eyeright|reye|eyer|re",
+}
+_WHOLE_BOX = re.compile(r"(?:face_?)?(?:b?box|bounding_?box|rect)(?:es|s)?|eyes|\w+_eye")
+_SEVERAL_NUMBERS = re.compile(r"[0-9][^0-9.]+[0-9]")
+
+
+@dataclass(frozen=True)
+class Geometry:
+    columns: dict[str, NDArray[np.float64]]  # under our own names
+    headings: list[str]  # of the columns that they were read from
+
+
+def missing_geometry(names: Collection[str]) -> list[str]:
+    """What a line lacks to be the header of a table of boxes or eyes."""
+    if _box_forms(names) or _eye_headings(names) or _unclear_headings(names):
+        return []
+    return min(([name for name in group if name not in names] for group in (BOX, EYES)), key=len)
+
+
+def read_geometry(table: Table) -> Geometry:
+    """Our own headings win. Without them, others are read if their meaning is certain."""
+    own = [group for group in (BOX, EYES) if set(group) <= table.columns.keys()]
+    if own:
+        headings = [name for group in own for name in group]
+        geometry = Geometry(table.numbers(headings), headings)
+    else:
+        geometry = _read_other_headings(table)
+    for group in (BOX, EYES):
+        named = [name for name in group if name in table.columns]
+        if named and group[0] not in geometry.columns:
+            absent = next(name for name in group if name not in named)
+            raise InputError(f"{table.path} has no column '{absent}' of {', '.join(group)}")
+    _check(table, geometry.columns)
+    return geometry
+
+
+def refuse_unread_geometry(table: Table) -> None:
+    """For a table that places no face: whole photographs must not be matched by mistake."""
+    unclear = _unclear_headings(table.columns) or [
+        name
+        for name, cells in table.columns.items()
+        if _WHOLE_BOX.fullmatch(name) and any(map(_SEVERAL_NUMBERS.search, cells))
+    ]
+    if unclear:
+        raise _unclear(table, unclear)
+
+
+def _unclear(table: Table, headings: Collection[str]) -> InputError:
+    return InputError(
+        f"{table.path}: it is unclear how {', '.join(headings)} place the face. "
+        f"Use the headings {HEADINGS}, or rename columns that do not place it"
+    )
+
+
+def _box_parts(names: Collection[str], prefix: str) -> dict[str, dict[str, list[str]]]:
+    """For each prefix that fits, the headings that could be each part of a box."""
+    found: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for name in names:
+        for part, spellings in _BOX_PARTS.items():
+            if match := re.fullmatch(f"({prefix})(?:{spellings})", name.replace("_", "")):
+                found[match[1]][part].append(name)
+    return found
+
+
+def _box_forms(names: Collection[str], prefix: str = _FACE_PREFIX) -> list[dict[str, list[str]]]:
+    """For each prefix with a whole box, the headings of its four parts."""
+    forms = []
+    for parts in _box_parts(names, prefix).values():
+        if form := next((form for form in BOX_FORMS if set(form) <= parts.keys()), None):
+            forms.append({part: parts[part] for part in form})
+    return forms
+
+
+def _eye_headings(names: Collection[str]) -> dict[str, str]:
+    """The heading for each of our eye columns; none unless there is just one for each."""
+    found = {}
+    for column in EYES:
+        eye, axis = _EYE_NAMES[column[:4]], column[-1]
+        spelling = re.compile(f"(?:{eye})(?:centre|center)?{axis}|{axis}(?:{eye})")
+        headings = [name for name in names if spelling.fullmatch(name.replace("_", ""))]
+        if len(headings) != 1:
+            return {}
+        found[column] = headings[0]
+    return found
+
+
+def _unclear_headings(names: Collection[str]) -> list[str]:
+    """Those that look like a box under any prefix, or like the coordinates of a face's parts."""
+    for form in _box_forms(names, prefix=r"\w*?"):
+        return [heading for headings in form.values() for heading in headings]
+    if {"lx", "ly", "rx", "ry"} <= set(names):
+        return ["lx", "ly", "rx", "ry"]
+    numbered = r"eye\w*[xy]|[xy]\w*eye|box\w*[0-9xy]"
+    suspects = [name for name in names if re.search(f"(?:{numbered})[0-9]?$", name)]
+    return suspects if len(suspects) >= 4 else []
+
+
+def _read_other_headings(table: Table) -> Geometry:
+    columns, headings = {}, []
+    if forms := _box_forms(table.columns):
+        headings = [name for form in forms for names in form.values() for name in names]
+        is_list_of_points = {"x3", "x_3"} & table.columns.keys()
+        if len(headings) > len(BOX) or is_list_of_points:
+            raise _unclear(table, headings)
+        numbers = table.numbers(headings)
+        columns = _as_box({part: numbers[name] for part, (name,) in forms[0].items()})
+        if "right" in forms[0] and not _are_face_shaped(columns["w"], columns["h"]):
+            raise _unclear(table, headings)
+    if eyes := _eye_headings(table.columns):
+        numbers = table.numbers(list(eyes.values()))
+        columns |= {column: numbers[heading] for column, heading in eyes.items()}
+        headings += eyes.values()
+    return Geometry(columns, headings)
+
+
+def _as_box(parts: Mapping[str, NDArray[np.float64]]) -> dict[str, NDArray[np.float64]]:
+    if "right" in parts:
+        x, y = parts["x"], parts["y"]
+        return {"x": x, "y": y, "w": parts["right"] - x, "h": parts["bottom"] - y}
+    if "centre_x" in parts:
+        w, h = parts["w"], parts["h"]
+        return {"x": parts["centre_x"] - w / 2, "y": parts["centre_y"] - h / 2, "w": w, "h": h}
+    return dict(parts)
+
+
+def _are_face_shaped(width: NDArray[np.float64], height: NDArray[np.float64]) -> bool:
+    return not (np.maximum(width, height) > MOST_ELONGATED * np.minimum(width, height)).any()
+
+
+def _check(table: Table, values: Mapping[str, NDArray[Any]]) -> None:
+    def refuse(faulty: NDArray[np.bool_], problem: str) -> None:
+        if faulty.any():
+            raise table.error(int(faulty.argmax()), problem)
+
+    groups = [group for group in (BOX, EYES) if group[0] in values]
+    for group in groups:
+        given = ~np.isnan([values[name] for name in group]).all(axis=0)
+        for name in group:
+            refuse(given & np.isnan(values[name]), f"column '{name}' is empty, unlike its fellows")
+    if BOX in groups:
+        for name in ("w", "h"):
+            refuse(values[name] < 2, f"column '{name}' must be a size in pixels, at least 2")
+    if EYES in groups:
+        x1, y1, x2, y2 = (values[name] for name in EYES)
+        refuse(np.hypot(x2 - x1, y2 - y1) < 1, "eye1 and eye2 must be at least a pixel apart")

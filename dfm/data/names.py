@@ -1,0 +1,70 @@
+"""When two names are one: across Unicode forms, locales, and what spreadsheets do to them."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+MOST_NAMED = 5  # in a message: enough to show a pattern, and still one line
+
+_ACCENTS = re.compile("[\u0300-\u036f]")
+_SEPARATORS = re.compile(r"(?<=\S)[\s_-]+(?=\S)")
+_LEADING_ZEROS = re.compile(r"(?<![0-9])0+(?=[0-9])")
+_DECIMAL = re.compile(r"[-+]?[0-9]+([.,][0-9]*)?(e[-+]?[0-9]{1,2})?")
+_WHOLE_NUMBER = re.compile(r"([-+]?[0-9]{1,18})([.,]0*)?")
+
+
+def composed(text: str) -> str:
+    """In Unicode's form NFC. macOS spells an accented letter as two characters."""
+    return unicodedata.normalize("NFC", text)
+
+
+def from_system(name: str) -> str:
+    """A file's name or a command's argument, as it would have arrived under a UTF-8 locale."""
+    try:
+        return os.fsencode(name).decode("utf-8")
+    except UnicodeError:
+        return name
+
+
+def to_system(text: str) -> str:
+    """The opposite of `from_system`."""
+    return os.fsdecode(text.encode("utf-8", "surrogateescape"))
+
+
+def find_file(folder: Path, label: str) -> Path:
+    """The file that a label names, in whichever Unicode form the disk has each of its parts."""
+    if label.isascii():
+        return folder / label
+    path = folder
+    for part in Path(label).parts:
+        forms = (part, composed(part), unicodedata.normalize("NFD", part))
+        spellings = [*map(to_system, forms), part]
+        found = (name for name in spellings if os.path.lexists(path / name))
+        path /= next(found, spellings[0])
+    return path
+
+
+def field_key(value: object) -> str:
+    """What selects a field's value: `5` is `05` and `5.0`, and `N` is `n`. `1.1` is not `1.10`."""
+    text = composed(str(value)).lower()
+    whole = _WHOLE_NUMBER.fullmatch(text)
+    return str(int(whole[1])) if whole else text
+
+
+def loose_key(subject: str) -> str:
+    """The same for names that differ only as slips of typing or of a spreadsheet make them."""
+    text = _ACCENTS.sub("", unicodedata.normalize("NFKD", subject)).casefold()
+    text = "".join(letter for letter in text if unicodedata.category(letter) != "Cf")
+    if _DECIMAL.fullmatch(text):
+        number = float(text.replace(",", "."))
+        if abs(number) < 2**53:  # above that, neighbouring ids share one float
+            return repr(number)
+    return _LEADING_ZEROS.sub("", _SEPARATORS.sub("_", text))
+
+
+def some_of(names: Sequence[str], most: int = MOST_NAMED) -> str:
+    """The first few, and how many more there are."""
+    shown = ", ".join(names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -1,0 +1,55 @@
+"""What a run will leave out or has had to guess, in words."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from dfm.data.manifest import Manifest
+from dfm.data.names import loose_key, some_of
+from dfm.data.source import Source
+
+MOST_FILES_NAMED = 3  # for each reason
+
+
+def source_lines(source: Source) -> Iterator[str]:
+    """Counts of the images, of how their faces are placed, and of the files that are not used."""
+    manifest = source.manifest
+    subjects = manifest.columns["subject"].tolist()
+    gallery, probes, train = (manifest.rows(role) for role in ("gallery", "probe", "train"))
+    enrolled = {subjects[row] for row in gallery}
+    strangers = [subjects[row] for row in probes if subjects[row] not in enrolled]
+    yield (
+        f"{len(gallery):,} gallery images of {len(enrolled):,} subjects, "
+        f"{len(probes):,} probes, {len(train):,} to train"
+    )
+    if strangers:
+        yield (
+            f"Probes whose subject is not in the gallery, left out of rank-1: {len(strangers):,} "
+            f"(of {some_of(list(dict.fromkeys(strangers)))})"
+        )
+    if alike := _alike_subjects(subjects):
+        yield f"Subjects that differ only in spelling, taken as different people: {some_of(alike)}"
+    yield "Faces: " + ", ".join(f"{count:,} {how}" for how, count in _framings(manifest).items())
+    if source.unused_faces:
+        yield f"Rows of the table of faces that are of other images: {source.unused_faces:,}"
+    if (fitted := len(manifest.training_rows())) < (offered := len(train) or len(gallery)):
+        yield f"Models are fitted on {fitted:,} evenly spaced images of {offered:,}"
+    for reason, paths in source.passed_over.items():
+        yield f"Left out, {reason}: {len(paths):,} ({some_of(paths, MOST_FILES_NAMED)})"
+
+
+def _framings(manifest: Manifest) -> Counter[str]:
+    boxed, eyed, sought = manifest.placements()
+    counts = {
+        "by box": boxed.sum(),
+        "by eyes": eyed.sum(),
+        "to be searched for": sought.sum(),
+        "filling the image, with no box or eyes": (~(boxed | eyed | sought)).sum(),
+    }
+    return +Counter({how: int(count) for how, count in counts.items()})
+
+
+def _alike_subjects(subjects: list[str]) -> list[str]:
+    spellings = defaultdict(list)
+    for subject in dict.fromkeys(subjects):
+        spellings[loose_key(subject)].append(subject)
+    return [" and ".join(map(repr, names)) for names in spellings.values() if len(names) > 1]

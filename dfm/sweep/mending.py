@@ -1,0 +1,71 @@
+"""Images that failed and can now be used, and the stored results that were made without them."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dfm.data.names import composed
+from dfm.methods.plugins import FAULT_PREFIX
+from dfm.store.config import ConfigStore
+from dfm.store.images import NOTES, Outcome
+from dfm.store.schema import Axis, Status
+from dfm.sweep.inputs import Inputs
+from dfm.sweep.leaks import PROTOTYPE
+
+
+def retryable(config: ConfigStore, inputs: Inputs, axis: Axis) -> NDArray[np.bool_]:
+    """The images of an axis, less those that have failed and would fail again."""
+    rows = inputs.manifest.rows(axis)
+    chosen = np.ones(len(rows), bool)
+    for index, failed in _failures(config, axis, len(rows)).items():
+        changed = failed.file_sha256 != inputs.current[rows[index]]
+        # A matcher's fault may have been the machine's after all, or have been mended.
+        again = changed or failed.failure.startswith(FAULT_PREFIX)
+        chosen[index] = again or _is_mended(inputs, rows[index], failed)
+    return chosen
+
+
+def reason_to_start_again(config: ConfigStore, inputs: Inputs) -> str:
+    """Why a config's results are not those of a run that had today's images; "" if they are."""
+    if not config.has_model:
+        return ""
+    if config.has_fitted_arrays:
+        for label, outcome in config.model_images().items():
+            row = inputs.training_row[composed(label)]
+            if outcome.failure and _is_mended(inputs, row, outcome):
+                return f"its model was fitted without {label}, which can now be used"
+
+    rows = inputs.manifest.rows("gallery")
+    failures = _failures(config, "gallery", len(rows)).items()
+    mended = [rows[n] for n, failed in failures if _is_mended(inputs, rows[n], failed)]
+    narrowing = config.spec.narrowing
+    if mended and narrowing and narrowing.by:
+        return (
+            f"its shortlists were chosen without {inputs.label(mended[0])}, which can now be used"
+        )
+    if PROTOTYPE in config.images["gallery"].names:
+        status = config.image_notes("gallery", "status")
+        subjects = inputs.manifest.columns["subject"]
+        enrolled = set(subjects[rows[status == Status.DONE]].tolist())
+        # A run may have stopped before it recorded an absent image, and after it enrolled a mate.
+        unrecorded = [row for row in rows[status == Status.PENDING] if inputs.is_new(row)]
+        for row in (*mended, *unrecorded):
+            if subjects[row] in enrolled:
+                return (
+                    f"its prototypes were made without {inputs.label(row)}, which can now be used"
+                )
+    return ""
+
+
+def _failures(config: ConfigStore, axis: Axis, length: int) -> dict[int, Outcome]:
+    failed = np.flatnonzero(config.image_notes(axis, "status", length) == Status.FAILED).tolist()
+    notes = {name: config.image_notes(axis, name, length) for name in NOTES} if failed else {}
+    return {n: Outcome(**{name: str(notes[name][n]) for name in NOTES}) for n in failed}
+
+
+def _is_mended(inputs: Inputs, row: int, failed: Outcome) -> bool:
+    """The file is another, or this release decodes what an earlier one could not."""
+    if not inputs.current[row]:
+        return False
+    if failed.file_sha256 == inputs.current[row] and failed.pixels_sha256:
+        return False
+    return not inputs.outcomes([row])[0].failure

@@ -1,0 +1,77 @@
+"""What a release stored opens whole, and goes on wherever today's code would have done the same."""
+
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+from release_stores import KINDS, contents, options_of
+from support import snapshot
+
+import dfm
+from dfm.errors import DamagedStoreError
+
+FORMAT_1 = "12a0a2f"
+WRONG = {
+    "blank": "the face is blank",
+    "deep": r"misread 0001-3\.png",
+    "copy": "with its copy in the gallery",
+    "leak": "shaped the prototypes",
+}
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    """The folder of the stores that the release's own code has made."""
+    folder, code = tmp_path_factory.mktemp("released"), tmp_path_factory.mktemp("code")
+    here = Path(__file__).parent
+    source = subprocess.run(["git", "archive", FORMAT_1], cwd=here.parent, capture_output=True)
+    if source.returncode:
+        pytest.skip(f"this checkout lacks the commit {FORMAT_1}")
+    subprocess.run(["tar", "-x", "-C", code], input=source.stdout, check=True)
+    settings = {"PYTHONPATH": str(code), "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"}
+    script = [sys.executable, here / "release_stores.py", folder]
+    subprocess.run(script, env=os.environ | settings, check=True)
+    return folder
+
+
+def test_stores_of_format_1(released, client, tmp_path, monkeypatch):
+    """One test, since each test worker would have to make the stores again."""
+    monkeypatch.syspath_prepend(released)
+    for kind in KINDS:
+        store = released / f"{kind}.zarr"
+        assert (dfm.open(store).dfm.versions().reading == "1").all()
+        np.testing.assert_equal(
+            contents(store), pickle.loads(store.with_suffix(".pickle").read_bytes())
+        )
+        assert dfm.verify(store) == []
+
+    for kind, reason in WRONG.items():
+        before = snapshot(released / f"{kind}.zarr")
+        with pytest.raises(dfm.InputError, match=f"{reason}.*use a new store"):
+            dfm.resume(released / f"{kind}.zarr", client=client, quiet=True)
+        assert snapshot(released / f"{kind}.zarr") == before
+
+    (released / "failed/absent.png").rename(released / "failed/0002-0.png")
+    for kind in KINDS.keys() - WRONG.keys():
+        store, solver = released / f"{kind}.zarr", KINDS[kind].get("solver", ())
+        resumed = dfm.resume(store, solver=solver, client=client, quiet=True)
+        options = options_of(kind) | {"where": None, "client": client}
+        fresh = dfm.run(released / kind / "faces.csv", tmp_path / kind, **options)
+        xr.testing.assert_equal(resumed.drop_attrs(), fresh.drop_attrs())
+        assert (resumed.dfm.versions().reading == ("1" if kind == "whole" else "2")).all()
+        assert dfm.verify(store) == []
+
+    for dot_files in (True, False):
+        store = shutil.copytree(released / "whole.zarr", tmp_path / f"copy-{dot_files}")
+        for hidden in [] if dot_files else list(store.rglob(".*")):
+            hidden.unlink()
+        assert dfm.open(store).probe_note.values[0] == ""
+        (store / "manifest/x/c.0").unlink()
+        with pytest.raises(DamagedStoreError, match="manifest/x"):
+            dfm.open(store)
