@@ -50,12 +50,12 @@ def test_all_that_is_passed_over_is_counted(folder, call):
     data = folder("ann/1.png", "ann/2.png", "cover.png", "ann/.3.png", **copies)
     (data / "ann/notes.txt").write_text("no picture")
     (data / "cy").symlink_to("unmounted/cy")
-    (data / "twin").symlink_to("ann")
+    (data / "alias").symlink_to("ann")
     assert list(people_of(open_source(data))) == ["ann/1.png", "ann/2.png"]
     checked = call("check", data, "--sheet", data.with_name("sheet.png"))
     assert checked[0] == 3 and "INCOMPLETE" in planned(call, data)
     for printed in (checked[1], planned(call, data)):
-        for part in ("1 (ann/2.jpg)", "1 (cover.png)", "1 (ann/.3.png)", "1 (cy)", "1 (twin/)"):
+        for part in ("1 (ann/2.jpg)", "1 (cover.png)", "1 (ann/.3.png)", "1 (cy)", "1 (alias/)"):
             assert part in printed
         assert "2 (ann/2.png.bak, ann/notes.txt)" in printed
 
@@ -75,6 +75,31 @@ def test_a_pattern_finds_pictures_without_a_known_suffix(folder):
     source = open_source(data, pattern="subject{subject}.{look}", gallery={"look": ["normal"]})
     assert source.manifest.columns["look"].tolist() == ["normal", "normal", "sad", "wink"]
     assert len(open_source(data, pattern="subject{subject}.*").manifest) == 4
+
+
+def test_a_pattern_does_not_cut_two_names_to_one(folder):
+    data = folder("Ann_Lee_01.png", "Ann_Lee_02.png", "Ann_Ray_01.png", "Jo_van_Dam_01.png")
+    with pytest.raises(dfm.InputError, match="would both be 'Ann'"):
+        open_source(data, pattern="{subject}_*")
+    for pattern, people in (("{subject}_{n:2}", 3), ("{subject}_*_*", 2)):
+        assert len(set(people_of(open_source(data, pattern=pattern)).values())) == people
+    with pytest.raises(dfm.InputError, match="no image has n=22"):
+        open_source(data, pattern="{subject}_{n:2}", gallery={"n": [1, 22]})
+
+
+def test_repeated_files_and_nested_people_are_named(folder, call):
+    copies = {"bob/2.png": "ann/1.png", "ann/old/3.png": "ann/2.png"}
+    printed = planned(call, folder("ann/1.png", "ann/2.png", "bob/1.png", **copies))
+    assert "under two subjects: 1 (ann/1.png = bob/2.png)" in printed
+    assert "twice in one role: 1 (ann/2.png = ann/old/3.png)" in printed
+    assert "each taken as one person: ann\n" in printed
+
+
+@pytest.mark.parametrize("cell", ["ann/2.png", "C:\\faces\\ann\\2.png", "/mnt/faces/ann/2.png"])
+def test_a_detectors_file_names_are_paths(folder, tmp_path, cell):
+    (tmp_path / "boxes.csv").write_text(f"filename,subject,x,y,w,h\n{cell},ann,1,2,30,40\n")
+    manifest = open_source(folder("ann/1.png", "ann/2.png"), faces=tmp_path / "boxes.csv").manifest
+    assert [manifest.entry(row).box for row in (0, 1)] == [None, (1, 2, 30, 40)]
 
 
 def test_the_title_says_how_the_gallery_was_picked(folder):
@@ -98,7 +123,8 @@ def test_strangers_and_framing_are_counted(manifest, call, client, tmp_path):
     ("table", "named"),
     [
         ("path,x,y,w,h\nann/1.png,1,2,30,40\nAnn2.png,1,2,30,40\n", "row 3: .* path 'Ann2.png'"),
-        ("subject,x,y,w,h\nann,1,2,30,40\nbobby,1,2,30,40\n", "row 3: .* subject 'bobby'"),
+        ("subject,x,y,w,h\nbob,1,2,30,40\nanne,1,2,30,40\n", "row 3: .* subject 'anne'"),
+        ("subject,x,y,w,h\nann,1,2,30,40\n", "row 2: it would place all its subject's images"),
     ],
 )
 def test_rows_of_faces_that_match_no_image_are_refused(folder, tmp_path, table, named):

@@ -112,6 +112,8 @@ def test_planar_and_inverted_bytes_read_as_their_grey_twin():
     planar = as_tiff(np.stack([GREY] * 3), photometric="rgb", planarconfig="separate")
     for content in (planar, as_tiff(255 - GREY, photometric="miniswhite")):
         np.testing.assert_array_equal(images.decode(content), GREY)
+    signed = (GREY.astype(int) - 128).astype(np.int8)
+    np.testing.assert_array_equal(images.decode(as_tiff(signed)), signed)
 
 
 @pytest.mark.parametrize("orientation", range(10))

@@ -92,3 +92,12 @@ def test_a_copy_of_a_probe_cannot_be_trained_on(manifest, quick, tmp_path):
     manifest.write_text(manifest.read_text() + "copy.png,x,train\n")
     with pytest.raises(dfm.InputError, match=r"0001-1\.png and the train image copy\.png"):
         quick(manifest, tmp_path / "s")
+
+
+def test_a_probe_that_was_trained_on_in_another_format_fails(manifest, quick, tmp_path):
+    Image.open(manifest.with_name("0001-1.png")).save(manifest.with_name("converted.bmp"))
+    manifest.write_text(manifest.read_text() + "converted.bmp,x,train\n")
+    failures = quick(manifest, tmp_path / "s").dfm.failures()
+    assert failures.values.tolist() == [
+        ["0001-1.png", "probe", "it is the train image converted.bmp"]
+    ]

@@ -45,6 +45,7 @@ def test_ids_stay_text_and_measures_become_numbers(read, tmp_path):
         "Faces, 2026\n\n" + CLEAN.replace("\nb", "\n,,,\n\nb"),
         CLEAN.replace(",,,,", ",NA,NA,NA,NA").replace("-15", "\N{MINUS SIGN}15"),
         CLEAN.replace("a/", "a\\"),
+        "".join(f"{line},{n or '#'}\n" for n, line in enumerate(CLEAN.splitlines())),
         CLEAN.replace("\n", ",,\n"),
         "".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
     ],
@@ -61,6 +62,7 @@ def test_saved_forms_read_like_the_clean_one(read, text):
         (",w,", ",wide,", "no column 'w'"),
         (",8,", ",7,", "row 3: subject '7' .* '007' .* only by leading zeros"),
         (",8,", ",,", "row 3: column 'subject' is empty"),
+        (",8,", ",#N/A,", "row 3: column 'subject' holds the spreadsheet's error #N/A"),
         ("dev", "test", "row 4: column 'role'"),
         ("gallery", "train", "no row has 'gallery'"),
         ("c.png", "./b.png", "row 4: ./b.png is also in row 3"),
@@ -70,7 +72,7 @@ def test_saved_forms_read_like_the_clean_one(read, text):
         ("1.5", '"1,500"', "decimals or thousands"),
         ("1.5", "1,5", "row 2: more cells"),
         ("2,30", "2,", "row 2: column 'w' is empty"),
-        ("2,30", "2,0.4", "row 2: column 'w' must be a size in pixels"),
+        ("2,30", "2,0.4", "row 2: the box's w must be a size in pixels"),
         (",27,-15", ',"27,-15', "row 3: a cell runs on"),
     ],
 )
@@ -133,6 +135,9 @@ def placed(read, header, cells):
         ("width,height,xmin,ymin,xmax,ymax", "640,480,10,20,40,60"),
         ("top,right,bottom,left", "20,40,60,10"),
         ("bbox x,bbox y,bbox w,bbox h", "10,20,30,40"),
+        ("x0,y0,x1,y1", "10,20,40,60"),
+        ("xtl,ytl,xbr,ybr", "10,20,40,60"),
+        ("x (px),y (px),w (px),h (px)", "10,20,30,40"),
         ("cx,cy,w,h", "25,40,30,40"),
         ("x,y,w,h,x1,y1,x2,y2", "10,20,30,40,1,2,3,4"),
         ("lefteye_x,lefteye_y,righteye_x,righteye_y", "10,20,30,40"),
@@ -152,6 +157,10 @@ def test_other_tools_headings_place_the_face(read, header, cells):
         ("face_x,face_y,face_w,face_h,box_x,box_y,box_w,box_h", "1,2,3,4,5,6,7,8"),
         ("bbox", '"[10, 20, 30, 40]"'),
         ("bbox_0,bbox_1,bbox_2,bbox_3", "10,20,30,40"),
+        ("x,y,width,height,face_width,face_height", "10,20,540,540,30,40"),
+        ("region", "\"{'x': 10, 'y': 20, 'w': 30, 'h': 40}\""),
+        ("pupil_l_x,pupil_l_y,pupil_r_x,pupil_r_y", "10,20,30,40"),
+        ("l,t,r,b", "10,20,30,40"),
         ("LX,LY,RX,RY", "10,20,30,40"),
     ],
 )
@@ -181,6 +190,12 @@ def test_a_workbook_reads_like_its_csv(read, tmp_path):
     book.save(tmp_path / "faces.xlsx")
     assert read_manifest(tmp_path / "faces.xlsx").difference(read(CLEAN)) is None
 
+    sheet["F3"] = "=1+0.5"
+    book.save(tmp_path / "faces.xlsx")
+    with pytest.raises(InputError, match="formula in F3 has no saved value"):
+        read_manifest(tmp_path / "faces.xlsx")
+
+    sheet["F3"] = 1.5
     book.copy_worksheet(sheet)
     book.save(tmp_path / "faces.xlsx")
     with pytest.raises(InputError, match="'Faces' and 'Faces Copy'"):

@@ -130,6 +130,7 @@ def test_joined_stores_give_nothing_of_the_wrong_store(manifest, quick, tmp_path
         with pytest.raises(dfm.InputError, match="their own store"):
             detail()
     assert other.settings().empty
+    assert len(first.assign_coords(probe=range(21)).dfm.settings()) == 1
 
 
 def test_every_export_holds_the_protocols_claims(tmp_path):

@@ -180,9 +180,12 @@ def _comes_from(
         here = one[name].isel(probe=n).values
         if np.isnan(here).all():
             continue
-        if rows[n] < 0 or (columns[~np.isnan(here)] < 0).any():
-            return False
-        if not (np.isnan(here) | (here == config.read_finished(name, int(rows[n]))[columns])).all():
+        known = ~np.isnan(here)
+        if rows[n] < 0 or (columns[known] < 0).any():  # relabelled, or of other images
+            same = np.isin(here[known], config.read_finished(name, ...))
+        else:
+            same = here[known] == config.read_finished(name, int(rows[n]))[columns[known]]
+        if not same.all():
             return False
     return True
 

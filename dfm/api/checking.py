@@ -18,7 +18,7 @@ from dfm.files import replace_file
 from dfm.methods.base import Arrays
 from dfm.methods.framing import Frame, picture
 from dfm.methods.locating import locate, training_faces
-from dfm.sweep.census import source_lines
+from dfm.sweep.census import copy_lines, source_lines
 from dfm.sweep.inputs import current_digests
 
 MOST_NAMED = 8
@@ -50,6 +50,9 @@ class Check:
         yield from self._faults(
             "Cannot be read", [n for n, d in zip(labels, digests, strict=True) if not d]
         )
+        for line in copy_lines(manifest, digests):
+            self.problems = True
+            yield line
         known = defaultdict(list)
         for row in (*rows["gallery"], *rows["train"]):
             known[digests[row]].append(labels[row])

@@ -1,6 +1,7 @@
 """A manifest's own columns: whether each holds numbers, truth or text, and when cells are equal."""
 
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,7 @@ def _merges(cells: list[str], numbers: NDArray[np.float64]) -> bool:
     """
     digits_of: dict[float, str] = {}
     for cell, number in set(zip(cells, numbers.tolist(), strict=True)):
-        digits = re.sub(r"[.,]0*$|\W", "", cell).lstrip("0")
+        digits = re.sub(r"[.,]0*$|\W", "", unicodedata.normalize("NFKC", cell)).lstrip("0")
         if digits_of.setdefault(number, digits) != digits and not np.isnan(number):
             return True
     return False

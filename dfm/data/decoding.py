@@ -110,12 +110,12 @@ def _deep_colour(file: ImageFile.ImageFile, content: bytes) -> NDArray[Any]:
 
 
 def _deep_tiff(content: bytes) -> NDArray[Any] | None:
-    """None for a file of 8 bits a sample or fewer."""
+    """None for a file of plain bytes, or of fewer bits."""
     import tifffile
 
     with tifffile.TiffFile(io.BytesIO(content)) as file:
         page = file.pages.first
-        if np.max(page.bitspersample) <= 8:
+        if np.max(page.bitspersample) <= 8 and page.sampleformat == tifffile.SAMPLEFORMAT.UINT:
             return None
         if page.imagewidth * page.imagelength > MAX_PIXELS:
             raise _too_large()

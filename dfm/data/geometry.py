@@ -2,9 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,23 +23,28 @@ CENTRED = ("centre_x", "centre_y", "w", "h")
 BOX_FORMS = (CORNERS, BOX, CENTRED)
 MOST_ELONGATED = 3  # no face's box is; two eyes read as corners are much flatter
 
-# These apply to names without their underscores.
+# These apply to names without their underscores and their unit.
 _BOX_PARTS = {
-    "x": "x|x[01]|xmin|minx|left|topleftx|tlx",
-    "y": "y|y[01]|ymin|miny|top|toplefty|tly",
-    "right": "x2|xmax|maxx|right|bottomrightx|brx",
-    "bottom": "y2|ymax|maxy|bottom|bottomrighty|bry",
+    "x": "x|x[01]|xmin|minx|left|topleftx|tlx|xtl",
+    "y": "y|y[01]|ymin|miny|top|toplefty|tly|ytl",
+    "right": "x2|xmax|maxx|right|bottomrightx|brx|xbr",
+    "bottom": "y2|ymax|maxy|bottom|bottomrighty|bry|ybr",
     "w": "w|width",
     "h": "h|height",
     "centre_x": "(?:c|centre|center)x|x(?:c|centre|center)",
     "centre_y": "(?:c|centre|center)y|y(?:c|centre|center)",
 }
+# Whole sets that may be a box or eyes, but are too short to be sure of.
+_TERSE_SETS = (("lx", "ly", "rx", "ry"), ("l", "t", "r", "b"), ("bx", "by", "width", "height"))
 _FACE_PREFIX = "(?:face)?(?:bbox|box|bb|boundingbox|rect)?"
 _EYE_NAMES = {
     "eye1": "eye1|lefteye|eyeleft|leye|eyel|le",
     "eye2": "eye2|righteye|eyeright|reye|eyer|re",
 }
-_WHOLE_BOX = re.compile(r"(?:face_?)?(?:b?box|bounding_?box|rect)(?:es|s)?|eyes|\w+_eye")
+_WHOLE_BOX = re.compile(
+    r"(?:face_?)?(?:b?box|bounding_?box|rect)(?:es|s)?|facial_area|eyes|\w+_eye"
+)
+_BOX_IN_BRACES = re.compile(r"\{.*\bx\W+[0-9].*\by\W+[0-9]")
 _SEVERAL_NUMBERS = re.compile(r"[0-9][^0-9.]+[0-9]")
 
 
@@ -62,7 +66,7 @@ def read_geometry(table: Table) -> Geometry:
     own = [group for group in (BOX, EYES) if set(group) <= table.columns.keys()]
     if own:
         headings = [name for group in own for name in group]
-        geometry = Geometry(table.numbers(headings), headings)
+        geometry = Geometry(_read_groups(table, own), headings)
     else:
         geometry = _read_other_headings(table)
     for group in (BOX, EYES):
@@ -70,7 +74,7 @@ def read_geometry(table: Table) -> Geometry:
         if named and group[0] not in geometry.columns:
             absent = next(name for name in group if name not in named)
             raise InputError(f"{table.path} has no column '{absent}' of {', '.join(group)}")
-    _check(table, geometry.columns)
+    _check_sizes(table, geometry.columns)
     return geometry
 
 
@@ -79,7 +83,8 @@ def refuse_unread_geometry(table: Table) -> None:
     unclear = _unclear_headings(table.columns) or [
         name
         for name, cells in table.columns.items()
-        if _WHOLE_BOX.fullmatch(name) and any(map(_SEVERAL_NUMBERS.search, cells))
+        if (_WHOLE_BOX.fullmatch(name) and any(map(_SEVERAL_NUMBERS.search, cells)))
+        or any(map(_BOX_IN_BRACES.match, cells))
     ]
     if unclear:
         raise _unclear(table, unclear)
@@ -92,13 +97,22 @@ def _unclear(table: Table, headings: Collection[str]) -> InputError:
     )
 
 
+def _bare(name: str) -> str:
+    return re.sub(r"_(px|pixels?)$|_", "", name)
+
+
 def _box_parts(names: Collection[str], prefix: str) -> dict[str, dict[str, list[str]]]:
     """For each prefix that fits, the headings that could be each part of a box."""
     found: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name in names:
         for part, spellings in _BOX_PARTS.items():
-            if match := re.fullmatch(f"({prefix})(?:{spellings})", name.replace("_", "")):
+            if match := re.fullmatch(f"({prefix})(?:{spellings})", _bare(name)):
                 found[match[1]][part].append(name)
+    for parts in found.values():
+        for near, far in (("x", "right"), ("y", "bottom")):
+            ends = sorted(parts.get(near, ()))
+            if far not in parts and [_bare(name)[-1] for name in ends] == ["0", "1"]:
+                parts[near], parts[far] = ends[:1], ends[1:]  # corners counted from 0
     return found
 
 
@@ -117,7 +131,7 @@ def _eye_headings(names: Collection[str]) -> dict[str, str]:
     for column in EYES:
         eye, axis = _EYE_NAMES[column[:4]], column[-1]
         spelling = re.compile(f"(?:{eye})(?:centre|center)?{axis}|{axis}(?:{eye})")
-        headings = [name for name in names if spelling.fullmatch(name.replace("_", ""))]
+        headings = [name for name in names if spelling.fullmatch(_bare(name))]
         if len(headings) != 1:
             return {}
         found[column] = headings[0]
@@ -128,9 +142,10 @@ def _unclear_headings(names: Collection[str]) -> list[str]:
     """Those that look like a box under any prefix, or like the coordinates of a face's parts."""
     for form in _box_forms(names, prefix=r"\w*?"):
         return [heading for headings in form.values() for heading in headings]
-    if {"lx", "ly", "rx", "ry"} <= set(names):
-        return ["lx", "ly", "rx", "ry"]
-    numbered = r"eye\w*[xy]|[xy]\w*eye|box\w*[0-9xy]"
+    for terse in _TERSE_SETS:
+        if set(terse) <= set(names):
+            return list(terse)
+    numbered = r"(?:eye|pupil)\w*[xy]|[xy]\w*(?:eye|pupil)|box\w*[0-9xy]"
     suspects = [name for name in names if re.search(f"(?:{numbered})[0-9]?$", name)]
     return suspects if len(suspects) >= 4 else []
 
@@ -142,12 +157,19 @@ def _read_other_headings(table: Table) -> Geometry:
         is_list_of_points = {"x3", "x_3"} & table.columns.keys()
         if len(headings) > len(BOX) or is_list_of_points:
             raise _unclear(table, headings)
-        numbers = table.numbers(headings)
+        sizes = [
+            parts["w"][0]
+            for parts in _box_parts(table.columns, _FACE_PREFIX).values()
+            if "w" in parts
+        ]
+        if forms[0].get("w") == ["width"] and len(sizes) > 1:  # that one may be the image's
+            raise _unclear(table, dict.fromkeys([*headings, *sizes]))
+        numbers = _read_groups(table, [headings])
         columns = _as_box({part: numbers[name] for part, (name,) in forms[0].items()})
         if "right" in forms[0] and not _are_face_shaped(columns["w"], columns["h"]):
             raise _unclear(table, headings)
     if eyes := _eye_headings(table.columns):
-        numbers = table.numbers(list(eyes.values()))
+        numbers = _read_groups(table, [list(eyes.values())])
         columns |= {column: numbers[heading] for column, heading in eyes.items()}
         headings += eyes.values()
     return Geometry(columns, headings)
@@ -167,19 +189,29 @@ def _are_face_shaped(width: NDArray[np.float64], height: NDArray[np.float64]) ->
     return not (np.maximum(width, height) > MOST_ELONGATED * np.minimum(width, height)).any()
 
 
-def _check(table: Table, values: Mapping[str, NDArray[Any]]) -> None:
-    def refuse(faulty: NDArray[np.bool_], problem: str) -> None:
-        if faulty.any():
-            raise table.error(int(faulty.argmax()), problem)
-
-    groups = [group for group in (BOX, EYES) if group[0] in values]
+def _read_groups(table: Table, groups: Sequence[Sequence[str]]) -> dict[str, NDArray[np.float64]]:
+    """In each row, a group's columns are all given or all empty."""
+    numbers = table.numbers([name for group in groups for name in group])
     for group in groups:
-        given = ~np.isnan([values[name] for name in group]).all(axis=0)
+        given = ~np.isnan([numbers[name] for name in group]).all(axis=0)
         for name in group:
-            refuse(given & np.isnan(values[name]), f"column '{name}' is empty, unlike its fellows")
-    if BOX in groups:
+            empty = given & np.isnan(numbers[name])
+            _refuse(table, empty, f"column '{name}' is empty, unlike its fellows")
+    return numbers
+
+
+def _check_sizes(table: Table, values: Mapping[str, NDArray[np.float64]]) -> None:
+    if BOX[0] in values:
         for name in ("w", "h"):
-            refuse(values[name] < 2, f"column '{name}' must be a size in pixels, at least 2")
-    if EYES in groups:
+            _refuse(
+                table, values[name] < 2, f"the box's {name} must be a size in pixels, at least 2"
+            )
+    if EYES[0] in values:
         x1, y1, x2, y2 = (values[name] for name in EYES)
-        refuse(np.hypot(x2 - x1, y2 - y1) < 1, "eye1 and eye2 must be at least a pixel apart")
+        close = np.hypot(x2 - x1, y2 - y1) < 1
+        _refuse(table, close, "eye1 and eye2 must be at least a pixel apart")
+
+
+def _refuse(table: Table, faulty: NDArray[np.bool_], problem: str) -> None:
+    if faulty.any():
+        raise table.error(int(faulty.argmax()), problem)

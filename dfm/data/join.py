@@ -1,5 +1,6 @@
 """Adding face boxes or eyes from a table of their own."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,11 +18,14 @@ from dfm.data.geometry import (
 )
 from dfm.data.manifest import Manifest
 from dfm.data.names import composed, field_key, find_file, from_system
-from dfm.data.scan import Tree, without_suffixes
+from dfm.data.scan import Tree, image_suffix, without_suffixes
 from dfm.data.table import Table, read_table
 from dfm.errors import InputError
 
 Key = tuple[str, ...]
+
+PATH_HEADINGS = re.compile(r"(?:image|img|file)_?(?:path|name|file|file_?name|id)?")
+_ABSOLUTE = re.compile(r"([A-Za-z]:)?[\\/]")
 
 
 def join_faces(manifest: Manifest, path: Path, tree: Tree | None) -> tuple[Manifest, int]:
@@ -34,6 +38,7 @@ def join_faces(manifest: Manifest, path: Path, tree: Tree | None) -> tuple[Manif
     geometry = read_geometry(table)
     if not geometry.columns:
         refuse_unread_geometry(table)
+    table = _with_path_column(table, manifest)
     places = {*geometry.headings, *geometry.columns}
     keys = [name for name in table.columns if name in manifest.columns and name not in places]
     if not keys:
@@ -46,11 +51,14 @@ def join_faces(manifest: Manifest, path: Path, tree: Tree | None) -> tuple[Manif
         rows = rows_of[line]
         if (source[rows] >= 0).any():
             raise table.error(line, f"row {table.lines[source[rows].max()]} places the same face")
+        if keys == ["subject"] and len(set(manifest.columns["path"][rows].tolist())) > 1:
+            raise table.error(line, "it would place all its subject's images: add a column 'path'")
         source[rows] = line
         if not rows:
             unmatched.append(line)
     if (source < 0).all():
-        raise InputError(f"{path}: no row matches an image by {', '.join(keys)}")
+        example = ", ".join(repr(str(manifest.columns[key][0])) for key in keys)
+        raise InputError(f"{path}: no row matches an image by {', '.join(keys)}, such as {example}")
 
     # A table for a whole database may serve a sweep of a part of it.
     if "path" in keys:
@@ -70,16 +78,34 @@ def join_faces(manifest: Manifest, path: Path, tree: Tree | None) -> tuple[Manif
     return replace(manifest, columns=columns), len(unmatched)
 
 
+def _with_path_column(table: Table, manifest: Manifest) -> Table:
+    """A detector's `filename` is the path, unless the manifest has such a column too."""
+    others = table.columns.keys() - manifest.columns.keys()
+    named = [
+        name
+        for name in sorted(others)
+        if PATH_HEADINGS.fullmatch(name) and any(map(image_suffix, table.columns[name]))
+    ]
+    if "path" in table.columns or len(named) != 1:
+        return table
+    return replace(table, columns=table.columns | {"path": table.columns[named[0]]})
+
+
 def _by_path(manifest: Manifest, table: Table) -> list[list[int]]:
     """Any whole ending of a path finds it, whatever format the image was converted to."""
     labels, folder = manifest.columns["path"].tolist(), Path(from_system(str(manifest.folder)))
     by_ending: dict[Key, list[int]] = defaultdict(list)
+    by_label: dict[Key, list[int]] = defaultdict(list)
     for row, label in enumerate(labels):
+        by_label[_parts(label)].append(row)
         for ending in _endings(str(folder / label)):
             by_ending[ending].append(row)
     found = []
     for line, cell in enumerate(table.columns["path"]):
         rows = by_ending.get(_parts(cell), [])
+        if not rows and _ABSOLUTE.match(cell) and not find_file(folder, cell).exists():
+            # From another machine, where the images lay in another folder.
+            rows = next((by_label[end] for end in _endings(cell) if end in by_label), [])
         if len({_parts(labels[row]) for row in rows}) == 1:  # pictures that share a stem
             suffix = Path(cell).suffix.lower()
             rows = [row for row in rows if labels[row].lower().endswith(suffix)] or rows

@@ -20,6 +20,7 @@ from dfm.errors import InputError
 
 REQUIRED = ("path", "subject", "role")
 ROLES = ("gallery", "probe", "train", "dev")
+SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
 DETECT = "detect"  # the column that marks faces to be searched for
 # More would slow the start of a sweep without changing the model much.
 MOST_TRAINING_IMAGES = 200
@@ -226,6 +227,8 @@ def _identities(table: Table, folder: Path) -> dict[str, Any]:
             cell = table.columns[name][row]
             if not cell:
                 raise table.error(row, f"column '{name}' is empty")
+            if cell in SPREADSHEET_ERRORS:
+                raise table.error(row, f"column '{name}' holds the spreadsheet's error {cell}")
             if "\0" in cell or "\n" in cell:
                 raise table.error(row, f"column '{name}' holds a line break or a NUL")
         if role not in ROLES:

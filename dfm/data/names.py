@@ -55,8 +55,10 @@ def field_key(value: object) -> str:
 
 def loose_key(subject: str) -> str:
     """The same for names that differ only as slips of typing or of a spreadsheet make them."""
-    text = _ACCENTS.sub("", unicodedata.normalize("NFKD", subject)).casefold()
-    text = "".join(letter for letter in text if unicodedata.category(letter) != "Cf")
+    if not subject.isascii():
+        subject = _ACCENTS.sub("", unicodedata.normalize("NFKD", subject))
+        subject = "".join(letter for letter in subject if unicodedata.category(letter) != "Cf")
+    text = subject.casefold()
     if _DECIMAL.fullmatch(text):
         number = float(text.replace(",", "."))
         if abs(number) < 2**53:  # above that, neighbouring ids share one float

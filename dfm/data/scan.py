@@ -30,6 +30,7 @@ _FIELD = re.compile(r"\{([^{}:]*)(?::(\d+))?\}|(\*)")
 
 HIDDEN = "hidden files and system folders"
 DANGLING = "links that lead nowhere"
+EMPTY = "empty folders"
 LISTED_TWICE = "second ways into one folder"
 
 
@@ -59,14 +60,16 @@ def scan(root: Path) -> Tree:
         try:
             facts = Path(folder).stat()
             with os.scandir(folder) as listing:
-                entries = sorted(listing, key=lambda entry: entry.name, reverse=True)
+                entries = sorted(listing, key=lambda entry: (entry.is_symlink(), entry.name))
         except OSError as error:
             raise InputError(f"cannot list {folder}: {error.strerror}") from error
         if (facts.st_dev, facts.st_ino) in visited:
             tree.passed_over[LISTED_TWICE].append(prefix)
             continue
         visited.add((facts.st_dev, facts.st_ino))
-        for entry in entries:
+        if not entries:
+            tree.passed_over[EMPTY].append(prefix)
+        for entry in reversed(entries):  # so a folder is taken from the stack before a link to it
             name = from_system(entry.name)
             dangling = entry.is_symlink() and not os.path.exists(entry)  # noqa: PTH110
             is_folder = not dangling and entry.is_dir()
@@ -108,12 +111,15 @@ def stem(path: str) -> str:
     return composed(path).replace("\\", "/").rpartition("/")[2].partition(".")[0].lower()
 
 
-def compile_pattern(pattern: str) -> re.Pattern[str]:
+def compile_pattern(pattern: str, *, longest_subject: bool = False) -> re.Pattern[str]:
     """`{subject}/{pose}_*` as an expression for the end of a path without its extensions.
 
     `{name}` is any text within one name, `{name:3}` is three characters, and `*` is skipped.
+    Where a name can be split in several ways, each field is as short as it can be.
     """
     pattern = without_suffixes(composed(pattern).replace("\\", "/")).removesuffix(".*")
+    if re.search("[{}]", _FIELD.sub("", pattern)):
+        raise InputError(f"pattern {pattern!r}: a field is {{name}}, or {{name:3}} with its length")
     parts, names, position = [], set(), 0
     for found in _FIELD.finditer(pattern):
         parts.append(re.escape(pattern[position : found.start()]))
@@ -125,7 +131,9 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
         elif name in names:
             parts.append(f"(?P={name})")
         else:
-            parts.append(f"(?P<{name}>[^/]{f'{{{found[2]}}}' if found[2] else '+?'})")
+            any_length = "+" if longest_subject and name == "subject" else "+?"
+            length = f"{{{found[2]}}}" if found[2] else any_length
+            parts.append(f"(?P<{name}>[^/]{length})")
             names.add(name)
     if "subject" not in names:
         raise InputError(f"pattern {pattern!r} has no {{subject}}")

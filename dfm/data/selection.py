@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dfm.data.databases import READERS
-from dfm.data.names import field_key
+from dfm.data.names import composed, field_key
 from dfm.data.protocols import ImageSet, Protocol, Values
 from dfm.data.readers import Reader, Record, pattern_reader, people_reader
-from dfm.data.scan import Tree, stem
+from dfm.data.scan import Tree, compile_pattern, stem, without_suffixes
 from dfm.data.table import column_name
 from dfm.errors import InputError
 
@@ -49,6 +49,8 @@ def select(protocol: Protocol, tree: Tree) -> tuple[list[Record], list[Tally]]:
         raise InputError(f"{tree.root} has no image named like {reader.example}")
     if protocol.reader in READERS and not protocol.pattern:
         _refuse_namesakes(records)
+    if protocol.pattern:
+        _refuse_split_names(protocol.pattern, records)
     if protocol.pattern == LAST_FOLDER:
         _refuse_shared_folder_names(records)
     chosen: dict[str, Record] = {}
@@ -106,6 +108,30 @@ def _refuse_namesakes(records: Sequence[Record]) -> None:
         path = record["path"]
         if (other := seen.setdefault(frozenset((record | {"path": ""}).items()), path)) != path:
             raise InputError(f"both {other} and {path} fit one place: give a narrower --data")
+
+
+def _refuse_split_names(pattern: str, records: Sequence[Record]) -> None:
+    """`{subject}_*` would make one person of `Ann_Lee_0001` and `Ann_Ray_0001`.
+
+    That is suspected where a longer subject would leave every name with only a number after it.
+    """
+    longest, clash = compile_pattern(pattern, longest_subject=True), None
+    first: dict[str, tuple[str, str]] = {}
+    for record in records:
+        bare = without_suffixes(composed(record["path"]))
+        found = longest.search(bare)
+        if found is None or record["subject"][-1].isdigit():  # a number is a whole id
+            continue
+        if found["subject"] != record["subject"] and not bare[found.end("subject") + 1 :].isdigit():
+            return
+        whole, path = first.setdefault(record["subject"], (found["subject"], record["path"]))
+        if whole != found["subject"]:
+            clash = clash or f"{path} and {record['path']} would both be {record['subject']!r}"
+    if clash:
+        raise InputError(
+            f"with the pattern {pattern!r}, {clash}. If they are two people, give the number's "
+            "length, as in '{subject}_{n:4}'; if one, name each part, as in '{subject}_*_*'"
+        )
 
 
 def _refuse_shared_folder_names(records: Sequence[Record]) -> None:

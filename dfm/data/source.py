@@ -9,7 +9,7 @@ from typing import Any
 from dfm.data.archives import refuse_archive
 from dfm.data.join import join_faces
 from dfm.data.manifest import DETECT, Manifest, build_manifest, data_folder, read_manifest
-from dfm.data.names import from_system, some_of
+from dfm.data.names import field_key, from_system, loose_key, some_of
 from dfm.data.protocols import Protocol, read_protocol, shipped
 from dfm.data.scan import DANGLING, Tree, image_suffix, scan
 from dfm.data.selection import PEOPLE, Tally, select
@@ -76,6 +76,7 @@ def open_source(
         _adapt(protocol, pattern, gallery)
         tree = scan(folder)
         found = _apply(protocol, tree)
+        _refuse_unused_values(found.manifest, gallery or {})
     elif image_suffix(path.name):
         raise InputError(f"{source} is a picture: name a manifest, or a folder of people")
     elif pattern or gallery:
@@ -130,6 +131,15 @@ def _apply(protocol: Protocol, tree: Tree) -> Source:
     table = Table(tree.root, columns, [row["path"] for row in rows], ",")
     passed_over = {reason: paths for reason, paths in tree.passed_over.items() if paths}
     return Source(build_manifest(table, tree.root), protocol, tallies, passed_over)
+
+
+def _refuse_unused_values(manifest: Manifest, gallery: Mapping[str, Sequence[Any]]) -> None:
+    for key, values in gallery.items():
+        enrolled = manifest.columns[column_name(key)][manifest.rows("gallery")].tolist()
+        present = {loose_key(field_key(cell)) for cell in enrolled}
+        for value in map(str, values):
+            if not (value.startswith("@") or loose_key(field_key(value)) in present):
+                raise InputError(f"gallery: no image has {key}={value}")
 
 
 def _with_detection(manifest: Manifest, detect: bool) -> Manifest:

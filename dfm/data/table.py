@@ -153,7 +153,7 @@ def _as_table(path: Path, rows: Rows, delimiter: str) -> Table:
 
     stripped = ((line, [cell.strip() for cell in row]) for line, row in rows[1:])
     body = [(line, row) for line, row in stripped if any(row)]
-    used = max(n for n, name in enumerate(header) if name) + 1
+    used = max(n for n, heading in enumerate(rows[0][1]) if heading.strip()) + 1
     for line, row in body:
         if any(row[used:]):
             raise InputError(f"{path}, row {line}: more cells than the {used} named columns")

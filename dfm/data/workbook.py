@@ -25,15 +25,28 @@ def read_sheets(path: Path) -> dict[str, list[list[str]]]:
         with path.open("rb") as file, warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # about styles, which hold no value
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            formulas = openpyxl.load_workbook(file, read_only=True)
             visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
-            return {sheet.title: _rows(sheet) for sheet in visible}
+            return {sheet.title: _rows(sheet, formulas[sheet.title]) for sheet in visible}
     except Exception as error:  # openpyxl passes on whatever its parsers raise
         raise InputError(f"cannot read {path} as an Excel workbook: {error}") from error
 
 
-def _rows(sheet: Any) -> list[list[str]]:
-    sheet.reset_dimensions()  # some programs record wrong ones, which would cut the table short
-    return [[_text(cell) for cell in row] for row in sheet.iter_rows()]
+def _rows(values: Any, formulas: Any) -> list[list[str]]:
+    """From one sheet, as it is read for its values and for its formulas."""
+    for sheet in (values, formulas):
+        sheet.reset_dimensions()  # some programs record wrong ones, which would cut the table short
+    rows = []
+    for cells, sources in zip(values.iter_rows(), formulas.iter_rows(), strict=True):
+        for cell, source in zip(cells, sources, strict=True):
+            # A formula that gives empty text has the type of text.
+            if source.data_type == "f" and cell.value is None and cell.data_type == "n":
+                raise ValueError(
+                    f"the formula in {source.coordinate} has no saved value: open the workbook "
+                    "in a spreadsheet program, and save it"
+                )
+        rows.append([_text(cell) for cell in cells])
+    return rows
 
 
 def _text(cell: Any) -> str:

@@ -171,11 +171,11 @@ class Store:
 
 def _is_listed(config: ConfigStore, listed: Mapping[str, Any]) -> bool:
     """Whether the list is new enough for a repair to restore the config's metadata from it."""
+    run, shape = config.run, list(config.pairs["status"].shape)  # these raise if they are lost
     if not {f"{config.name}/status", f"{config.name}/run"} <= listed.keys():
         return False
-    run = config.run
     return (
-        listed[f"{config.name}/status"]["shape"] == list(config.pairs["status"].shape)
+        listed[f"{config.name}/status"]["shape"] == shape
         and ConfigSpec(**listed[config.name]["attributes"]) == config.spec
         and Run(**listed[f"{config.name}/run"]["attributes"]).renamed(run.id) == run
         and (f"{config.name}/model" in listed) == config.has_model

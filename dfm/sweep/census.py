@@ -1,10 +1,11 @@
 """What a run will leave out or has had to guess, in words."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from dfm.data.manifest import Manifest
 from dfm.data.names import loose_key, some_of
+from dfm.data.selection import PEOPLE
 from dfm.data.source import Source
 
 MOST_FILES_NAMED = 3  # for each reason
@@ -28,6 +29,14 @@ def source_lines(source: Source) -> Iterator[str]:
         )
     if alike := _alike_subjects(subjects):
         yield f"Subjects that differ only in spelling, taken as different people: {some_of(alike)}"
+    protocol = source.protocol
+    if (
+        protocol
+        and protocol.reader == PEOPLE
+        and not protocol.pattern
+        and (nested := _nested(manifest))
+    ):
+        yield f"Folders that hold further folders, each taken as one person: {some_of(nested)}"
     yield "Faces: " + ", ".join(f"{count:,} {how}" for how, count in _framings(manifest).items())
     if source.unused_faces:
         yield f"Rows of the table of faces that are of other images: {source.unused_faces:,}"
@@ -35,6 +44,33 @@ def source_lines(source: Source) -> Iterator[str]:
         yield f"Models are fitted on {fitted:,} evenly spaced images of {offered:,}"
     for reason, paths in source.passed_over.items():
         yield f"Left out, {reason}: {len(paths):,} ({some_of(paths, MOST_FILES_NAMED)})"
+
+
+def copy_lines(manifest: Manifest, digests: Sequence[str]) -> Iterator[str]:
+    """Files of the same bytes that count twice, or that are said to show two people."""
+    labels, subjects, roles = (manifest.columns[n].tolist() for n in ("path", "subject", "role"))
+    first: dict[str, int] = {}
+    first_in_role: dict[tuple[str, str], int] = {}
+    repeated, disputed = [], []
+    for row in (row for row, digest in enumerate(digests) if digest):
+        twin = first.setdefault(digests[row], row)
+        rival = first_in_role.setdefault((digests[row], roles[row]), row)
+        if subjects[twin] != subjects[row]:
+            disputed.append(f"{labels[twin]} = {labels[row]}")
+        elif rival != row:
+            repeated.append(f"{labels[rival]} = {labels[row]}")
+    for what, pairs in (("under two subjects", disputed), ("twice in one role", repeated)):
+        if pairs:
+            yield f"The same file {what}: {len(pairs):,} ({some_of(pairs, MOST_FILES_NAMED)})"
+
+
+def _nested(manifest: Manifest) -> list[str]:
+    folders = defaultdict(set)
+    for path, subject in zip(
+        *(manifest.columns[n].tolist() for n in ("path", "subject")), strict=True
+    ):
+        folders[subject].add(path.rpartition("/")[0])
+    return [subject for subject, own in folders.items() if len(own) > 1]
 
 
 def _framings(manifest: Manifest) -> Counter[str]:

@@ -28,7 +28,9 @@ def reason_to_start_again(config: ConfigStore, inputs: Inputs) -> str:
     """Why a config's results are not those of a run that had today's images; "" if they are."""
     if not config.has_model:
         return ""
-    if config.has_fitted_arrays:
+    narrowing = config.spec.narrowing
+    shortlisted = bool(narrowing and narrowing.by)  # so it depends on the cheap config's model too
+    if config.has_fitted_arrays or shortlisted:
         for label, outcome in config.model_images().items():
             row = inputs.training_row[composed(label)]
             if outcome.failure and _is_mended(inputs, row, outcome):
@@ -37,8 +39,7 @@ def reason_to_start_again(config: ConfigStore, inputs: Inputs) -> str:
     rows = inputs.manifest.rows("gallery")
     failures = _failures(config, "gallery", len(rows)).items()
     mended = [rows[n] for n, failed in failures if _is_mended(inputs, rows[n], failed)]
-    narrowing = config.spec.narrowing
-    if mended and narrowing and narrowing.by:
+    if mended and shortlisted:
         return (
             f"its shortlists were chosen without {inputs.label(mended[0])}, which can now be used"
         )

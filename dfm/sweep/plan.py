@@ -188,7 +188,12 @@ class Plan:
         files = {n: self.inputs.file(row) for n, row in rows.items()}
         mate_rows = self._mates if axis == "gallery" else {}
         mates = {n: list(map(self.inputs.file, mate_rows.get(row, ()))) for n, row in rows.items()}
-        return [Job(work, tasks.prepare_images, (axis, block, files, mates), fit)]
+        apart = axis == "probe" and self._has_train_images
+        return [Job(work, tasks.prepare_images, (axis, block, files, mates, apart), fit)]
+
+    @cached_property
+    def _has_train_images(self) -> bool:
+        return bool(len(self.inputs.manifest.rows("train")))
 
     @cached_property
     def _mates(self) -> dict[int, list[int]]:

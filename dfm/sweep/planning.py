@@ -51,7 +51,7 @@ def plan_run(
         leaks.refuse_probes_in_prototypes(other, inputs, _new_probes(other, inputs))
 
     shape = len(probes), len(manifest.rows("gallery"))
-    plans: dict[str, Plan] = {}
+    plans = []
     cheap = {narrowing.by for _, narrowing in configs if narrowing}
     for position, (config, narrowing) in enumerate(configs, len(stored)):
         found, method = stored.get(config.name), partial(attrgetter("method"), config)
@@ -62,16 +62,16 @@ def plan_run(
         else:
             kept = fields or FieldPolicy(found.run.fields if found else DEFAULT_FIELDS)
         if found:
-            plans[config.name] = _continued(found, method, inputs, kept, plans)
+            plans.append(_continued(found, method, inputs, kept))
         else:
             spec = specs.describe(config.method, *shape, position, narrowing)
-            plans[config.name] = Plan(config.name, spec, method, None, inputs, kept)
-    return list(plans.values())
+            plans.append(Plan(config.name, spec, method, None, inputs, kept))
+    return plans
 
 
 def plan_resume(store: Store, folder: Path | None, plugins: Sequence[str]) -> list[Plan]:
     """All the pairs of all the configs, each with the fields of its last run."""
-    plans: dict[str, Plan] = {}
+    plans = []
     inputs: dict[Path, Inputs] = {}
     for name, config in store.configs().items():
         home = folder or Path(to_system(config.run.folder))
@@ -80,10 +80,8 @@ def plan_resume(store: Store, folder: Path | None, plugins: Sequence[str]) -> li
             inputs[home] = Inputs.of(manifest, np.ones(len(manifest.rows("probe")), bool), store)
         leaks.refuse_probes_in_prototypes(config, inputs[home], _new_probes(config, inputs[home]))
         method = partial(continue_method, name, config.spec, plugins)
-        plans[name] = _continued(
-            config, method, inputs[home], FieldPolicy(config.run.fields), plans
-        )
-    return list(plans.values())
+        plans.append(_continued(config, method, inputs[home], FieldPolicy(config.run.fields)))
+    return plans
 
 
 def _continued(
@@ -91,12 +89,8 @@ def _continued(
     method: Callable[[], Method[Any]],
     inputs: Inputs,
     fields: FieldPolicy,
-    earlier: Mapping[str, Plan],
 ) -> Plan:
-    restart, narrowing = reason_to_start_again(config, inputs), config.spec.narrowing
-    cheap = earlier.get(str(narrowing.by)) if narrowing else None
-    if not restart and cheap and cheap.restart and config.has_model:
-        restart = f"its shortlists come from {cheap.name}"
+    restart = reason_to_start_again(config, inputs)
     unchecked = ""
     if config.spec.reading_version < READING_VERSION and not restart:
         unchecked = check_earlier_results(config, inputs)

@@ -23,7 +23,7 @@ from dfm.store.sharing import keep_earlier_scores
 from dfm.store.status import incomplete_line
 from dfm.sweep import preflight, specs, tasks
 from dfm.sweep.assignment import Assignment
-from dfm.sweep.census import source_lines
+from dfm.sweep.census import copy_lines, source_lines
 from dfm.sweep.cluster import Venue
 from dfm.sweep.loading import ImageFile
 from dfm.sweep.plan import Job, Plan
@@ -51,6 +51,8 @@ class Sweep:
         if self.source.protocol and self.source.incomplete:
             yield incomplete_line(self.source.protocol.name, self.source.incomplete)
         yield from source_lines(self.source)
+        inputs = self.plans[0].inputs
+        yield from copy_lines(inputs.manifest, inputs.current)
         yield from self.remarks
         for plan in self.plans:
             if plan.restart:

@@ -88,10 +88,14 @@ def prepare_images(
     block: slice,
     files: Mapping[int, ImageFile],
     mates: Mapping[int, Sequence[ImageFile]],
+    apart_from_model: bool,
 ) -> Receipt:
+    """With `apart_from_model`, an image fails if it has the pixels of one that the model saw."""
     config, method, model = bench.config, bench.method, bench.model
     status, load = config.images[axis].read("status", block), cache(partial(load_face, model=model))
     faces, companies, outcomes, setback = {}, {}, {}, ""
+    seen = config.model_images().items() if apart_from_model else ()
+    trained_on = {outcome.pixels_sha256: label for label, outcome in seen if not outcome.failure}
     for index, file in sorted(files.items()):
         if status[index - block.start] == Status.DONE:
             continue
@@ -101,7 +105,9 @@ def prepare_images(
         except OSError as error:
             setback = setback or str(error)
             continue
-        if face is not None:
+        if twin := trained_on.get(outcomes[index].pixels_sha256):
+            outcomes[index] = replace(outcomes[index], failure=f"it is the train image {twin}")
+        elif face is not None:
             faces[index], companies[index] = face, list(filter(None, company))
 
     prepared: Arrays = {}
