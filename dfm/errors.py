@@ -1,7 +1,5 @@
 """The errors that users are meant to read."""
 
-UNLIKE_SHAPES = "the solver must prepare an array of the same shape for every image"
-
 
 class DfmError(Exception):
     """Something stopped the work. The message names the cause, in one line."""

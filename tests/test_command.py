@@ -3,6 +3,7 @@ import resource
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -144,7 +145,9 @@ def test_ctrl_c_while_workers_start_gets_one_line(heads, tmp_path):
         return "spawn_main" in str(child.cmdline()) and child.cpu_times().user > 0.1
 
     until(lambda: any(map(importing, driver.children())))
-    os.killpg(driver.pid, signal.SIGINT)
+    for _ in range(3):
+        os.killpg(driver.pid, signal.SIGINT)
+        time.sleep(0.1)
     errors = driver.communicate()[1]
     assert driver.returncode == 130 and errors.startswith("Interrupted") and errors.count("\n") == 1
 

@@ -51,6 +51,8 @@ class Fragile:
         mark = photograph.rgb[0, 0, 0] == 255
         if self.place == "everywhere" or (mark and self.place == "prepare"):
             misbehave(self.how)
+        if mark and self.place == "result":
+            return {"short": [1, 2], "empty": []}[self.how]
         if Path("broken").exists() and mark:
             Path("all broken").touch()
         if Path("all broken").exists():
@@ -62,6 +64,10 @@ class Fragile:
         if (self.place, marks) == ("pair", 2) or (self.place == "score" and marks):
             return misbehave(self.how)
         return np.abs(gallery - probe).sum()
+
+class Unversioned:
+    def prepare(self, photograph):
+        return helper.scaled(photograph.crop(8, 8))
 
 class Colour:
     def prepare(self, photograph):
@@ -108,6 +114,8 @@ def fragile(quick, manifest, **settings):
         ("eat", "prepare", "0003-1.png", "more memory"),
         ("crash", "score", "0003-0.png", "Segmentation fault"),
         ("raise", "score", "0003-1.png", "raised KeyError"),
+        ("short", "result", "0000-0.png", "the shape (2,), and (65,)"),
+        ("empty", "result", "0003-1.png", "prepared 0 values"),
         ("nan", "score", "0000-0.png", "NaN"),
     ],
 )
@@ -181,6 +189,15 @@ def test_changed_imports_and_weights_are_refused(
         new_image = np.array(Image.open(manifest.with_name("0001-1.png")))[::-1]
         dfm.match("0000-0.png", new_image, "theirs:Thumbnail", model="s")
     xr.testing.assert_equal(dfm.open("s").compute(), before)
+
+
+def test_without_a_version_any_edit_of_an_import_is_refused(manifest, quick, tmp_path):
+    for solver in ("theirs:Thumbnail", "theirs:Unversioned"):
+        quick(manifest, "s", solver=solver, settings={}, where={"yaw": 5})
+    edit(tmp_path / "helper.py", "crop / 255", "crop / 255 if crop.min() < 200 else crop")
+    quick(manifest, "s", solver="theirs:Thumbnail", settings={})
+    with pytest.raises(dfm.InputError, match=r"the module helper, .* has changed"):
+        quick(manifest, "s", solver="theirs:Unversioned", settings={})
 
 
 def test_arrays_keep_their_colour_as_files_do(manifest, quick):

@@ -201,7 +201,7 @@ def test_what_is_fitted_on_test_probes_is_asked_for_and_labelled():
     ds = random_dataset(0)
     ds["noise"] = ds.score.copy(data=np.random.default_rng(0).normal(size=ds.score.shape))
     for call in (ds.dfm.z_norm, lambda: ds.dfm.fit_fusion("score", "noise")):
-        with pytest.raises(dfm.InputError, match="ask for them by name"):
+        with pytest.raises(dfm.InputError, match="pass 'test probes'"):
             call()
     fitted = ds.dfm.fit_fusion("score", "noise", on="test probes")
     assert fitted.dfm.rank1().item() >= ds.dfm.rank1().item()

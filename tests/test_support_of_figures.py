@@ -191,3 +191,27 @@ def test_fusing_a_component_that_a_config_lacks_is_refused():
     assert ds.dfm.fuse({"c:texture": 1, "d": 0.5}).dfm.rank1().item() == 1
     with pytest.raises(dfm.InputError, match="d has no component 'texture'"):
         ds.dfm.fuse({"d:texture": 1})
+
+
+def test_a_masked_selection_is_not_shared_whole(labelled, tmp_path):
+    with pytest.raises(dfm.InputError, match="whole stored configs"):
+        labelled.where(labelled.probe_probe == "early").dfm.export("zarr", tmp_path / "shared")
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda ds: ds.dfm.t_norm([]),
+        lambda ds: ds.dfm.t_norm("g0"),
+        lambda ds: ds.dfm.z_norm(),
+        lambda ds: ds.dfm.fit_fusion("c", "c"),
+    ],
+)
+def test_nothing_is_fitted_on_too_little(fit):
+    with pytest.raises(dfm.InputError, match=r"needs two scores|no rank-1 to fit"):
+        fit(dataset([[1, 2, 3], [3, 2, 1]], "za", roles=["dev", "probe"]))
+
+
+def test_misses_that_are_only_ties_are_counted():
+    ds = dataset([[1, 1, 3], [2, 1, 3], [1, 2, 3]], "aaa")
+    assert ds.dfm.rank1().tied_probes.item() == 1 and "ties 1 probes" in ds.dfm.report().text()

@@ -212,7 +212,8 @@ def _share(whole: xr.Dataset, path: Path) -> None:
     def as_stored(name: str) -> bool:
         given = whole.score.sel(config=name).values
         stored = store.config(name).read_finished("score", ...)
-        return bool(((given == stored) | np.isnan(given)).all())
+        is_masked = whole.status.sel(config=name).isnull().any()
+        return not is_masked and bool(((given == stored) | np.isnan(given)).all())
 
     full = all(whole[axis].values.tolist() == labels[axis][1].tolist() for axis in AXES)
     if not (full and set(names) <= store.configs().keys() and all(map(as_stored, names))):

@@ -60,9 +60,8 @@ def _fitting_probes(whole: xr.Dataset, choice: str) -> Any:
         raise InputError(f"choose {DEV!r} or {TEST!r}, not {choice!r}")
     chosen = (whole.probe_role.values == "dev") == (choice == DEV)
     if not chosen.any():
-        raise InputError(
-            f"the selection has no {choice!r}; to use the others, ask for them by name"
-        )
+        other = TEST if choice == DEV else DEV
+        raise InputError(f"the selection has no {choice!r}; to use the others, pass {other!r}")
     return chosen
 
 
@@ -79,6 +78,8 @@ def fit_fusion(ds: xr.Dataset, first: str, second: str, on: str) -> xr.Dataset:
     whole = with_dimensions(ds)
     part = whole.isel(probe=_fitting_probes(whole, on)).compute()
     a, b = (_finished(fuse(part, {key: 1}).isel(config=0), on) for key in (first, second))
+    if not a.enrolled.any():
+        raise InputError(f"none of the {on!r} has its subject in the gallery: no rank-1 to fit")
     spreads = [float(t.score[np.isfinite(t.score)].std()) or 1 for t in (a, b)]
 
     def weights(share: float) -> dict[str, float]:
@@ -92,7 +93,13 @@ def fit_fusion(ds: xr.Dataset, first: str, second: str, on: str) -> xr.Dataset:
     return fused.assign_coords(config=[f"{fused.config.item()} [weights fitted on {on}]"])
 
 
-def _standardised(whole: xr.Dataset, cohort: xr.DataArray, over: str, label: str) -> xr.Dataset:
+def _standardised(
+    whole: xr.Dataset, scores: xr.DataArray, members: xr.DataArray, over: str, label: str
+) -> xr.Dataset:
+    """By those of some `scores` that are `members` of each row's or column's cohort."""
+    if (fewest := int(members.sum(over).min())) < 2:
+        raise InputError(f"{label}: a spread needs two scores, and a cohort has {fewest}")
+    cohort = scores.where(members)
     spread = cohort.std(over, dtype=np.float64)
     score = (whole.score - cohort.mean(over, dtype=np.float64)) / spread.where(spread > 0, 1)
     # Without a cohort score there is no normalised one, and that is no pending pair.
@@ -118,16 +125,18 @@ def z_normalise(ds: xr.Dataset, cohort: str) -> xr.Dataset:
     # The test probes' labels are never used, so their cohort includes genuine pairs.
     others = _of_two_images(part)
     others = others & (part.probe_subject != part.gallery_subject) if cohort == DEV else others
-    return _standardised(whole, part.score.where(others), "probe", f"Z-norm, cohort of {cohort}")
+    return _standardised(whole, part.score, others, "probe", f"Z-norm, cohort of {cohort}")
 
 
 def t_normalise(ds: xr.Dataset, cohort: Sequence[str] | None) -> xr.Dataset:
     whole = with_dimensions(ds)
+    if cohort is not None:
+        cohort = np.atleast_1d(cohort).tolist()
     if unknown := set(cohort or ()) - set(whole.gallery.values):
         raise InputError(f"there is no gallery image {min(unknown)!r}")
     part = whole if cohort is None else whole.sel(gallery=list(cohort))
     for _, trials in each_config(part):
         trials.require_all("T-norm")
-    found = _standardised(whole, part.score.where(_of_two_images(part)), "gallery", "T-norm")
+    found = _standardised(whole, part.score, _of_two_images(part), "gallery", "T-norm")
     waiting = (part.status == Status.PENDING).any("gallery").assign_coords(config=found.config)
     return found.assign(score=found.score.where(~waiting), status=found.status.where(~waiting, 0))

@@ -31,7 +31,7 @@ def probe_coordinates(ds: xr.Dataset, by: By, *, columns_first: bool = False) ->
         choices = [f"probe_{column_name(name)}", name]
         if name.startswith("probe_") and not columns_first:
             choices.reverse()
-        known = [full for full in choices if full in ds.coords and full.startswith("probe")]
+        known = [full for full in choices if full in ds.coords and "probe" in ds[full].dims]
         if not known:
             names = ", ".join(str(n) for n in ds.coords if str(n).startswith("probe_"))
             raise InputError(f"the probes have no {name!r}; they have {names}")

@@ -79,19 +79,19 @@ def _bounds(interval: resampling.Interval) -> Figures:
 
 
 def check_rate(rate: float) -> float:
-    if not 0 <= rate <= 1:
+    if np.ndim(rate) or not 0 <= rate <= 1:
         raise InputError(f"a rate is a fraction from 0 to 1, not {rate}")
     return rate
 
 
 def rank_figures(trials: Trials, k: int, interval: bool) -> Figures:
-    if k < 1:
-        raise InputError(f"ranks start at 1, not {k}")
+    if not (k >= 1 and k % 1 == 0):
+        raise InputError(f"ranks start at 1, and are whole numbers, unlike {k}")
     hits = trials.within(k)
-    if not interval:
-        return {f"rank{k}": _mean(hits)}
-    bounds = resampling.rate_interval(trials.subject, hits)
-    return {f"rank{k}": _mean(hits)} | _bounds(bounds)
+    found: Figures = {f"rank{k}": _mean(hits)}
+    if k == 1:
+        found["tied_probes"] = int(trials.tied.sum())
+    return found | _bounds(resampling.rate_interval(trials.subject, hits)) if interval else found
 
 
 def cmc_figures(trials: Trials, most: int) -> Figures:

@@ -37,7 +37,8 @@ def _figures(ds: xr.Dataset, group: Trials, everyone: Trials) -> dict[str, Any]:
 
     def first() -> metrics.Figures:
         found = metrics.rank_figures(known, 1, interval=True)
-        return {"rank1": found["rank1"], "rank1_interval": [found["low"], found["high"]]}
+        ties = {"tied_probes": found["tied_probes"]} if found["tied_probes"] else {}
+        return {"rank1": found["rank1"], "rank1_interval": [found["low"], found["high"]]} | ties
 
     def errors() -> metrics.Figures:
         claims = done.claims(ds)
@@ -144,6 +145,11 @@ class Report:
             'figure that needs their scores reads "skipped".'
             for name, found in self.figures.items()
             if found.get("skipped_pairs")
+        ]
+        notes += [
+            f"{name} ties {found['tied_probes']:,} probes with another subject. They are misses."
+            for name, found in self.figures.items()
+            if "tied_probes" in found
         ]
         everything = [figures for *_, figures in self._rows()]
         if any(FNMR_KEY in figures.get("needs_trials", ()) for figures in everything):

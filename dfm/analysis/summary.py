@@ -27,6 +27,8 @@ def _figure(rate: xr.DataArray, probes: int) -> str:
     text = f"{100 * float(rate):.1f}% of {counted:,} probes" if counted else "n/a"
     if strangers := probes - counted - pending:
         text += f" ({strangers:,} more have no other image of their subject in the gallery)"
+    if tied := int(rate.tied_probes):
+        text += f" ({tied:,} ties count as misses)"
     if pending:
         text += f" ({pending:,} more pending)"
     return text + " [incomplete database]" * ("incomplete" in rate.attrs)

@@ -145,6 +145,12 @@ class Trials:
         return np.where(np.isfinite(self.best_genuine), 1.0 + ahead, np.inf)
 
     @cached_property
+    def tied(self) -> Mask:
+        """Probes that miss rank 1 only because another subject has the very same score."""
+        rival = self.score.min(axis=1, where=self.impostor, initial=np.inf)
+        return np.asarray(np.isfinite(rival) & (rival == self.best_genuine))
+
+    @cached_property
     def unranked(self) -> Mask:
         """Probes of which it is only known that their rank is past the subjects with a score."""
         return self.genuine_skipped & ~np.isfinite(self.best_genuine)

@@ -4,6 +4,7 @@ import json
 import shlex
 import signal
 import sys
+import time
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated
 
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 DAMAGED, SOME_FAILED, INTERRUPTED = 1, 3, 130
 DEMO_PEOPLE = 36
+CLOSING_SECONDS = 15  # a local cluster closes in about one, and batch jobs in a few
 
 
 def run(
@@ -200,7 +202,7 @@ def demo(
 def _execute(sweep: "Sweep", venue: "Venue", by: str | None = None) -> None:
     from dfm.api import sweeps
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _interrupt_once()
     try:
         clean = sweeps.execute(sweep, venue, by=by)
     except KeyboardInterrupt:
@@ -214,6 +216,21 @@ def _execute(sweep: "Sweep", venue: "Venue", by: str | None = None) -> None:
         raise typer.Exit(INTERRUPTED) from None
     if not clean:
         raise typer.Exit(SOME_FAILED)
+
+
+def _interrupt_once() -> None:
+    """SIGTERM acts like Ctrl-C. Pressing that again does not break off the closing of workers."""
+    last = -float("inf")
+
+    def interrupt(*_: object) -> None:
+        nonlocal last
+        if time.monotonic() - last > CLOSING_SECONDS:
+            last = time.monotonic()
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, interrupt)
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:  # as it is in a background job
+        signal.signal(signal.SIGINT, interrupt)
 
 
 def _resume_command(sweep: "Sweep", venue: "Venue") -> str:

@@ -12,7 +12,6 @@ from pydantic import BaseModel, ConfigDict
 
 from dfm.data.faces import Face
 from dfm.data.images import Grey
-from dfm.errors import UNLIKE_SHAPES, DfmError
 
 Role = Literal["gallery", "probe"]
 Arrays = dict[str, NDArray[Any]]
@@ -188,6 +187,4 @@ def rounded_away(settings: Settings, keys: Sequence[str], unit: float) -> dict[s
 
 
 def stack(rows: Sequence[Mapping[str, Any]]) -> Arrays:
-    if len({tuple(np.shape(array) for array in row.values()) for row in rows}) > 1:
-        raise DfmError(UNLIKE_SHAPES)
     return {name: np.stack([row[name] for row in rows]) for name in rows[0]}

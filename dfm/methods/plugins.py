@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import inspect
 import sys
+import sysconfig
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -18,13 +19,16 @@ from pydantic import create_model
 from dfm.data import images
 from dfm.data.faces import Box, Face
 from dfm.data.images import Grey
-from dfm.errors import DfmError, ImageError, InputError
+from dfm.errors import ImageError, InputError
 from dfm.methods.base import Arrays, Fault, Matches, Method, Pairs, Role, Settings, stack
 from dfm.methods.framing import Frame, picture
 
 GROUP = "dfm.solvers"
 PICTURE = Frame(rows=72, columns=56, face_height=72)
 MOST_FEATURES = 10**6
+NOT_MATCHERS = ("dfm", "__main__", "__mp_main__", "sitecustomize")
+STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 GREATEST_SCORE = float(np.finfo(np.float32).max)
 FAULT_PREFIX = "the matcher "  # of the stored reason for an image that a later run tries again
 
@@ -71,6 +75,9 @@ class Runner(Protocol):
 
     def scores(self, pairs: FeaturePairs) -> Sequence[float | Fault]: ...
 
+    def source_digests(self) -> dict[str, str]:
+        """Of each imported module that is the user's own, by its name."""
+
 
 class LocalRunner:
     """In this process, so that what the matcher raises reaches the caller."""
@@ -89,6 +96,19 @@ class LocalRunner:
     def scores(self, pairs: FeaturePairs) -> list[float]:
         return [self.score(gallery, probe) for gallery, probe in pairs]
 
+    def source_digests(self) -> dict[str, str]:
+        found = {}
+        for name, module in list(sys.modules.items()):
+            file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+            is_library = file.is_relative_to(STANDARD_LIBRARY) or PACKAGE_FOLDERS & set(file.parts)
+            if (
+                file.suffix == ".py"
+                and not is_library
+                and name.partition(".")[0] not in NOT_MATCHERS
+            ):
+                found[name] = images.file_digest(file)
+        return found
+
 
 class Plugin(Method[Settings]):
     matcher_type: ClassVar[Any]
@@ -102,6 +122,10 @@ class Plugin(Method[Settings]):
     def runner(self) -> Runner:
         """A sweep's workers put their own in its place."""
         return LocalRunner(self.matcher_type, dict(self.settings))
+
+    def source_digests(self) -> dict[str, str]:
+        """Of the modules in which any edit counts as a change; none if there is a `version`."""
+        return {} if hasattr(self.matcher_type, "version") else self.runner.source_digests()
 
     @property
     def scores_pairs(self) -> bool:
@@ -127,7 +151,8 @@ class Plugin(Method[Settings]):
         if features is None:
             raise ImageError(f"{self.name} cannot use this image")
         if features.dtype.kind not in "buif" or not 0 < features.size <= MOST_FEATURES:
-            raise DfmError(f"{self.name}: prepare must give 1 to {MOST_FEATURES:,} numbers")
+            wrong = f"prepared {features.size:,} values of the type {features.dtype}"
+            raise MatcherFaultError(Fault(f"{wrong}, not 1 to {MOST_FEATURES:,} real numbers"))
         if not np.isfinite(features).all():
             raise ImageError(f"{self.name} gave NaN or infinity for this image")
         return {

@@ -164,6 +164,10 @@ class ConfigStore:
         labels = read_attributes(self.folder / "model").get("known_images", usable[:KNOWN])
         return list(map(composed, labels))
 
+    def source_digests(self) -> dict[str, str]:
+        """Of the modules of a user's matcher, when the model was fitted."""
+        return dict(read_attributes(self.folder / "model").get("sources", {}))
+
     def _frozen(self, kind: str) -> Named:
         group = Arrays(self.folder / "model")
         found = {name: group.read(name) for name in read_attributes(group.folder)[kind]}
@@ -186,7 +190,8 @@ class ConfigStore:
         images: Mapping[str, Outcome],
         samples: Mapping[Axis, Named],
         known: Named,
-        known_labels: Sequence[str],
+        known_labels: Sequence[str] = (),
+        source_digests: Mapping[str, str] | None = None,
     ) -> None:
         """Freeze a model, and make room for images that are prepared like the `samples`."""
         status = self.pairs["status"]
@@ -198,7 +203,8 @@ class ConfigStore:
         with staged_group(self.folder / "model", spare=True) as staged:
             seen = {label: vars(outcome) for label, outcome in images.items()}
             contents = {"arrays": list(model), "known": list(known)}
-            create_group(staged, contents | {"images": seen, "known_images": list(known_labels)})
+            of_matcher = {"known_images": list(known_labels), "sources": dict(source_digests or {})}
+            create_group(staged, {**contents, "images": seen, **of_matcher})
             for name, values in (model | known).items():
                 save_array(staged / name, values, [f"{name}_{n}" for n in range(values.ndim)])
             self.check_owner()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.errors import UNLIKE_SHAPES, DamagedStoreError, DfmError
+from dfm.errors import DamagedStoreError
 from dfm.store.arrays import Arrays, create_array, create_group, read_attributes
 from dfm.store.schema import Axis, Status, is_unwritten
 
@@ -90,8 +90,6 @@ class PreparedImages(Arrays):
         done = np.isin(indices, [n for n, outcome in outcomes.items() if not outcome.failure])
         keep = bool((self.read("status", block) == Status.DONE).any())
         for name, values in prepared.items():
-            if values.shape[1:] != self[name].shape[1:]:
-                raise DfmError(UNLIKE_SHAPES)
             self.update(name, block, done, values, keep)
         for name in NOTES:
             self.update(name, block, tried, [getattr(o, name) for o in outcomes.values()])

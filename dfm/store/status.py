@@ -73,8 +73,8 @@ def failure_lines(status: Mapping[str, Any]) -> Iterator[str]:
     if status["incomplete"]:
         yield incomplete_line(status["protocol"], status["incomplete"])
     failures = status["failed_images"]
-    if status["pairs_same"]:
-        yield f"Pairs of an image and itself or its copy, not compared: {status['pairs_same']:,}."
+    if same := max(counts["pairs_same"] for counts in status["configs"].values()):
+        yield f"Pairs of an image and itself or its copy, not compared: {same:,}."
     if failures or status["pairs_failed"]:
         yield f"Failed images: {len(failures):,}. Failed pairs: {status['pairs_failed']:,}."
     for failure in failures[:MOST_FAILURES_SHOWN]:

@@ -17,7 +17,8 @@ def source_lines(source: Source) -> Iterator[str]:
     subjects = manifest.columns["subject"].tolist()
     gallery, probes, train = (manifest.rows(role) for role in ("gallery", "probe", "train"))
     enrolled = {subjects[row] for row in gallery}
-    strangers = [subjects[row] for row in probes if subjects[row] not in enrolled]
+    tests = probes[manifest.columns["role"][probes] != "dev"]
+    strangers = [subjects[row] for row in tests if subjects[row] not in enrolled]
     yield (
         f"{len(gallery):,} gallery images of {len(enrolled):,} subjects, "
         f"{len(probes):,} probes, {len(train):,} to train"

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import weakref
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -93,10 +94,7 @@ class IsolatedRunner:
     def __init__(self, plugin: Plugin) -> None:
         self._name = plugin.name
         self._given_limit = getattr(plugin.matcher_type, "time_limit", None)
-        self._expected = {
-            "prepare": 0.0,
-            "score": plugin.pair_seconds,
-        }  # the slowest call's seconds
+        self._slowest = defaultdict(float, score=plugin.pair_seconds)  # seconds, by function
         self._factory = cloudpickle.dumps(
             partial(LocalRunner, plugin.matcher_type, dict(plugin.settings))
         )
@@ -112,6 +110,12 @@ class IsolatedRunner:
 
     def scores(self, pairs: FeaturePairs) -> list[float | Fault]:
         return self._call_each("score", pairs)
+
+    def source_digests(self) -> dict[str, str]:
+        (answer,) = self._call_each("source_digests", [()])
+        if isinstance(answer, Fault):
+            raise matcher_error(f"{self._name} has stopped working", answer)
+        return dict(answer)
 
     def _call_each(self, name: str, calls: Sequence[Sequence[Any]]) -> list[Any]:
         answers: list[Any] = []
@@ -151,12 +155,12 @@ class IsolatedRunner:
         """Append to the `answers`, until all calls have one or the process is lost."""
         process, left = self._take_process(), len(calls)
         least = CALL_SECONDS if name in process.used else FIRST_CALL_SECONDS
-        limit = self._given_limit or max(least, SLOWEST_FACTOR * self._expected[name])
+        limit = self._given_limit or max(least, SLOWEST_FACTOR * self._slowest[name])
         process.send(name, calls, 0 if one_by_one else LOOK_SECONDS, limit)
         while left:
             began = time.monotonic()
             batch = process.receive(limit + LOOK_SECONDS)
-            self._expected[name] = max(self._expected[name], time.monotonic() - began)
+            self._slowest[name] = max(self._slowest[name], time.monotonic() - began)
             for answer in batch:
                 if isinstance(answer, OSError):
                     raise answer

@@ -68,17 +68,25 @@ def fit_model(bench: Bench, files: Sequence[ImageFile], detecting: bool) -> Rece
     model |= method.fit(faces)
 
     samples: dict[Axis, Arrays]
-    labels = []
+    labels, sources = [], {}
     if isinstance(method, Plugin):
         usable = [label for label, outcome in outcomes.items() if not outcome.failure]
         known = choose_known_images(
             method, usable, lambda label: load_face(file_of[label], model)[0], KNOWN
         )
         samples, labels = dict.fromkeys(AXES, known.prepared), known.labels
+        sources = method.source_digests()
     else:
         samples = {axis: method.prepare((faces * KNOWN)[:KNOWN], axis, model) for axis in AXES}
     tile = known_tile(method, samples, model)
-    config.save_model(model, images=outcomes, samples=samples, known=tile, known_labels=labels)
+    config.save_model(
+        model,
+        images=outcomes,
+        samples=samples,
+        known=tile,
+        known_labels=labels,
+        source_digests=sources,
+    )
     return Receipt()
 
 
