@@ -59,6 +59,7 @@ def fill(path: Path, gallery: int, probes: int) -> None:
     stored = store.claim(config.name, spec, run)
     genuine = subjects[gallery:, None] == subjects[:gallery]
     stored.pairs["score"][:] = rng.standard_normal(genuine.shape, np.float32) - 4 * genuine
+    stored.pairs["energy"][:] = stored.pairs["score"][:]
     stored.pairs["status"][:] = 1
     tile, cells = tuple(slice(0, n) for n in spec.tile_shape), np.ones(spec.tile_shape, bool)
     stored.save_fields(tile, cells, rng.integers(-8, 9, (cells.size, 64, 64, 2), np.int16))

@@ -107,10 +107,13 @@ def test_a_mask_of_pairs_gives_no_ranks(tmp_path):
     assert ds.where(rows & columns).dfm.rank1().equals(whole_rows)
 
 
-def test_joined_stores_give_nothing_of_the_wrong_store(manifest, quick, tmp_path):
+@pytest.mark.parametrize("loaded", ["neither", "second", "both"])
+def test_joined_stores_give_nothing_of_the_wrong_store(manifest, quick, tmp_path, loaded):
     first, rows = quick(manifest, tmp_path / "a", solver="p2dw"), rows_of(manifest)
     rows["y"] = (rows.y.astype(int) + 5 * (rows.role == "probe")).astype(str)
     second = quick(save_rows(rows, manifest), tmp_path / "b", solver="p2dw")
+    first = first.compute() if loaded == "both" else first
+    second = second if loaded == "neither" else second.compute()
     options = {"coords": "minimal", "compat": "override"}
     both = xr.concat([first, second], "config", **options)
     with pytest.raises(dfm.InputError, match="two configs are named"):

@@ -1,6 +1,5 @@
 """A store as one lazy xarray dataset."""
 
-import uuid
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 import dfm.analysis.accessor  # noqa: F401  (registers `ds.dfm`)
+from dfm.analysis.provenance import reader_name
 from dfm.errors import DfmError
 from dfm.store.config import ConfigStore, coordinates
 from dfm.store.root import Store
@@ -46,8 +46,7 @@ def open_dataset(store: Store) -> xr.Dataset:
         if name not in (*config.spec.values, "status", "has_field"):
             return da.full(shape, np.nan, dtype=np.float32, chunks=chunks)
         array = _PairArray(config, name, shape, config.pairs[name].dtype)
-        # A fresh name, or a scheduler could answer from what it read while the sweep was running.
-        key, meta = f"{name}-{uuid.uuid4().hex}", np.empty((0, 0), array.dtype)
+        key, meta = reader_name(store.path), np.empty((0, 0), array.dtype)
         return da.from_array(array, chunks, name=key, meta=meta, fancy=False)
 
     names = dict.fromkeys(name for config in configs.values() for name in config.spec.values)

@@ -7,14 +7,15 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
-from dfm.analysis.trials import config_names, with_dimensions
+from dfm.analysis.provenance import comes_from
+from dfm.analysis.trials import config_names
 from dfm.data.columns import cells_equal_to
 from dfm.errors import InputError
 from dfm.methods.base import Method, as_displacements
 from dfm.methods.configs import METHODS, continue_method
 from dfm.store.config import ConfigStore
 from dfm.store.root import Store
-from dfm.store.schema import AXES, Axis, ConfigSpec, Status
+from dfm.store.schema import Axis, ConfigSpec, Status
 from dfm.store.status import failed_images
 
 Label = str | int | None
@@ -134,7 +135,7 @@ class StoredDetails:
         store = self._store
         stored = store.configs()
         names = [name for name in config_names(self._ds) if name in stored]
-        return {n: stored[n].spec for n in names if _comes_from(self._ds, store, stored[n])}
+        return {n: stored[n].spec for n in names if comes_from(self._ds, store, stored[n])}
 
     def _label(self, dimension: str, label: Any) -> str:
         here = np.atleast_1d(self._ds[dimension].values)
@@ -146,7 +147,7 @@ class StoredDetails:
     def _config(self, name: Label, probe: str | None = None) -> ConfigStore:
         store = self._store.require_faces()
         stored = store.config(self._label("config", name))
-        if not _comes_from(self._ds, store, stored, probe):
+        if not comes_from(self._ds, store, stored, probe):
             raise InputError(
                 f"the results of {stored.name} here are not those in {store.path}: "
                 "ask the dataset of their own store, from dfm.open"
@@ -159,41 +160,3 @@ class StoredDetails:
         if not len(found):
             raise InputError(f"there is no {axis} image {name!r}")
         return int(found[0])
-
-
-def _comes_from(
-    ds: xr.Dataset, store: Store, config: ConfigStore, probe: str | None = None
-) -> bool:
-    """Whether a row of the dataset has the store's values: `probe`'s, or the first finished one.
-
-    `xr.concat` keeps the attributes of its first dataset, so the `store` among them proves nothing.
-    """
-    name = next((name for name in ("energy", "score") if name in ds), None)
-    if name is None or "status" not in ds or config.name not in config_names(ds):
-        return True
-    one = with_dimensions(ds[[name, "status"]]).sel(config=config.name)
-    labels = {axis: store.manifest.columns["path"][store.manifest.rows(axis)] for axis in AXES}
-    rows = pd.Index(labels["probe"].tolist()).get_indexer(one.probe.values)
-    columns = pd.Index(labels["gallery"].tolist()).get_indexer(one.gallery.values)
-    asked = [] if probe is None else np.flatnonzero(one.probe.values == probe).tolist()
-    for n in asked or [*_first_finished(one), len(rows) - 1]:
-        here = one[name].isel(probe=n).values
-        if np.isnan(here).all():
-            continue
-        known = ~np.isnan(here)
-        if rows[n] < 0 or (columns[known] < 0).any():  # relabelled, or of other images
-            same = np.isin(here[known], config.read_finished(name, ...))
-        else:
-            same = here[known] == config.read_finished(name, int(rows[n]))[columns[known]]
-        if not same.all():
-            return False
-    return True
-
-
-def _first_finished(one: xr.Dataset) -> list[int]:
-    """The first probe with a result, if there is one. Mostly that takes reading only one row."""
-    for rows in (slice(1), slice(None)):
-        done = (one.status.isel(probe=rows) == Status.DONE).any("gallery").values
-        if done.any():
-            return [int(done.argmax())]
-    return []
