@@ -70,6 +70,24 @@ def test_a_sweep_is_killed_repaired_extended_and_read(bucket, manifest, clean, t
     assert (dfm.open(copy).score == clean.score).all()
 
 
+def test_a_config_starts_again_and_lost_metadata_is_restored(bucket, manifest, clean):
+    out, image = f"{bucket}/again.zarr", manifest.with_name("0003-0.png")
+    run = "run", manifest, "--out", out, "--fields", "all", "--workers", 1
+    hidden = image.rename(image.with_suffix(".hidden"))
+    assert command(*run).returncode == 3
+    hidden.rename(image)
+    assert "starts again" in command(*run).stdout
+    assert_same_bits(dfm.open(out), clean, EVERYTHING)
+    (earlier,) = (location.store_path(out) / ".earlier").iterdir()
+    assert dfm.open(earlier).score.isnull().sum() == 21
+
+    for lost in ("energy/zarr.json", "status/c.0.0"):
+        (location.store_path(out) / "p2dw-fose" / lost).unlink()
+    assert len(dfm.verify(out, repair=True)) == 2
+    assert command(*run).returncode == 0 and dfm.verify(out) == []
+    assert_same_bits(dfm.open(out), clean, EVERYTHING)
+
+
 def test_one_of_many_makers_wins_whole_and_a_stopped_one_is_completed(bucket):
     def make(target, text):
         with location.staged_group(target) as staged:

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import time
 from collections import namedtuple
 from pathlib import Path
 from urllib.error import HTTPError
@@ -211,3 +212,5 @@ def test_a_local_worker_that_keeps_dying_is_always_restarted():
         ((first, pid),) = connection.client.run(os.getpid).items()
         os.kill(pid, signal.SIGSEGV)
         until(lambda: set(connection.watch()) - {first})
+        # Dask would close the new worker soon after it has joined.
+        assert connection.client.submit(time.sleep, 1).result(timeout=20) is None
