@@ -17,11 +17,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dfm.data import images
-from dfm.data.faces import Face
 from dfm.data.manifest import read_manifest
+from dfm.faces.face import Face
 from dfm.methods.configs import expand_configs
 from dfm.methods.two_layer import Context
-from dfm.solvers import multilevel
+from dfm.solvers.trws import multilevel
 
 SOLVERS = ["block", "deformable-block", "heuristic", "rgt"]
 

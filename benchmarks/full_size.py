@@ -20,9 +20,9 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from dfm.data.heads import Head, Pose
 from dfm.methods.configs import continue_method
 from dfm.store.root import Store
+from dfm.synthetic.heads import Head, Pose
 
 GALLERY, PROBES = 1196, 2111
 TENFOLD = 3782, 6676
@@ -127,14 +127,14 @@ def tenfold(folder: Path) -> None:
 def scheduler(folder: Path) -> None:
     """What the driver and its scheduler spend on one task."""
     from dfm.sweep import tasks
-    from dfm.sweep.assignment import Assignment
-    from dfm.sweep.cluster import Venue
+    from dfm.sweep.cluster import ClusterOptions
     from dfm.sweep.driver import Driver
     from dfm.sweep.plan import Job
+    from dfm.sweep.worker_state import ConfigRun
 
     config = Store(next(folder.glob("none-*.zarr"))).config(None)
-    work = Assignment.of(config.take_over(config.run.renamed("timing")))
-    with Venue(workers=2).connect(2) as connection:
+    work = ConfigRun.of(config.take_over(config.run.renamed("timing")))
+    with ClusterOptions(workers=2).connect(2) as connection:
         for count in (10, 4000):
             start = time.process_time()
             jobs = (Job(work, tasks.check_worker, ()) for _ in range(count))

@@ -22,7 +22,7 @@ from dfm.data.manifest import read_manifest
 from dfm.methods.configs import expand_configs
 from dfm.methods.locating import locate
 from dfm.sweep import specs
-from dfm.sweep.assignment import ON_HOST
+from dfm.sweep.worker_state import ON_HOST
 
 CHECKED_PROBES = 6
 

@@ -15,11 +15,11 @@ from full_size import DFM, manifest
 from yardstick import beside_farneback, heading, row, seconds
 
 import dfm
-from dfm.data.heads import Head, Pose
 from dfm.files import write_durably
 from dfm.methods.configs import METHODS
 from dfm.store.root import Store
 from dfm.store.schema import Status
+from dfm.synthetic.heads import Head, Pose
 
 
 def command(*arguments, **options) -> float:

@@ -27,10 +27,10 @@ from dfm.api.pairs import given_pixels
 from dfm.data.manifest import read_manifest
 from dfm.methods.configs import METHODS, parse_config
 from dfm.methods.locating import locate
-from dfm.solvers import device
-from dfm.solvers.lanes import load, store
-from dfm.solvers.multilevel import WIDE
-from dfm.solvers.work import local_array
+from dfm.solvers.simd import device
+from dfm.solvers.simd.lanes import load, store
+from dfm.solvers.simd.work import local_array
+from dfm.solvers.trws.multilevel import WIDE
 from dfm.sweep.local import ALLOCATOR
 
 CHAINS, STEPS = 16, 10**6  # enough chains that no operation waits for another

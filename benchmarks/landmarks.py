@@ -19,8 +19,9 @@ from speed import time_peers
 
 import dfm
 from dfm.api.pairs import given_face, given_pixels
-from dfm.methods.landmarks.graph import FRAME, NAMED, moved
-from dfm.methods.posing import find_pose
+from dfm.faces.face import transform_points
+from dfm.faces.landmarks.graph import FRAME, NAMED
+from dfm.faces.posing import find_pose
 
 # Of the makers' 189 points. They mark no nose tip, so it is the middle of those around it.
 TRUE_POINTS = [[0], [1], [54, 55, 60], [87], [93]]
@@ -39,7 +40,7 @@ def main() -> None:
     labelled = pd.read_csv(folder / "five-points.csv", index_col="path")
     frontal = faces[faces.role == "gallery"].set_index("subject").path
     five, farneback = list(NAMED.values()), time_peers()["Farneback"]
-    mean = moved(FRAME.to_face, model.arrays["landmark_mean"][five].astype(float))
+    mean = transform_points(FRAME.to_face, model.arrays["landmark_mean"][five].astype(float))
     print("| Faces | Sparse model | Mean shape in the box | Mean shape in the found pose | F |")
     print("|---|---|---|---|---|")
     for view, rows in (
@@ -58,7 +59,7 @@ def main() -> None:
             found = model.locate(pixels, box).loc[five, ["x", "y"]].to_numpy()
             seconds.append(time.perf_counter() - start)
             face = given_face(pixels, box)
-            boxed = moved(face.placement @ model.arrays["convention"] / 1e4, mean)
+            boxed = transform_points(face.placement @ model.arrays["convention"] / 1e4, mean)
             posed = find_pose(face, model.arrays).frontal(model.arrays).project(mean)
             errors.append(
                 np.linalg.norm([found, boxed, posed] - truth, axis=-1).mean(axis=1) / eyes

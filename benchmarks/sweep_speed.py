@@ -20,7 +20,7 @@ from yardstick import beside_farneback, heading, row
 
 import dfm
 from dfm.methods.configs import METHODS, parse_config
-from dfm.sweep.cluster import Venue
+from dfm.sweep.cluster import ClusterOptions
 
 UNLIMITED = "p2dw-fose@paper,warp_range=unlimited"
 SMALL = "p2dw-fose@rows=30,columns=26,face_height=46,warp_range=3,margin=3,delta=1,context=3"
@@ -29,7 +29,7 @@ RUN_SECONDS = 4  # roughly, of matching
 
 @contextmanager
 def worker():
-    with Venue(workers=1).connect(1) as connection:
+    with ClusterOptions(workers=1).connect(1) as connection:
         yield connection.client
 
 

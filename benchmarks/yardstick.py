@@ -7,7 +7,7 @@ from functools import cache
 import cv2
 import numpy as np
 
-from dfm.data.heads import Head, Pose
+from dfm.synthetic.heads import Head, Pose
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:

@@ -56,9 +56,12 @@ def _compiler(library: type[JITCodeLibrary]) -> type[Compiler]:
 def step(function: Function) -> Function:
     """Compile a function that only kernels call."""
     dispatcher = numba.njit(
-        function, no_cpython_wrapper=True, forceinline=True,
-        pipeline_class=_compiler(_Unoptimised), **_OPTIONS,
-    )  # fmt: skip
+        function,
+        no_cpython_wrapper=True,
+        forceinline=True,
+        pipeline_class=_compiler(_Unoptimised),
+        **_OPTIONS,
+    )
     return cast(Function, literals_as_integers(dispatcher))
 
 
@@ -105,7 +108,7 @@ def cache_folder() -> Path | None:
     package = Path(__file__).parent
     sources = hashlib.sha256(numba.__version__.encode() + Path(__file__).read_bytes())
     for folder_name in KERNEL_FOLDERS:
-        for path in sorted(package.glob(f"{folder_name}/*.py")):
+        for path in sorted(package.glob(f"{folder_name}/**/*.py")):
             sources.update(path.read_bytes())
     base = Path(numba.config.CACHE_DIR or user_cache_path("dfm"))
     folder = base / f"{platform.node()}-{sources.hexdigest()[:16]}"

@@ -18,8 +18,8 @@ import psutil
 from support import FAULTY, assert_same_bits, command, free_port, until
 
 import dfm
-from dfm.data.heads import Pose, write_heads
 from dfm.errors import DamagedStoreError
+from dfm.synthetic.heads import Pose, write_heads
 
 SOLVERS = ("p2dw-fose", "none")
 EVERYTHING = ("score", "energy", "status", "has_field", "field")

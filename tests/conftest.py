@@ -11,9 +11,9 @@ from support import QUICK
 
 import dfm
 from dfm.cli.main import main
-from dfm.data.heads import Pose, write_heads
 from dfm.methods import framed
 from dfm.sweep import specs
+from dfm.synthetic.heads import Pose, write_heads
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -18,7 +18,7 @@ from dfm.cuda import device
 from dfm.cuda.device import Gpu, Hardware
 from dfm.cuda.retarget import retarget
 from dfm.cuda.tables import Each, Images, Shared
-from dfm.solvers.lanes import Constant, Lanes
+from dfm.solvers.simd.lanes import Constant, Lanes
 
 device.TEAM, device.WARP = 1, 2  # the simulator starts a Python thread for each of a GPU's
 thread = threading.local()

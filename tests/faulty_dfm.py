@@ -14,11 +14,11 @@ from dfm.cli.main import main
 from dfm.sweep import specs, tasks
 
 
-def match_tile(bench, tile, *arguments):
+def match_tile(worker, tile, *arguments):
     """Defined in the script, so Dask sends workers its code."""
     from dfm.sweep import tasks
 
-    if FAULT == "poison" and tile[0].start == AMOUNT * bench.config.spec.tile_shape[0]:
+    if FAULT == "poison" and tile[0].start == AMOUNT * worker.config.spec.tile_shape[0]:
         os.kill(os.getpid(), signal.SIGKILL)
     time.sleep(AMOUNT if FAULT == "slow" else 0)
     flush = os.fsync
@@ -32,7 +32,7 @@ def match_tile(bench, tile, *arguments):
 
     os.fsync = faulty_flush
     try:
-        return tasks.match_tile(bench, tile, *arguments)
+        return tasks.match_tile(worker, tile, *arguments)
     finally:
         os.fsync = flush
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from dfm.data.heads import Head, Pose
 from dfm.data.protocols import read_protocol, shipped
+from dfm.synthetic.heads import Head, Pose
 
 EYES = (81, 70), (46, 70)  # of a frontal rendered head; NIST puts the larger x first
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dfm.data.faces import Face
-from dfm.data.heads import Head, Pose
+from dfm.faces.face import Face
+from dfm.synthetic.heads import Head, Pose
 
 DFM = [sys.executable, "-m", "dfm"]
 FAULTY = [sys.executable, str(Path(__file__).with_name("faulty_dfm.py"))]

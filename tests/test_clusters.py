@@ -24,7 +24,7 @@ from dfm.methods.pseudo2d import Fose
 from dfm.store import config as stored
 from dfm.store import location
 from dfm.sweep import batch_queue, preflight
-from dfm.sweep.cluster import Venue, seconds
+from dfm.sweep.cluster import ClusterOptions, seconds
 from dfm.sweep.profiles import SHIPPED, read_profile
 
 EVERYTHING = ("score", "energy", "status", "has_field", "field")
@@ -44,7 +44,7 @@ def assert_closed_to_strangers(address):
 
 
 def test_a_local_cluster_is_on_loopback_and_closed_to_strangers():
-    with Venue(workers=1).connect(1) as connection:
+    with ClusterOptions(workers=1).connect(1) as connection:
         client = connection.client
         assert client.submit(abs, -1).result() == 1
         assert {place.ip for place in listeners(psutil.Process())} == {"127.0.0.1"}
@@ -100,7 +100,7 @@ def test_a_bad_profile_is_refused_by_its_cause(tmp_path, old, new, message):
     path = Path(shutil.copy(SHIPPED / "slurm.toml", tmp_path))
     edit(path, old, new)
     with pytest.raises(dfm.InputError, match=message):
-        Venue(cluster=str(path))
+        ClusterOptions(cluster=str(path))
 
 
 def test_durations_are_never_guessed():
@@ -127,7 +127,7 @@ def test_status_shows_a_live_rate_and_sigterm_stops_cleanly(heads, tmp_path, cal
     out = tmp_path / "run.zarr"
     arguments = ["slow:1", "run", heads, "--out", out, "--workers", "1"]
     with subprocess.Popen([*FAULTY, *map(str, arguments)], stderr=subprocess.PIPE) as driver:
-        until(lambda: (out / "p2dw-fose/run" / stored.PULSE).exists())
+        until(lambda: (out / "p2dw-fose/run" / stored.HEARTBEAT).exists())
         assert "pairs/s, 0:" in call("status", out)[1]
         driver.terminate()
         errors = driver.communicate()[1].decode()
@@ -207,7 +207,7 @@ def test_probes_are_added_without_recomputing(
 def test_a_local_worker_that_keeps_dying_is_always_restarted():
     with (
         dask.config.set({"distributed.deploy.lost-worker-timeout": "10ms"}),
-        Venue(workers=1, patience="20s").connect(1) as connection,
+        ClusterOptions(workers=1, patience="20s").connect(1) as connection,
     ):
         ((first, pid),) = connection.client.run(os.getpid).items()
         os.kill(pid, signal.SIGSEGV)

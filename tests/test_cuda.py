@@ -92,7 +92,7 @@ def test_every_kernel_compiles_to_ptx():
     with new.in_use():
         match()
     files = (path for f in ("solvers", "scoring") for path in Path(*dfm.__path__, f).glob("*.py"))
-    files = (path for path in files if path.stem != "slaves")  # landmarks are found on the CPU
+    files = (path for path in files if path.stem != "subproblems")  # landmarks are found on the CPU
     kernels = {
         name for path in files for name in re.findall(r"@kernel\ndef (\w+)", path.read_text())
     }

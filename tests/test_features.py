@@ -3,9 +3,9 @@ from itertools import product
 import numpy as np
 import pytest
 
+from dfm.features import pca_sift as descriptors
 from dfm.features import sift
 from dfm.features.pca import UNIT, fit_projection, to_unit_length
-from dfm.methods import descriptors
 
 IMAGE = np.random.default_rng(0).uniform(0, 2, (60, 45)).astype(np.float32)
 

@@ -6,8 +6,8 @@ from test_match import texture
 
 import dfm
 from dfm.data import images
-from dfm.data.faces import Face
 from dfm.data.manifest import read_manifest
+from dfm.faces.face import Face
 
 
 def paste_anywhere(manifest, rows):

@@ -16,7 +16,7 @@ import xarray as xr
 from distributed import Client
 
 import dfm
-from dfm.data.heads import Pose, write_heads
+from dfm.synthetic.heads import Pose, write_heads
 
 RECORD = Path(__file__).with_name("golden.json")
 SOLVERS = ("none", "p2dw", "p2dw-fose", "block", "deformable-block", "heuristic", "rgt")

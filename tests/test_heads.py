@@ -1,8 +1,8 @@
 import cv2
 import numpy as np
 
-from dfm.data.heads import Head, Pose
 from dfm.features.photometric import remove_shading
+from dfm.synthetic.heads import Head, Pose
 
 
 def test_heads_are_seeded():

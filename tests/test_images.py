@@ -9,9 +9,9 @@ import tifffile
 from PIL import Image, ImageOps
 
 from dfm.data import images
-from dfm.data.faces import EYE_DISTANCE, EYES_ABOVE_CENTRE, Face
 from dfm.errors import ImageError
-from dfm.methods.framing import Frame
+from dfm.faces.face import EYE_DISTANCE, EYES_ABOVE_CENTRE, Face
+from dfm.faces.framing import Frame
 
 GREY = np.random.default_rng(0).integers(0, 256, (30, 20), np.uint8)
 

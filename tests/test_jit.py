@@ -6,9 +6,9 @@ from dfm import jit
 
 SCRIPT = """
 import numpy as np
-from dfm.solvers.device import Batch
-from dfm.solvers.distances import interleave
-from dfm.solvers.lanes import Lanes
+from dfm.solvers.simd.device import Batch
+from dfm.solvers.simd.distances import interleave
+from dfm.solvers.simd.lanes import Lanes
 source = np.arange(12 * {width}, dtype=np.int16)
 table = Batch(Lanes({width}, 16), {width}).images(9)(source, 9 * np.arange({width}))
 assert (table[:9].T.ravel() == source[: 9 * {width}]).all()

@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 
 import dfm
-from dfm.data.heads import Head, Pose
-from dfm.methods.landmarks import graph
-from dfm.solvers import slaves
-from dfm.solvers.decomposition import Clique, Decomposition, Shape
+from dfm.faces.landmarks import graph
+from dfm.solvers.sparse import subproblems
+from dfm.solvers.sparse.decomposition import Clique, Decomposition, Shape
+from dfm.synthetic.heads import Head, Pose
 
 NODES, LABELS = 5, 4
 TREES = np.array([[[2, 0], [2, 1], [1, 3], [1, 4]], [[0, 1], [0, 3], [3, 4], [4, 2]]])
@@ -51,16 +51,16 @@ def test_slaves_and_master_against_exhaustive_search(seed):
         return np.ravel_multi_index(labels, [LABELS] * NODES)
 
     costs = np.empty((4, LABELS, LABELS))
-    slaves.fill_pair_costs(points, TREES[0], shape.means[0], shape.precisions[0], costs)
-    found = slaves.solve_tree(TREES[0], costs, unary.copy(), np.empty(LABELS), labels)
+    subproblems.fill_pair_costs(points, TREES[0], shape.means[0], shape.precisions[0], costs)
+    found = subproblems.solve_tree(TREES[0], costs, unary.copy(), np.empty(LABELS), labels)
     tree = own.sum(axis=1) + terms[:, 0]
     assert [found, tree[chosen()]] == pytest.approx([tree.min()] * 2)
 
-    found = slaves.solve_line(shape.lines[0], 0.7, points, unary, labels)
+    found = subproblems.solve_line(shape.lines[0], 0.7, points, unary, labels)
     line = own[:, shape.lines[0]].sum(axis=1) + terms[:, 3]
     assert [found, line[chosen()]] == pytest.approx([line.min()] * 2)
 
-    found = slaves.solve_clique(*shape.cliques[0], points, unary, labels)
+    found = subproblems.solve_clique(*shape.cliques[0], points, unary, labels)
     clique = own[:, shape.cliques[0].nodes].sum(axis=1) + terms[:, 2]
     one_change = (labels != EVERY_LABELLING).sum(axis=1) <= 1
     assert [found, clique[chosen()]] == pytest.approx([clique[one_change].min()] * 2)
@@ -78,7 +78,7 @@ def test_the_graph_has_the_thesiss_counts_and_two_disjoint_spanning_trees():
     for parents, children in graph.TREES.swapaxes(1, 2).tolist():
         assert sorted([parents[0], *children]) == list(range(92))
         assert all(parent in [parents[0], *children[:n]] for n, parent in enumerate(parents))
-    assert slaves.bends(*graph.POINTS[graph.LINES].transpose(1, 2, 0)).max() < 0.01
+    assert subproblems.bends(*graph.POINTS[graph.LINES].transpose(1, 2, 0)).max() < 0.01
 
 
 @pytest.fixture(scope="module")

@@ -7,9 +7,9 @@ from p2dw_reference import Problem
 from PIL import Image
 
 import dfm
-from dfm.data.heads import Head, Pose
+from dfm.faces.framing import Side
 from dfm.methods.configs import METHODS, build_method
-from dfm.methods.framing import Side
+from dfm.synthetic.heads import Head, Pose
 
 
 def texture(shape, seed=0):

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from p2dw_reference import Problem
 
 from dfm.errors import InputError
-from dfm.solvers import p2dw
-from dfm.solvers.lanes import Lanes
-from dfm.solvers.p2dw import Warping, solve
+from dfm.solvers.p2dw import warping as p2dw
+from dfm.solvers.p2dw.warping import Warping, solve
+from dfm.solvers.simd.lanes import Lanes
 
 PAPER = Warping(delta=3, warp_range=8, context=5, threshold=127)
 

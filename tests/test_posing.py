@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from support import face_of
 
-from dfm.data.faces import Face, similarity
-from dfm.data.heads import Head, Pose
-from dfm.methods.framing import Side
-from dfm.methods.posing import PLACES, find_pose, fit_poses
+from dfm.faces.face import Face, similarity
+from dfm.faces.framing import Side
+from dfm.faces.posing import PLACES, find_pose, fit_poses
+from dfm.synthetic.heads import Head, Pose
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import pytest
 from support import snapshot
 
 import dfm
-from dfm.data.heads import Pose, write_heads
+from dfm.synthetic.heads import Pose, write_heads
 
 NASTY = "=<b>&$x^$_{%}|"
 

@@ -18,7 +18,7 @@ from dfm.store import arrays, location
 from dfm.store.root import Store
 from dfm.store.schema import Run, Status
 from dfm.sweep import tasks
-from dfm.sweep.assignment import Assignment, Bench
+from dfm.sweep.worker_state import ConfigRun, WorkerState
 
 EVERYTHING = ("score", "energy", "status", "has_field", "field")
 
@@ -179,7 +179,7 @@ def test_an_older_driver_cannot_write(sweep):
     before, tile = snapshot(sweep.out), (slice(0, 7), slice(0, 4))
     with pytest.raises(dfm.DfmError, match="taken over"):
         tasks.add_fields(
-            Bench(Assignment.of(older)), tile, config.pairs.read("status", tile) == Status.DONE
+            WorkerState(ConfigRun.of(older)), tile, config.pairs.read("status", tile) == Status.DONE
         )
     assert snapshot(sweep.out) == before
 

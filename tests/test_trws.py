@@ -10,7 +10,7 @@ from test_p2dw import descriptors
 
 from dfm.methods.configs import expand_configs
 from dfm.methods.two_layer import Context
-from dfm.solvers.multilevel import NARROW, WIDE, DataTerm, Level, solve
+from dfm.solvers.trws.multilevel import NARROW, WIDE, DataTerm, Level, solve
 
 SQUARED, L1 = DataTerm(200, shift=4), DataTerm(170)
 

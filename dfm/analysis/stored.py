@@ -104,9 +104,14 @@ class StoredDetails:
         return {name: rows[0] for name, rows in stored.images[axis].load(np.array([index])).items()}
 
     def to_source(
-        self, x: ArrayLike, y: ArrayLike, config: Label = None, *, probe: Label = None,
+        self,
+        x: ArrayLike,
+        y: ArrayLike,
+        config: Label = None,
+        *,
+        probe: Label = None,
         gallery: Label = None,
-    ) -> NDArray[Any]:  # fmt: skip
+    ) -> NDArray[Any]:
         """Where points of the template's frame lie in one image's file: (x, y)."""
         image = self.prepared(config, probe=probe, gallery=gallery)
         return self.method(config).to_source(image, self.model(config), x, y)

@@ -9,15 +9,15 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from dfm.data import images
-from dfm.data.faces import Face
 from dfm.data.manifest import Entry, Manifest
 from dfm.data.names import some_of
 from dfm.data.source import Source
 from dfm.errors import ImageError
+from dfm.faces.face import Face
+from dfm.faces.framing import Frame, picture
 from dfm.files import replace_file
-from dfm.methods.base import Arrays
-from dfm.methods.framing import Frame, picture
 from dfm.methods.locating import locate, training_faces
+from dfm.named_arrays import Arrays
 from dfm.sweep.census import copy_lines, source_lines
 from dfm.sweep.inputs import current_digests
 

@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
-from dfm.data.heads import Pose, write_heads
 from dfm.errors import InputError
 from dfm.files import staged_folder
 from dfm.store.location import is_vacant
+from dfm.synthetic.heads import Pose, write_heads
 
 YAWS = (-45, -20, 20, 45)
 

@@ -13,19 +13,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dfm.data import images
-from dfm.data.faces import Box, Face, Origin
 from dfm.data.names import find_file, from_system
 from dfm.defaults import DEFAULT_SOLVER
 from dfm.errors import DfmError, ImageError, InputError
+from dfm.faces.face import Box, Face, Origin
+from dfm.faces.finder import find_face
 from dfm.methods.base import Arrays, Method, Role, Usage, as_displacements
 from dfm.methods.configs import continue_method, expand_configs
-from dfm.methods.finder import find_face
 from dfm.methods.locating import locate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from dfm.api.recall import Recall
+    from dfm.api.lookup import StoredImageLookup
 
 Image = str | os.PathLike[str] | ArrayLike
 MAX_WHOLE_PIXELS = 2048 * 2048
@@ -90,14 +90,14 @@ def match(
     """
     if not crop and (template_box is not None or target_box is not None):
         raise InputError("a face box has no use with crop=False")
-    recall = None
+    lookup = None
     if model is not None:
-        from dfm.api.recall import Recall
+        from dfm.api.lookup import StoredImageLookup
 
         if preset or settings:
             raise InputError("a store's config fixes the settings: leave out preset and settings")
-        recall = Recall(model, config, solver)
-        method = continue_method(recall.config.name, recall.config.spec, [str(solver)])
+        lookup = StoredImageLookup(model, config, solver)
+        method = continue_method(lookup.config.name, lookup.config.spec, [str(solver)])
     elif config is not None:
         raise InputError("a config needs the store that holds it, as the model")
     else:
@@ -106,12 +106,12 @@ def match(
         method = expand_configs([solver or DEFAULT_SOLVER], preset, values, usage=usage)[0].method
 
     if crop:
-        fitted = recall.model if recall else method.fit([given_face(template, template_box)])
-        gallery = _prepare_face(method, fitted, "gallery", template, template_box, recall)
-        probe = _prepare_face(method, fitted, "probe", target, target_box, recall)
+        fitted = lookup.model if lookup else method.fit([given_face(template, template_box)])
+        gallery = _prepare_face(method, fitted, "gallery", template, template_box, lookup)
+        probe = _prepare_face(method, fitted, "probe", target, target_box, lookup)
     else:
         first, second = _whole(template), _whole(target)
-        fitted = recall.model if recall else method.fit_whole(first)
+        fitted = lookup.model if lookup else method.fit_whole(first)
         gallery = method.prepare_whole(first, "gallery", fitted)
         probe = method.prepare_whole(second, "probe", fitted)
 
@@ -184,20 +184,20 @@ def _prepare_face(
     role: Role,
     image: Image,
     box: Box | None,
-    recall: "Recall | None",
+    lookup: "StoredImageLookup | None",
 ) -> Arrays:
-    if recall is None:
+    if lookup is None:
         return method.prepare([given_face(image, box)], role, model)
-    row = None if box is not None else _row_of(image, role, recall)
-    if row is not None and (prepared := recall.prepared(row, role)) is not None:
+    row = None if box is not None else _row_of(image, role, lookup)
+    if row is not None and (prepared := lookup.prepared(row, role)) is not None:
         return prepared
-    recall.check_matcher(method)
+    lookup.check_matcher(method)
     if row is not None:
-        entry = recall.manifest.entry(row)
+        entry = lookup.manifest.entry(row)
         is_label = isinstance(image, str | os.PathLike) and not Path(image).expanduser().exists()
         image = entry.path if is_label else image
         face = locate(given_pixels(image), entry, model).seen_in(_given_source(image))
-    elif box is None and recall.manifest.detects:
+    elif box is None and lookup.manifest.detects:
         # A new image is treated like the store's own that have no box.
         found = find_face(given_pixels(image), model)
         face = replace(found, origin=Origin(_given_source(image), None))
@@ -206,6 +206,6 @@ def _prepare_face(
     return method.prepare([face], role, model)
 
 
-def _row_of(image: Image, role: Role, recall: "Recall") -> int | None:
-    row = recall.row_of_name(image, role) if isinstance(image, str | os.PathLike) else None
-    return recall.row_of_pixels(given_pixels(image), role) if row is None else row
+def _row_of(image: Image, role: Role, lookup: "StoredImageLookup") -> int | None:
+    row = lookup.row_of_name(image, role) if isinstance(image, str | os.PathLike) else None
+    return lookup.row_of_pixels(given_pixels(image), role) if row is None else row

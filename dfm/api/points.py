@@ -11,18 +11,18 @@ import numpy as np
 import pandas as pd
 
 from dfm.api.pairs import Image, given_face, given_pixels
-from dfm.data.faces import Box, Face
 from dfm.data.manifest import Entry
 from dfm.data.source import PathLike, open_source
 from dfm.errors import ImageError, InputError
+from dfm.faces.face import Box, Face
+from dfm.faces.finder import find_face
+from dfm.faces.landmarks.graph import NAMED, PARTS, TREES
+from dfm.faces.landmarks.search import find_landmarks
+from dfm.faces.landmarks.training import fit_landmarks
+from dfm.faces.posing import find_pose
 from dfm.files import staged_files
-from dfm.methods.base import Arrays
-from dfm.methods.finder import find_face
-from dfm.methods.landmarks.graph import NAMED, PARTS, TREES
-from dfm.methods.landmarks.search import find_landmarks
-from dfm.methods.landmarks.training import fit_landmarks
 from dfm.methods.locating import locate, training_faces
-from dfm.methods.posing import find_pose
+from dfm.named_arrays import Arrays
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

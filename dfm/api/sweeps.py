@@ -17,9 +17,9 @@ from dfm.store.root import Store
 from dfm.store.status import failure_lines, read_status, unfitted_lines
 from dfm.store.verify import verify as verify_store
 from dfm.sweep import planning
-from dfm.sweep.cluster import Duration, Venue
+from dfm.sweep.cluster import ClusterOptions, Duration
 from dfm.sweep.fields import FieldPolicy
-from dfm.sweep.narrowing import Wanted
+from dfm.sweep.narrowing import PairSelection
 from dfm.sweep.sweep import Sweep
 
 if TYPE_CHECKING:
@@ -87,12 +87,12 @@ def run(
     -------
     The whole store, as `dfm.open` gives it. Failed images raise nothing: see `ds.dfm.failures`.
     """
-    venue = Venue(workers, cluster, client, device, max_time, patience)
+    options = ClusterOptions(workers, cluster, client, device, max_time, patience)
     found = open_source(source, data, pattern, _lists(gallery), faces, detect)
-    wanted = Wanted(best, shortlist, shortlist_by)
+    wanted = PairSelection(best, shortlist, shortlist_by)
     sweep = plan(found, out, solver, preset, settings, where, fields, wanted)
     with suppress(OutOfTimeError):
-        execute(sweep, venue, quiet=quiet)
+        execute(sweep, options, quiet=quiet)
     return open(sweep.path)
 
 
@@ -113,9 +113,9 @@ def resume(
 
     `data` is where the images are, if they moved. `solver` names again any that is not dfm's own.
     """
-    venue = Venue(workers, cluster, client, device, max_time, patience)
+    options = ClusterOptions(workers, cluster, client, device, max_time, patience)
     with suppress(OutOfTimeError):
-        execute(plan_resume(store, data, _listed(solver)), venue, quiet=quiet)
+        execute(plan_resume(store, data, _listed(solver)), options, quiet=quiet)
     return open(store)
 
 
@@ -144,12 +144,14 @@ def plan(
     settings: Mapping[str, Any] | None = None,
     where: Mapping[str, Any] | None = None,
     fields: str | None = None,
-    wanted: Wanted | None = None,
+    wanted: PairSelection | None = None,
 ) -> Sweep:
     experiment = source.protocol.paper if source.protocol else None
     usage = Usage(training_faces=len(source.manifest.training_rows()))
     configs = expand_configs(_listed(solver), preset, _lists(settings), experiment, usage)
-    narrowed = (wanted or Wanted()).apply(configs, len(source.manifest.rows("gallery")), experiment)
+    narrowed = (wanted or PairSelection()).apply(
+        configs, len(source.manifest.rows("gallery")), experiment
+    )
     path, policy = store_path(out), None if fields is None else FieldPolicy(fields)
     store = None if is_vacant(path) else Store(path).require_faces()
     plans = planning.plan_run(store, source.manifest, narrowed, _lists(where), policy)
@@ -171,11 +173,13 @@ def plan_resume(store: PathLike, data: PathLike | None, solvers: Sequence[str] =
     return Sweep(opened.path, plans, Source(opened.manifest), solvers)
 
 
-def execute(sweep: Sweep, venue: Venue, *, quiet: bool = False, by: str | None = None) -> bool:
+def execute(
+    sweep: Sweep, options: ClusterOptions, *, quiet: bool = False, by: str | None = None
+) -> bool:
     """Run a sweep and print its rank-1. Returns whether no image or pair failed."""
     if not quiet:
         print("\n".join(sweep.opening_lines()), flush=True)
-    store = sweep.execute(venue, Console(stderr=True, quiet=quiet))
+    store = sweep.execute(options, Console(stderr=True, quiet=quiet))
     names = [plan.name for plan in sweep.plans]
     outcome = read_status(store, names)
     if not quiet:

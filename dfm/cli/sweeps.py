@@ -31,7 +31,7 @@ from dfm.defaults import DEFAULT_FIELDS, DEFAULT_PATIENCE, DEFAULT_SOLVER
 from dfm.errors import InputError, OutOfTimeError, StoppedError
 
 if TYPE_CHECKING:
-    from dfm.sweep.cluster import Venue
+    from dfm.sweep.cluster import ClusterOptions
     from dfm.sweep.sweep import Sweep
 
 DAMAGED, SOME_FAILED, INTERRUPTED = 1, 3, 130
@@ -87,16 +87,16 @@ def run(
 
     from dfm.api import sweeps
     from dfm.data.source import open_source
-    from dfm.sweep.cluster import Venue
-    from dfm.sweep.narrowing import Wanted
+    from dfm.sweep.cluster import ClusterOptions
+    from dfm.sweep.narrowing import PairSelection
 
-    venue = Venue(workers, cluster, None, device, max_time, patience)
-    wanted = Wanted(best, shortlist, shortlist_by)
+    options = ClusterOptions(workers, cluster, None, device, max_time, patience)
+    wanted = PairSelection(best, shortlist, shortlist_by)
     swept, chosen = assignments("--set", settings), assignments("--where", where)
     found = open_source(source, data, pattern, assignments("--gallery", gallery), faces, detect)
     sweep = sweeps.plan(found, out, solver or DEFAULT_SOLVER, preset, swept, chosen, fields, wanted)
     if not dry_run:
-        _execute(sweep, venue)
+        _execute(sweep, options)
         return
     print("\n".join(sweep.opening_lines()))
     for plan in sweep.plans:
@@ -126,10 +126,10 @@ def resume(
 ) -> None:
     """Compute all that is pending in a store."""
     from dfm.api import sweeps
-    from dfm.sweep.cluster import Venue
+    from dfm.sweep.cluster import ClusterOptions
 
-    venue = Venue(workers, cluster, None, device, max_time, patience)
-    _execute(sweeps.plan_resume(store, data, solver or ()), venue)
+    options = ClusterOptions(workers, cluster, None, device, max_time, patience)
+    _execute(sweeps.plan_resume(store, data, solver or ()), options)
 
 
 def status(
@@ -182,9 +182,9 @@ def demo(
     from dfm.data.source import open_source
     from dfm.store.location import is_remote, is_vacant, store_path
     from dfm.store.root import Store
-    from dfm.sweep.cluster import Venue
+    from dfm.sweep.cluster import ClusterOptions
 
-    venue, path = Venue(workers), store_path(out)
+    options, path = ClusterOptions(workers), store_path(out)
     if is_remote(path):
         raise InputError("the demo puts its images beside its store, so that must be a folder")
     if not is_vacant(path):
@@ -194,22 +194,22 @@ def demo(
     print(f"Manifest: {manifest}\nStore: {path}", flush=True)
     _execute(
         sweeps.plan(open_source(manifest), path, ["none", "p2dw-fose"]),
-        venue,
+        options,
         by="probe_yaw",
     )
 
 
-def _execute(sweep: "Sweep", venue: "Venue", by: str | None = None) -> None:
+def _execute(sweep: "Sweep", options: "ClusterOptions", by: str | None = None) -> None:
     from dfm.api import sweeps
 
     _interrupt_once()
     try:
-        clean = sweeps.execute(sweep, venue, by=by)
+        clean = sweeps.execute(sweep, options, by=by)
     except KeyboardInterrupt:
-        typer.echo(f"Interrupted. To go on: {_resume_command(sweep, venue)}", err=True)
+        typer.echo(f"Interrupted. To go on: {_resume_command(sweep, options)}", err=True)
         raise typer.Exit(INTERRUPTED) from None
     except StoppedError as error:
-        message = f"{error}. To go on: {_resume_command(sweep, venue)}"
+        message = f"{error}. To go on: {_resume_command(sweep, options)}"
         if not isinstance(error, OutOfTimeError):
             raise StoppedError(message) from error
         typer.echo(f"Stopped: {message}", err=True)
@@ -233,13 +233,13 @@ def _interrupt_once() -> None:
         signal.signal(signal.SIGINT, interrupt)
 
 
-def _resume_command(sweep: "Sweep", venue: "Venue") -> str:
+def _resume_command(sweep: "Sweep", options: "ClusterOptions") -> str:
     from dfm.methods.configs import METHODS
 
     if not sweep.claimed:
         return shlex.join(["dfm", *sys.argv[1:]])
-    options = [("--solver", name) for name in dict.fromkeys(sweep.plugins) if name not in METHODS]
-    options += [("--workers", str(venue.workers))] if venue.workers else []
-    options += [("--cluster", venue.cluster)] if venue.cluster else []
-    options += [("--device", venue.device)] if venue.device != "cpu" else []
-    return shlex.join(["dfm", "resume", str(sweep.path), *(w for pair in options for w in pair)])
+    words = [("--solver", name) for name in dict.fromkeys(sweep.plugins) if name not in METHODS]
+    words += [("--workers", str(options.workers))] if options.workers else []
+    words += [("--cluster", options.cluster)] if options.cluster else []
+    words += [("--device", options.device)] if options.device != "cpu" else []
+    return shlex.join(["dfm", "resume", str(sweep.path), *(w for pair in words for w in pair)])

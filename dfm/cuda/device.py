@@ -13,8 +13,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from dfm.cuda.tables import TEAM, Each, Images, Shared
 from dfm.errors import DfmError
-from dfm.solvers.device import Batch, Device
-from dfm.solvers.lanes import Constant, Lanes, Table
+from dfm.solvers.simd.device import Batch, Device
+from dfm.solvers.simd.lanes import Constant, Lanes, Table
 
 PAIRED_FROM = (9, 0)  # the compute capability that adds and compares two 16-bit lanes at once
 SCRATCH_SHARE, GALLERY_SHARE = 0.6, 0.15  # of the memory; a job's images and results have the rest

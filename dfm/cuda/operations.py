@@ -17,9 +17,9 @@ from dfm.cuda import words
 from dfm.cuda.loops import short_range
 from dfm.cuda.tables import TEAM, Each, Images, Shared
 from dfm.cuda.words import I32, Word, pack, ptx
-from dfm.solvers.lanes import Lanes, operation
-from dfm.solvers.packing import WIDEST_LOAD
-from dfm.solvers.work import workspace_of
+from dfm.solvers.simd.lanes import Lanes, operation
+from dfm.solvers.simd.packing import WIDEST_LOAD
+from dfm.solvers.simd.work import workspace_of
 
 I8, I64 = ir.IntType(8), ir.IntType(64)
 GLOBAL, SHARED = 1, 3  # NVVM's address spaces

@@ -10,7 +10,7 @@ from numba.core import cgutils
 from numba.cuda.datamodel import models
 from numba.cuda.extending import register_model
 
-from dfm.solvers.lanes import CompileTime, Lanes, define_operators, operation
+from dfm.solvers.simd.lanes import CompileTime, Lanes, define_operators, operation
 
 I16, I32 = ir.IntType(16), ir.IntType(32)
 

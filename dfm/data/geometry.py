@@ -4,12 +4,16 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dfm.data.table import Table
 from dfm.errors import InputError
+
+Box = tuple[float, float, float, float]  # x, y, w, h
+Eyes = tuple[float, float, float, float]  # x1, y1, x2, y2
 
 BOX = ("x", "y", "w", "h")
 EYES = ("eye1_x", "eye1_y", "eye2_x", "eye2_y")
@@ -215,3 +219,10 @@ def _check_sizes(table: Table, values: Mapping[str, NDArray[np.float64]]) -> Non
 def _refuse(table: Table, faulty: NDArray[np.bool_], problem: str) -> None:
     if faulty.any():
         raise table.error(int(faulty.argmax()), problem)
+
+
+def boxes_apart(first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.bool_]:
+    """Of boxes (n, 4): whether each two share no pixel. False where either is NaN."""
+    before = first[:, :2] + first[:, 2:] <= second[:, :2]
+    after = second[:, :2] + second[:, 2:] <= first[:, :2]
+    return np.asarray((before | after).any(axis=1))

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from dfm.data.archives import refuse_archive
 from dfm.data.columns import TEXT, as_text, cells_equal_to, is_same_cell, typed_column
-from dfm.data.faces import Box, Eyes
-from dfm.data.geometry import BOX, EYES, read_geometry, refuse_unread_geometry
+from dfm.data.geometry import BOX, EYES, Box, Eyes, read_geometry, refuse_unread_geometry
 from dfm.data.names import composed, find_file, loose_key
 from dfm.data.table import Table, column_name, read_table
 from dfm.errors import InputError

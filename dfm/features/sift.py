@@ -39,9 +39,12 @@ def _add_tap(source: NDArray[np.float64], target: NDArray[np.float64], tap: int,
 
 @kernel
 def _pool(
-    magnitudes: NDArray[np.float32], turns: NDArray[np.float32], cell: int,
-    rows: NDArray[np.float64], maps: NDArray[np.float32],
-) -> None:  # fmt: skip
+    magnitudes: NDArray[np.float32],
+    turns: NDArray[np.float32],
+    cell: int,
+    rows: NDArray[np.float64],
+    maps: NDArray[np.float32],
+) -> None:
     """Vote, and blur with a triangle. `rows` holds the last few rows, blurred across."""
     taps = 2 * cell - 1
     votes, total = rows[taps], rows[taps + 1]

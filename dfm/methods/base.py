@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel, ConfigDict
 
-from dfm.data.faces import Face
 from dfm.data.images import Grey
+from dfm.faces.face import Face
 
 Role = Literal["gallery", "probe"]
 Arrays = dict[str, NDArray[Any]]

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field
 
-from dfm.data.faces import Face
 from dfm.data.images import Grey
-from dfm.methods.alignment import align, fit_alignment
+from dfm.faces.face import Face
+from dfm.faces.framing import Frame, Side, extend, picture, subsample, trim, with_mirror_images
+from dfm.faces.head_model import depth_at
+from dfm.faces.mean_face import align, fit_alignment
+from dfm.faces.posing import find_pose, fit_poses
+from dfm.features.pca_sift import Descriptors
 from dfm.methods.base import Arrays, Matches, Method, Pairs, Role, Usage, stack
-from dfm.methods.descriptors import Descriptors
-from dfm.methods.framing import Frame, Side, extend, picture, spaced, trim, with_mirror_images
-from dfm.methods.posing import find_pose, fit_poses
-from dfm.methods.turning import depth_at
 
 DROP = 0.06  # of the frame of a face in a known pose: it then runs from the brows to the chin
 MOST_POSED = 64  # training faces
@@ -60,9 +60,15 @@ class FramedMethod(Method[Own]):
 
     @abstractmethod
     def match_side(
-        self, templates: Arrays, targets: Arrays, pairs: Pairs, side: Side | None, model: Arrays,
-        *, fields: bool,
-    ) -> Matches:  # fmt: skip
+        self,
+        templates: Arrays,
+        targets: Arrays,
+        pairs: Pairs,
+        side: Side | None,
+        model: Arrays,
+        *,
+        fields: bool,
+    ) -> Matches:
         """Match one side of the templates; None for whole images. `pairs` has templates first."""
 
     @property
@@ -107,7 +113,7 @@ class FramedMethod(Method[Own]):
         if not self._frontalises:
             return self.learn(faces, fit_alignment(faces) if self._aligns else {})
         model = fit_poses(faces)
-        return self.learn(self.place(spaced(faces, MOST_POSED), "gallery", model)[0], model)
+        return self.learn(self.place(subsample(faces, MOST_POSED), "gallery", model)[0], model)
 
     def learn(self, faces: Sequence[Face], model: Arrays) -> Arrays:
         """Add to a model, from faces that are in place."""

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from dfm.data.faces import Face, Origin
 from dfm.data.images import Grey
 from dfm.data.manifest import Entry
-from dfm.methods.base import Arrays
-from dfm.methods.finder import find_face, find_frontal_face, fit_finder, settle
-from dfm.methods.framing import spaced
+from dfm.faces.face import Face, Origin
+from dfm.faces.finder import find_face, find_frontal_face, fit_finder, settle
+from dfm.faces.framing import subsample
+from dfm.named_arrays import Arrays
 
 ENOUGH_PLACED = 8  # with this many faces placed by the user, none is searched for in order to fit
 MOST_DETECTED = 48
@@ -33,6 +33,6 @@ def training_faces(
     unplaced = [entry for entry in entries if entry.detect]
     faces = list(filter(None, map(load, placed)))
     if unplaced and len(faces) < ENOUGH_PLACED:
-        spread = spaced(unplaced, MOST_DETECTED)
+        spread = subsample(unplaced, MOST_DETECTED)
         faces += settle(list(filter(None, map(load, spread))))
     return faces, fit_finder(faces) if faces and detecting else {}

@@ -17,11 +17,11 @@ from numpy.typing import NDArray
 from pydantic import create_model
 
 from dfm.data import images
-from dfm.data.faces import Box, Face
 from dfm.data.images import Grey
 from dfm.errors import ImageError, InputError
+from dfm.faces.face import Box, Face
+from dfm.faces.framing import Frame, picture
 from dfm.methods.base import Arrays, Fault, Matches, Method, Pairs, Role, Settings, stack
-from dfm.methods.framing import Frame, picture
 
 GROUP = "dfm.solvers"
 PICTURE = Frame(rows=72, columns=56, face_height=72)

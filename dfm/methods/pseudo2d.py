@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, TypeAdapter
 
 from dfm.data.images import Grey
+from dfm.faces.framing import Side
 from dfm.features.pca import UNIT
 from dfm.methods.base import Arrays, Matches, Pairs, Prunable, Role, Usage, rounded_away
 from dfm.methods.framed import FramedMethod, FramedSettings
-from dfm.methods.framing import Side
-from dfm.solvers import p2dw
+from dfm.solvers.p2dw import warping as p2dw
 
 GUESS_STRIDE, GUESS_RANGE = 4, 2  # of the pixels that a guess matches, and in those
 GREATEST_SCORE = np.float32(1e6)  # above any, and finite
@@ -104,9 +104,15 @@ class Rigid(FramedMethod[Own], Prunable):
         return {"descriptors": self.settings.describe(crop, model)}
 
     def match_side(
-        self, templates: Arrays, targets: Arrays, pairs: Pairs, side: Side | None, model: Arrays,
-        *, fields: bool,
-    ) -> Matches:  # fmt: skip
+        self,
+        templates: Arrays,
+        targets: Arrays,
+        pairs: Pairs,
+        side: Side | None,
+        model: Arrays,
+        *,
+        fields: bool,
+    ) -> Matches:
         return self._solve(templates, targets, pairs, side, fields=fields)
 
     def guess(self, gallery: Arrays, probes: Arrays, pairs: Pairs) -> Matches:
@@ -119,13 +125,22 @@ class Rigid(FramedMethod[Own], Prunable):
     ) -> Matches:
         return self.by_side(
             lambda *problem: self._solve(*problem[:4], limits=limits[problem[4]]),
-            gallery, probes, pairs,
-        )  # fmt: skip
+            gallery,
+            probes,
+            pairs,
+        )
 
     def _solve(
-        self, templates: Arrays, targets: Arrays, pairs: Pairs, side: Side | None, *,
-        fields: bool = False, limits: NDArray[np.float32] | None = None, stride: int = 1,
-    ) -> Matches:  # fmt: skip
+        self,
+        templates: Arrays,
+        targets: Arrays,
+        pairs: Pairs,
+        side: Side | None,
+        *,
+        fields: bool = False,
+        limits: NDArray[np.float32] | None = None,
+        stride: int = 1,
+    ) -> Matches:
         rows, width = templates["picture"].shape[1:]
         margin, columns = 0 if side is None else self.margin, (side or Side.FULL).columns(width)
         warping, origin = self.warping, (margin, margin + columns.start)

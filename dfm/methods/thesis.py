@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from dfm.methods.base import Usage, rounded_away
-from dfm.methods.landmarks.starting import StartedMethod, StartSettings
+from dfm.methods.starting import StartedMethod, StartSettings
 from dfm.methods.two_layer import Context, TwoLayerMethod
 from dfm.methods.two_layer_settings import TwoLayerSettings
 from dfm.scoring.projective import NODE, projective_motion
-from dfm.solvers.multilevel import Level
+from dfm.solvers.trws.multilevel import Level
 
 PAPER = {
     "rows": 208,

@@ -9,21 +9,21 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.data.faces import Face
 from dfm.data.images import Grey
+from dfm.faces.face import Face
+from dfm.faces.framing import Side, subsample, trim
 from dfm.features import edges, lbp
 from dfm.features.pca import UNIT
 from dfm.features.photometric import tan_triggs, unit_exposure
 from dfm.methods.base import Arrays, Matches, Pairs, Role, Usage, rounded_away
 from dfm.methods.framed import FramedMethod, FramedSettings
-from dfm.methods.framing import Side, spaced, trim
 from dfm.methods.two_layer_settings import FACE_RANGE, TRAINING_PAIRS, WHOLE_RANGE, TwoLayerSettings
 from dfm.scoring import texture
 from dfm.scoring.projective import NODE, node_means, projective_motion
 from dfm.scoring.shape import KINDS, ShapeModel, fit_shape_model
-from dfm.solvers import multilevel
-from dfm.solvers.device import active
-from dfm.solvers.multilevel import DataTerm, Level
+from dfm.solvers.simd.device import active
+from dfm.solvers.trws import multilevel
+from dfm.solvers.trws.multilevel import DataTerm, Level
 
 SQUARED_SHIFT = 4
 SQUARED_UNIT = edges.FULL_SCALE**2 / 2**SQUARED_SHIFT  # a squared difference of 1, as a cost
@@ -168,7 +168,7 @@ class TwoLayerMethod(FramedMethod[Own]):
         model = super().learn(faces, model)
         if len(faces) < LEAST_TRAINING_FACES:
             return model
-        faces = spaced(faces, TRAINING_PAIRS)
+        faces = subsample(faces, TRAINING_PAIRS)
         count = min(TRAINING_PAIRS, len(faces) * (len(faces) - 1))
         lap, first = np.divmod(np.arange(count), len(faces))
         field, textures = self._match_faces(faces, (first, (first + lap + 1) % len(faces)), model)
@@ -216,9 +216,15 @@ class TwoLayerMethod(FramedMethod[Own]):
         return prepared
 
     def match_side(
-        self, templates: Arrays, targets: Arrays, pairs: Pairs, side: Side | None, model: Arrays,
-        *, fields: bool,
-    ) -> Matches:  # fmt: skip
+        self,
+        templates: Arrays,
+        targets: Arrays,
+        pairs: Pairs,
+        side: Side | None,
+        model: Arrays,
+        *,
+        fields: bool,
+    ) -> Matches:
         rows, width = templates["picture"].shape[1:]
         columns = (side or Side.FULL).columns(width)
         nodes = -(-rows // NODE), -(-(columns.stop - columns.start) // NODE)

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dfm.jit import kernel, step
-from dfm.solvers.device import active
-from dfm.solvers.work import local_array, member, spread
+from dfm.solvers.simd.device import active
+from dfm.solvers.simd.work import local_array, member, spread
 
 NODE = 4  # pixels: shapes are described by one displacement for each square of this side
 HYPOTHESES = 48
@@ -94,9 +94,15 @@ def _error(t: Floats, points: Floats, moved: Floats, n: int) -> float:
 
 @step
 def _add_equation(
-    system: Floats, first: int, y: float, x: float, scale: float, predicted: float,
-    observed: float, linear: bool,
-) -> None:  # fmt: skip
+    system: Floats,
+    first: int,
+    y: float,
+    x: float,
+    scale: float,
+    predicted: float,
+    observed: float,
+    linear: bool,
+) -> None:
     """One coordinate of a point, whose own three unknowns start at `first`."""
     at = observed if linear else predicted
     terms = (y, x, scale, -y * at, -x * at, observed - predicted)
@@ -109,9 +115,15 @@ def _add_equation(
 
 @step
 def _improve(
-    t: Floats, points: Floats, moved: Floats, chosen: NDArray[np.intp], count: int,
-    damping: float, linear: bool, out: Floats,
-) -> bool:  # fmt: skip
+    t: Floats,
+    points: Floats,
+    moved: Floats,
+    chosen: NDArray[np.intp],
+    count: int,
+    damping: float,
+    linear: bool,
+    out: Floats,
+) -> bool:
     """One damped Gauss-Newton step from t, if it gives a usable transform.
 
     With `linear`, from t = 0, the derivative is taken at the observed points, which makes the
@@ -156,9 +168,13 @@ def _total_error(
 
 @kernel
 def _fit_all(
-    points: Floats, all_moved: Floats, samples: NDArray[np.intp], queries: Floats, motion: Floats,
+    points: Floats,
+    all_moved: Floats,
+    samples: NDArray[np.intp],
+    queries: Floats,
+    motion: Floats,
     all_chosen: NDArray[np.intp],
-) -> None:  # fmt: skip
+) -> None:
     best, trial, zero = local_array(0.0, 8), local_array(0.0, 8), local_array(0.0, 8)
     total = len(points)
     for pair in spread(len(all_moved)):

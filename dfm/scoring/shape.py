@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dfm.jit import kernel
-from dfm.solvers.device import active
-from dfm.solvers.work import spread
+from dfm.solvers.simd.device import active
+from dfm.solvers.simd.work import spread
 
 KINDS = ("euclidean", "mahalanobis", "pca")
 ROUNDING_VARIANCE = 1 / 12  # of displacements in whole pixels: no mode can be surer than that
@@ -57,9 +57,12 @@ def _by_axis(residuals: NDArray[Any]) -> NDArray[Any]:
 
 @kernel
 def _measure(
-    residuals: NDArray[np.float64], modes: NDArray[np.float32], variances: NDArray[np.float32],
-    distances: NDArray[np.float64], projected: NDArray[np.float64],
-) -> None:  # fmt: skip
+    residuals: NDArray[np.float64],
+    modes: NDArray[np.float32],
+    variances: NDArray[np.float32],
+    distances: NDArray[np.float64],
+    projected: NDArray[np.float64],
+) -> None:
     pairs, _, nodes = residuals.shape
     count = modes.shape[1]
     for item in spread(2 * pairs):

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from dfm.features.lbp import PATTERNS
 from dfm.jit import kernel
-from dfm.solvers.device import active
-from dfm.solvers.work import local_array, spread
+from dfm.solvers.simd.device import active
+from dfm.solvers.simd.work import local_array, spread
 
 Indices = NDArray[np.intp]
 
@@ -53,10 +53,15 @@ def _for_each_pair(
 
 @kernel
 def _chi_squared(
-    templates: NDArray[np.int8], targets: NDArray[np.int8], template_of: Indices,
-    target_of: Indices, fields: NDArray[np.int16], origin: tuple[int, int], window: int,
+    templates: NDArray[np.int8],
+    targets: NDArray[np.int8],
+    template_of: Indices,
+    target_of: Indices,
+    fields: NDArray[np.int16],
+    origin: tuple[int, int],
+    window: int,
     out: NDArray[np.float64],
-) -> None:  # fmt: skip
+) -> None:
     pairs, rows, columns, _ = fields.shape
     own, other = local_array(np.int32(0), PATTERNS), local_array(np.int32(0), PATTERNS)
     for code in range(PATTERNS):
@@ -81,10 +86,15 @@ def _chi_squared(
 
 @kernel
 def _descriptor_distance(
-    templates: NDArray[np.int8], targets: NDArray[np.int8], template_of: Indices,
-    target_of: Indices, fields: NDArray[np.int16], origin: tuple[int, int], threshold: int,
+    templates: NDArray[np.int8],
+    targets: NDArray[np.int8],
+    template_of: Indices,
+    target_of: Indices,
+    fields: NDArray[np.int16],
+    origin: tuple[int, int],
+    threshold: int,
     out: NDArray[np.float64],
-) -> None:  # fmt: skip
+) -> None:
     pairs, rows, columns, _ = fields.shape
     for pair in spread(pairs):
         template, target = templates[template_of[pair]], targets[target_of[pair]]

@@ -10,8 +10,7 @@ import numpy as np
 import zarr
 from numpy.typing import NDArray
 
-from dfm.data.faces import boxes_apart
-from dfm.data.geometry import BOX
+from dfm.data.geometry import BOX, boxes_apart
 from dfm.data.manifest import Manifest, same_array
 from dfm.data.names import composed
 from dfm.errors import DamagedStoreError, DfmError
@@ -25,7 +24,7 @@ from dfm.store.schema import (
     PAIR_DIMENSIONS,
     Axis,
     ConfigSpec,
-    Pulse,
+    Heartbeat,
     Run,
     Status,
     Tile,
@@ -38,7 +37,7 @@ Named = dict[str, NDArray[Any]]
 
 # Zarr spends a fixed time on each chunk, but the reader of one field decodes its chunk whole.
 FIELD_CHUNK_BYTES = 2**21
-PULSE = ".pulse.json"
+HEARTBEAT = ".heartbeat.json"
 # A lost chunk of these arrays would read as work not yet done. So each run ends by counting them.
 COUNTED = ("status", "has_field", "probe_images/status", "gallery_images/status")
 CHUNK_COUNTS = ".chunks.json"
@@ -240,7 +239,7 @@ class ConfigStore:
                 stale.append(name)
         return stale
 
-    def follow(self, manifest: Manifest) -> None:
+    def sync_with_manifest(self, manifest: Manifest) -> None:
         """Make room for added probes, and write the coordinates. It is safe to stop and repeat."""
         stale, labels = self.stale_arrays(manifest), coordinates(manifest)
         for name in stale:
@@ -264,15 +263,15 @@ class ConfigStore:
         }
 
     @property
-    def pulse(self) -> Pulse | None:
+    def heartbeat(self) -> Heartbeat | None:
         try:
-            return Pulse.model_validate_json((self.folder / "run" / PULSE).read_bytes())
+            return Heartbeat.model_validate_json((self.folder / "run" / HEARTBEAT).read_bytes())
         except (FileNotFoundError, ValueError):
             return None
 
-    def save_pulse(self, pulse: Pulse) -> None:
-        content = pulse.model_dump_json().encode()
-        location.write(self.folder / "run" / PULSE, content, self.check_owner)
+    def save_heartbeat(self, heartbeat: Heartbeat) -> None:
+        content = heartbeat.model_dump_json().encode()
+        location.write(self.folder / "run" / HEARTBEAT, content, self.check_owner)
 
     def save_chunk_counts(self) -> None:
         content = json.dumps(self._chunk_counts()).encode()

@@ -152,7 +152,7 @@ class Store:
         if (config.spec.settings, config.spec.tile_shape) != (spec.settings, spec.tile_shape):
             raise InputError(f"another run has just stored {name} differently: run this one again")
         config = config.take_over(run)
-        config.follow(self.manifest)
+        config.sync_with_manifest(self.manifest)
         return config
 
     def consolidate(self, *, always: bool = False) -> None:

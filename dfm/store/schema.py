@@ -91,7 +91,7 @@ class Run(BaseModel):
         return self.model_copy(update={"id": run_id})
 
 
-class Pulse(BaseModel):
+class Heartbeat(BaseModel):
     """How a driver was doing a moment ago."""
 
     run_id: str

@@ -12,7 +12,7 @@ from dfm.store.root import Store
 from dfm.store.schema import AXES, Status
 
 MOST_FAILURES_SHOWN = 10
-PULSE_LIFE = 90  # seconds: a driver that has been silent for so long counts as gone
+HEARTBEAT_LIFE = 90  # seconds: a driver that has been silent for so long counts as gone
 
 
 def failed_images(store: Store, config: ConfigStore) -> list[dict[str, str]]:
@@ -57,12 +57,16 @@ def read_status(store: Store, names: Iterable[str] | None = None) -> dict[str, A
 
 def _speed(config: ConfigStore) -> dict[str, float | None]:
     """None, unless a driver is at work on the config."""
-    pulse = config.pulse
-    live = pulse and pulse.run_id == config.run.id and time.time() - pulse.time < PULSE_LIFE
-    if not (pulse and live and pulse.pairs_left and pulse.pairs_per_second):
+    heartbeat = config.heartbeat
+    live = (
+        heartbeat
+        and heartbeat.run_id == config.run.id
+        and time.time() - heartbeat.time < HEARTBEAT_LIFE
+    )
+    if not (heartbeat and live and heartbeat.pairs_left and heartbeat.pairs_per_second):
         return {"pairs_per_second": None, "seconds_left": None}
-    rate = pulse.pairs_per_second
-    return {"pairs_per_second": rate, "seconds_left": pulse.pairs_left / rate}
+    rate = heartbeat.pairs_per_second
+    return {"pairs_per_second": rate, "seconds_left": heartbeat.pairs_left / rate}
 
 
 def incomplete_line(protocol: str, counts: str) -> str:

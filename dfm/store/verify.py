@@ -58,7 +58,7 @@ def _damage(store: Store, repair: bool) -> Iterator[Damage]:
     for config in configs:
         if stale := config.stale_arrays(store.manifest):
             what = f"{config.name}: {', '.join(stale)} unlike the manifest"
-            yield Damage(what, partial(config.follow, store.manifest))
+            yield Damage(what, partial(config.sync_with_manifest, store.manifest))
         yield from _results(config)
 
 

@@ -35,7 +35,7 @@ def seconds(duration: Duration, name: str) -> float:
 
 
 @dataclass(frozen=True)
-class Venue:
+class ClusterOptions:
     """On the user's client, at an address, by a profile, or else on a new local cluster."""
 
     workers: int | None = None
@@ -100,17 +100,17 @@ class Venue:
 
 class Connection:
     def __init__(
-        self, venue: Venue, client: "Client", queue: "BatchQueue | None", dashboard: str
+        self, options: ClusterOptions, client: "Client", queue: "BatchQueue | None", dashboard: str
     ) -> None:
         self.dashboard = dashboard
-        self.client, self._venue, self._queue = client, venue, queue
+        self.client, self._options, self._queue = client, options, queue
         self._last_worker = time.monotonic()
 
     def watch(self) -> dict[str, int]:
         """The threads of each worker now. Raises when it is time to stop."""
-        venue, now = self._venue, time.monotonic()
-        if venue.max_time is not None and now - venue.started >= seconds(venue.max_time, ""):
-            raise OutOfTimeError(f"the time limit of {venue.max_time} is reached")
+        options, now = self._options, time.monotonic()
+        if options.max_time is not None and now - options.started >= seconds(options.max_time, ""):
+            raise OutOfTimeError(f"the time limit of {options.max_time} is reached")
         try:
             threads: dict[str, int] = self.client.nthreads()
         except (OSError, AttributeError, RuntimeError) as error:  # as a client fails and closes
@@ -120,7 +120,7 @@ class Connection:
             self._queue.replace_ended(str(worker.name) for worker in workers)
         if threads:
             self._last_worker = now
-        elif now - self._last_worker >= seconds(venue.patience, ""):
+        elif now - self._last_worker >= seconds(options.patience, ""):
             hint = f": see the queue, and the logs in {self._queue.logs}" if self._queue else ""
-            raise StoppedError(f"there has been no worker for {venue.patience}{hint}")
+            raise StoppedError(f"there has been no worker for {options.patience}{hint}")
         return threads

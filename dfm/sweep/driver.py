@@ -19,7 +19,7 @@ from dfm.sweep.plan import Job
 from dfm.sweep.tasks import perform
 
 JOBS_PER_THREAD = 4
-MOST_SETBACKS = 50  # in a row: by then the fault is not a passing one
+MOST_TRANSIENT_ERRORS = 50  # in a row: by then the fault is not a passing one
 LOOK_SECONDS = 1.0
 
 
@@ -32,7 +32,7 @@ class Driver:
         self._lost: WeakSet[Job] = WeakSet()
         self._follow_ups: deque[Job] = deque()
         self._in_a_row = 0
-        self.setbacks: list[str] = []  # the faults that left work pending
+        self.transient_errors: list[str] = []  # the faults that left work pending
         self.failed_pairs: list[str] = []  # one from each job that had any
 
     def run(self, jobs: Iterator[Job]) -> None:
@@ -62,37 +62,42 @@ class Driver:
                 continue
             needs = [self._flying[earlier] for earlier in job.after if earlier in self._flying]
             self._flying[job] = future = self._client.submit(
-                perform, job.assignment, job.function, job.arguments, *needs,
-                key=f"{job.function.__name__}-{uuid.uuid4().hex}", workers=job.worker,
+                perform,
+                job.assignment,
+                job.function,
+                job.arguments,
+                *needs,
+                key=f"{job.function.__name__}-{uuid.uuid4().hex}",
+                workers=job.worker,
                 allow_other_workers=job.worker is not None,
-            )  # fmt: skip
+            )
             future.add_done_callback(lambda _, job=job: self._finished.put(job))
 
     def _collect(self, job: Job) -> None:
         try:
-            receipt = self._flying.pop(job).result()
+            result = self._flying.pop(job).result()
         except CancelledError as error:
             raise StoppedError("the scheduler was lost") from error
         except io_errors(KilledWorker, MemoryError) as error:
             self._lost.add(job)
-            self.setbacks.append(_setback(job, error))
+            self.transient_errors.append(_transient_error(job, error))
             self._in_a_row += 1
             full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-            if full or self._in_a_row >= MOST_SETBACKS:
-                raise StoppedError(self.setbacks[-1]) from error
+            if full or self._in_a_row >= MOST_TRANSIENT_ERRORS:
+                raise StoppedError(self.transient_errors[-1]) from error
             return
         except ImportError as error:
             raise DfmError(f"a worker lacks a package: {error}") from error
         self._in_a_row = 0
-        if receipt.setback:
-            self.setbacks.append(receipt.setback)
-        if receipt.failed_pair:
-            self.failed_pairs.append(receipt.failed_pair)
-        self._advance(job.assignment.config.name, receipt.pairs)
+        if result.transient_error:
+            self.transient_errors.append(result.transient_error)
+        if result.failed_pair:
+            self.failed_pairs.append(result.failed_pair)
+        self._advance(job.assignment.config.name, result.pairs)
         self._follow_ups.extend(job.then())
 
 
-def _setback(job: Job, error: Exception) -> str:
+def _transient_error(job: Job, error: Exception) -> str:
     if isinstance(error, KilledWorker):
         return f"a task keeps killing its worker ({job})"
     return f"a worker ran out of memory ({job})" if isinstance(error, MemoryError) else str(error)

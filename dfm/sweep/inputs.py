@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dfm.data import images
-from dfm.data.faces import Face
 from dfm.data.manifest import Manifest
 from dfm.data.names import composed
 from dfm.errors import ImageError
+from dfm.faces.face import Face
 from dfm.store.images import Outcome
 from dfm.store.root import Store
 from dfm.store.schema import AXES, Status

@@ -17,8 +17,8 @@ import cloudpickle
 import psutil
 from numpy.typing import NDArray
 
-from dfm.data.faces import Face
 from dfm.errors import MatcherError
+from dfm.faces.face import Face
 from dfm.methods.base import Fault
 from dfm.methods.plugins import FeaturePairs, LocalRunner, MatcherFaultError, Plugin
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dfm.data import images
-from dfm.data.faces import Face
 from dfm.data.manifest import Entry
 from dfm.data.names import some_of
 from dfm.errors import AbsentImageError, ImageError, InputError
-from dfm.methods.base import Arrays
+from dfm.faces.face import Face
 from dfm.methods.locating import locate
+from dfm.named_arrays import Arrays
 from dfm.store.images import Outcome
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfm.data.faces import Face
 from dfm.errors import ImageError, InputError, MatcherError
+from dfm.faces.face import Face
 from dfm.methods.base import Arrays, Fault, stack
 from dfm.methods.plugins import MatcherFaultError, Plugin
 from dfm.store.config import ConfigStore

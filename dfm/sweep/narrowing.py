@@ -15,7 +15,7 @@ Narrowed = tuple[Config, Narrowing | None]
 
 
 @dataclass(frozen=True)
-class Wanted:
+class PairSelection:
     """What the user asked for."""
 
     best: int | None = None

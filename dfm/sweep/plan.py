@@ -14,12 +14,12 @@ from dfm.methods.base import Method
 from dfm.store.config import ConfigStore
 from dfm.store.schema import AXES, PAIR_DIMENSIONS, Axis, ConfigSpec, Status
 from dfm.sweep import tasks
-from dfm.sweep.assignment import Assignment
 from dfm.sweep.fields import FieldPolicy
 from dfm.sweep.inputs import Inputs
 from dfm.sweep.leaks import mates_by_row
 from dfm.sweep.mending import retryable
 from dfm.sweep.specs import MOST_JOB_FIELD_BYTES
+from dfm.sweep.worker_state import ConfigRun
 
 FIELD_COMPRESSION = 3  # on the safe side: p2dw-fose's fields shrink about fourfold
 SHORT_ROW = 8  # pairs, for each whose field is kept
@@ -27,8 +27,8 @@ SHORT_ROW = 8  # pairs, for each whose field is kept
 
 @dataclass(eq=False)
 class Job:
-    assignment: Assignment
-    function: Callable[..., tasks.Receipt]
+    assignment: ConfigRun
+    function: Callable[..., tasks.TaskResult]
     arguments: tuple[Any, ...]
     after: Sequence["Job"] = ()
     then: Callable[[], Iterator["Job"]] = field(default=lambda: iter(()))  # once it has succeeded
@@ -123,14 +123,14 @@ class Plan:
     def method(self) -> Method[Any]:
         return self._method()
 
-    def fit_jobs(self, work: Assignment) -> list[Job]:
+    def fit_jobs(self, work: ConfigRun) -> list[Job]:
         if work.config.has_model:
             return []
         files = [self.inputs.file(row) for row in self.inputs.manifest.training_rows()]
         return [Job(work, tasks.fit_model, (files, self.inputs.manifest.detects))]
 
     def jobs(
-        self, work: Assignment, fit: Sequence[Job], span: tuple[int, int] = (1, 1)
+        self, work: ConfigRun, fit: Sequence[Job], span: tuple[int, int] = (1, 1)
     ) -> Iterator[Job]:
         """The other jobs, each after those that it needs. Rows finish in order.
 
@@ -180,7 +180,7 @@ class Plan:
         fits = probes * matched * self.spec.field_bytes <= MOST_JOB_FIELD_BYTES
         return self.fields if self.fields.keeps_all or (short and fits) else FieldPolicy("none")
 
-    def _prepare(self, work: Assignment, axis: Axis, block: slice, fit: Sequence[Job]) -> list[Job]:
+    def _prepare(self, work: ConfigRun, axis: Axis, block: slice, fit: Sequence[Job]) -> list[Job]:
         indices = block.start + np.flatnonzero(self._unprepared[axis][block])
         rows = dict(zip(indices.tolist(), self._rows[axis][indices].tolist(), strict=True))
         if not rows:
@@ -211,7 +211,7 @@ class Plan:
             missing &= (finished & self.inputs.probes[block])[:, None]
         return missing
 
-    def _field_jobs(self, work: Assignment, block: slice, span: tuple[int, int]) -> Iterator[Job]:
+    def _field_jobs(self, work: ConfigRun, block: slice, span: tuple[int, int]) -> Iterator[Job]:
         """The second pass over a block of probes. No other job writes its tiles by then."""
         missing = self._missing_fields(work.config, block)
         if not missing.any():

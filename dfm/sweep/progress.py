@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from dfm.errors import DfmError
 from dfm.store.config import ConfigStore
 from dfm.store.location import io_errors
-from dfm.store.schema import Pulse
+from dfm.store.schema import Heartbeat
 
 LINE_SECONDS = 10
 RECENT_TILES = 256  # the rate is theirs, so that it follows a cluster that grows or shrinks
@@ -37,11 +37,13 @@ def show_progress(
     done, reported = 0, dict.fromkeys(configs, -float("inf"))
     recent = deque([(start, 0)], maxlen=RECENT_TILES)
 
-    def save_pulse(name: str, rate: float) -> None:
+    def save_heartbeat(name: str, rate: float) -> None:
         run_id, pairs = str(configs[name].run_id), max(0, left[name])
-        pulse = Pulse(run_id=run_id, time=time.time(), pairs_per_second=rate, pairs_left=pairs)
+        heartbeat = Heartbeat(
+            run_id=run_id, time=time.time(), pairs_per_second=rate, pairs_left=pairs
+        )
         with suppress(*io_errors()):  # the workers report a store that cannot be written
-            configs[name].save_pulse(pulse)
+            configs[name].save_heartbeat(heartbeat)
 
     def advance(name: str, pairs: int) -> None:
         nonlocal done
@@ -57,7 +59,7 @@ def show_progress(
         bar.update(task, completed=done, description=text)
         if now - reported[name] >= LINE_SECONDS or left[name] <= 0:
             reported[name] = now
-            save_pulse(name, rate)
+            save_heartbeat(name, rate)
             if not live:
                 console.out(text, highlight=False)
 
@@ -68,4 +70,4 @@ def show_progress(
         for name in configs:
             if left[name] > 0 and reported[name] > 0:
                 with suppress(DfmError):  # taken over
-                    save_pulse(name, 0)
+                    save_heartbeat(name, 0)

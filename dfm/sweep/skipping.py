@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from dfm.methods.base import Arrays, Matches, Pairs, Prunable
 from dfm.store.config import ConfigStore
 from dfm.store.schema import Narrowing, Status, Tile, Verdict
-from dfm.sweep.assignment import Bench
+from dfm.sweep.worker_state import WorkerState
 
 FIRST_PAIRS = 32  # at least so many are matched before any limit is known: they fill the lanes
 
@@ -43,9 +43,11 @@ def apply_shortlist(
     return np.where(verdict == Status.DONE, listed[:, columns], verdict).astype(np.uint8)
 
 
-def match_best(bench: Bench, keep: int, rows: Tile, verdict: Verdict) -> tuple[Verdict, Arrays]:
+def match_best(
+    worker: WorkerState, keep: int, rows: Tile, verdict: Verdict
+) -> tuple[Verdict, Arrays]:
     """Of whole rows: the best pairs, with all that tie with the last, and their values."""
-    config, method = bench.config, bench.method
+    config, method = worker.config, worker.method
     assert isinstance(method, Prunable)
     candidates = verdict == Status.DONE
     stored, columns = config.read_finished("score", rows), verdict.shape[1]
@@ -58,7 +60,7 @@ def match_best(bench: Bench, keep: int, rows: Tile, verdict: Verdict) -> tuple[V
         return np.asarray(np.maximum(np.partition(scores, last, axis=1)[:, last], worst_kept))
 
     def run(function: Callable[..., Matches], probes: Any, gallery: Any) -> Arrays:
-        return bench.apply(function, gallery, probes + rows[0].start).values
+        return worker.apply(function, gallery, probes + rows[0].start).values
 
     def match(probes: Any, gallery: Any) -> None:
         within = limits()[probes]

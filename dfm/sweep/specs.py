@@ -27,9 +27,12 @@ RECORDED_PACKAGES = ("deformable-face-matching", "numpy", "numba", "opencv-pytho
 
 
 def describe(
-    method: Method[Any], probes: int, gallery: int, position: int,
+    method: Method[Any],
+    probes: int,
+    gallery: int,
+    position: int,
     narrowing: Narrowing | None = None,
-) -> ConfigSpec:  # fmt: skip
+) -> ConfigSpec:
     field_dtype, field_bytes = ("int8", 2) if method.largest_displacement < 128 else ("int16", 4)
     field_bytes *= method.field_shape[0] * method.field_shape[1]
     files_per_tile = 5 + len(method.components)

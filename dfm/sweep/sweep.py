@@ -22,13 +22,13 @@ from dfm.store.schema import Run
 from dfm.store.sharing import keep_earlier_scores
 from dfm.store.status import incomplete_line
 from dfm.sweep import preflight, specs, tasks
-from dfm.sweep.assignment import Assignment
 from dfm.sweep.census import copy_lines, source_lines
-from dfm.sweep.cluster import Venue
+from dfm.sweep.cluster import ClusterOptions
 from dfm.sweep.loading import ImageFile
 from dfm.sweep.plan import Job, Plan
 from dfm.sweep.planning import check_manifest
 from dfm.sweep.progress import show_progress
+from dfm.sweep.worker_state import ConfigRun
 
 if TYPE_CHECKING:
     from dfm.sweep.driver import Driver
@@ -58,9 +58,9 @@ class Sweep:
             if plan.restart:
                 yield f"{plan.name} starts again, since {plan.restart}"
 
-    def execute(self, venue: Venue, console: Console) -> Store:
+    def execute(self, options: ClusterOptions, console: Console) -> Store:
         for plan in self.plans:
-            if plan.pairs_left and venue.device == "cuda" and not plan.method.runs_on_gpu:
+            if plan.pairs_left and options.device == "cuda" and not plan.method.runs_on_gpu:
                 raise InputError(f"{plan.name} does not run on device cuda")
         preflight.check_room(self.path, self.plans)
         busy = [plan for plan in self.plans if plan.has_work() or self._training_files(plan)]
@@ -72,14 +72,14 @@ class Sweep:
 
         from dfm.sweep.driver import Driver
 
-        works = self.assignments(venue.device)
+        works = self.assignments(options.device)
         configs = {name: work.config for name, work in works.items()}
         left = {plan.name: plan.pairs_left for plan in self.plans}
-        with venue.connect(self._useful_workers()) as connection:
+        with options.connect(self._useful_workers()) as connection:
             if find_spec("bokeh"):
                 console.out(f"Dashboard: {connection.dashboard}", highlight=False)
             workers, memory = preflight.wait_for_workers(connection), None
-            if venue.device == "cuda":
+            if options.device == "cuda":
                 memory = preflight.smallest_gpu(connection, workers).memory
             with show_progress(configs, left, console) as advance:
                 driver = Driver(connection, advance)
@@ -97,14 +97,14 @@ class Sweep:
                             configs[plan.name].save_chunk_counts()
         for reason in driver.failed_pairs[:1]:
             console.out(f"A pair failed, {reason}", highlight=False)
-        if driver.setbacks:
-            raise StoppedError(f"some work is left pending: {driver.setbacks[0]}")
+        if driver.transient_errors:
+            raise StoppedError(f"some work is left pending: {driver.transient_errors[0]}")
         return store
 
-    def assignments(self, device: str = "cpu") -> dict[str, Assignment]:
+    def assignments(self, device: str = "cpu") -> dict[str, ConfigRun]:
         """They can write once the configs are claimed."""
         return {
-            plan.name: Assignment.of(
+            plan.name: ConfigRun.of(
                 ConfigStore(self.path / plan.name, self.run_id),
                 device=device,
                 plugins=tuple(self.plugins),
@@ -149,7 +149,7 @@ class Sweep:
         return store
 
     def stages(
-        self, works: Mapping[str, Assignment], gpu_memory: int | None = None
+        self, works: Mapping[str, ConfigRun], gpu_memory: int | None = None
     ) -> list[Iterator[Job]]:
         """The jobs, in stages that run one after the other: shortlists wait for their scores."""
         waiting = [plan for plan in self.plans if plan.spec.narrowing and plan.spec.narrowing.by]
@@ -177,7 +177,7 @@ class Sweep:
         return self.claimed or bool(plan.stored and plan.stored.has_model and not plan.restart)
 
     def _check_workers(
-        self, driver: "Driver", works: Sequence[Assignment], workers: Sequence[str]
+        self, driver: "Driver", works: Sequence[ConfigRun], workers: Sequence[str]
     ) -> None:
         """Every worker on the first config, and one on each other that a driver may be at work on.
 
@@ -186,8 +186,8 @@ class Sweep:
         checks = [(work, name) for work in works[:1] for name in workers]
         checks += [(work, workers[0]) for work in works[1:] if not self.claimed]
         driver.run(Job(work, tasks.check_worker, (), worker=name) for work, name in checks)
-        if driver.setbacks:
-            raise StoppedError(driver.setbacks[0])
+        if driver.transient_errors:
+            raise StoppedError(driver.transient_errors[0])
 
     def _training_files(self, plan: Plan) -> dict[str, ImageFile]:
         """For a user's matcher: the images among which are those that workers prepare again.
@@ -205,7 +205,7 @@ class Sweep:
 
 
 def _jobs(
-    plans: Sequence[Plan], works: Mapping[str, Assignment], gpu_memory: int | None
+    plans: Sequence[Plan], works: Mapping[str, ConfigRun], gpu_memory: int | None
 ) -> Iterator[Job]:
     fits = {plan.name: plan.fit_jobs(works[plan.name]) for plan in plans}
     yield from chain.from_iterable(fits.values())

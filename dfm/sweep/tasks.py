@@ -9,46 +9,49 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.data.faces import Face
 from dfm.data.manifest import Entry
 from dfm.errors import DfmError, ImageError, InputError
+from dfm.faces.face import Face
 from dfm.methods.base import Arrays, Matches
 from dfm.methods.locating import training_faces
 from dfm.methods.plugins import FAULT_PREFIX, Plugin
 from dfm.store.images import Outcome
 from dfm.store.schema import AXES, KNOWN, Axis, Status, Tile, Verdict
-from dfm.sweep.assignment import Assignment, Bench, bench_for, known_tile
 from dfm.sweep.fields import FieldPolicy
 from dfm.sweep.loading import ImageFile, load_face, out_of_reach_error
 from dfm.sweep.matcher_checks import choose_known_images, joined, prepare_checked
 from dfm.sweep.skipping import apply_shortlist, match_best
+from dfm.sweep.worker_state import ConfigRun, WorkerState, known_tile, worker_state
 
 
 @dataclass(frozen=True)
-class Receipt:
+class TaskResult:
     pairs: int = 0
-    setback: str = ""  # a passing fault that left work pending
+    transient_error: str = ""  # a passing fault that left work pending
     failed_pair: str = ""  # one on which a user's matcher failed, with the reason
 
 
 def perform(
-    assignment: Assignment, task: Callable[..., Receipt], arguments: Sequence[Any], *_after: Receipt
-) -> Receipt:
+    assignment: ConfigRun,
+    task: Callable[..., TaskResult],
+    arguments: Sequence[Any],
+    *_after: TaskResult,
+) -> TaskResult:
     """Every task starts here, so a worker that joins late is checked like the first."""
     cv2.setNumThreads(1)  # it ignores the thread limits that Dask sets
-    bench = bench_for(assignment)
-    bench.check()
-    return task(bench, *arguments)
+    worker = worker_state(assignment)
+    worker.check()
+    return task(worker, *arguments)
 
 
-def check_worker(_bench: Bench) -> Receipt:
-    return Receipt()
+def check_worker(_worker: WorkerState) -> TaskResult:
+    return TaskResult()
 
 
-def fit_model(bench: Bench, files: Sequence[ImageFile], detecting: bool) -> Receipt:
-    config, method = bench.config, bench.method
+def fit_model(worker: WorkerState, files: Sequence[ImageFile], detecting: bool) -> TaskResult:
+    config, method = worker.config, worker.method
     if config.has_model:
-        return Receipt()
+        return TaskResult()
 
     file_of = {file.entry.label: file for file in files}
     outcomes: dict[str, Outcome] = {}
@@ -87,21 +90,21 @@ def fit_model(bench: Bench, files: Sequence[ImageFile], detecting: bool) -> Rece
         known_labels=labels,
         source_digests=sources,
     )
-    return Receipt()
+    return TaskResult()
 
 
 def prepare_images(
-    bench: Bench,
+    worker: WorkerState,
     axis: Axis,
     block: slice,
     files: Mapping[int, ImageFile],
     mates: Mapping[int, Sequence[ImageFile]],
     apart_from_model: bool,
-) -> Receipt:
+) -> TaskResult:
     """With `apart_from_model`, an image fails if it has the pixels of one that the model saw."""
-    config, method, model = bench.config, bench.method, bench.model
+    config, method, model = worker.config, worker.method, worker.model
     status, load = config.images[axis].read("status", block), cache(partial(load_face, model=model))
-    faces, companies, outcomes, setback = {}, {}, {}, ""
+    faces, companies, outcomes, transient_error = {}, {}, {}, ""
     seen = config.model_images().items() if apart_from_model else ()
     trained_on = {outcome.pixels_sha256: label for label, outcome in seen if not outcome.failure}
     for index, file in sorted(files.items()):
@@ -111,7 +114,7 @@ def prepare_images(
             company = [load(mate)[0] for mate in mates.get(index, ())]
             face, outcomes[index] = load(file)
         except OSError as error:
-            setback = setback or str(error)
+            transient_error = transient_error or str(error)
             continue
         if twin := trained_on.get(outcomes[index].pixels_sha256):
             outcomes[index] = replace(outcomes[index], failure=f"it is the train image {twin}")
@@ -120,14 +123,16 @@ def prepare_images(
 
     prepared: Arrays = {}
     if isinstance(method, Plugin):
-        rows, others = [], bench.known_images["probe" if axis == "gallery" else "gallery"]
+        rows, others = [], worker.known_images["probe" if axis == "gallery" else "gallery"]
         for index, face in faces.items():
             try:
                 rows.append(prepare_checked(method, face, axis, others))
             except ImageError as error:
                 outcomes[index] = replace(outcomes[index], failure=str(error))
             except OSError as error:
-                setback = setback or str(out_of_reach_error(files[index].entry, error))
+                transient_error = transient_error or str(
+                    out_of_reach_error(files[index].entry, error)
+                )
                 del outcomes[index]
         prepared = joined(rows) if rows else {}
     elif faces and axis == "gallery":
@@ -135,15 +140,17 @@ def prepare_images(
     elif faces:
         prepared = method.prepare(list(faces.values()), axis, model)
     config.images[axis].save(block, outcomes, prepared)
-    return Receipt(setback=setback)
+    return TaskResult(transient_error=transient_error)
 
 
-def match_tile(bench: Bench, tile: Tile, probes: NDArray[np.bool_], fields: FieldPolicy) -> Receipt:
+def match_tile(
+    worker: WorkerState, tile: Tile, probes: NDArray[np.bool_], fields: FieldPolicy
+) -> TaskResult:
     """Finish the pairs of the chosen `probes` in a tile, or in a rectangle of tiles.
 
     It must hold whole rows for a config that keeps its best pairs, and for the best `fields`.
     """
-    config, narrowing = bench.config, bench.config.spec.narrowing
+    config, narrowing = worker.config, worker.config.spec.narrowing
     config.check_owner()
     status, images = config.pairs.read("status", tile), config.image_statuses(tile)
     usable = probes[:, None] & (images == Status.DONE).all(axis=0)
@@ -156,16 +163,16 @@ def match_tile(bench: Bench, tile: Tile, probes: NDArray[np.bool_], fields: Fiel
     failed_pair = ""
     if narrowing and narrowing.by is None:
         verdict[~(usable | broken).all(axis=1)] = Status.PENDING  # a better pair may yet come
-        verdict, values = match_best(bench, narrowing.keep, tile, verdict)
+        verdict, values = match_best(worker, narrowing.keep, tile, verdict)
     elif narrowing:
         verdict = apply_shortlist(config, narrowing, tile, verdict)
 
     todo = verdict == Status.DONE
     if todo.any() and not values:
-        matches = match_cells(bench, tile, todo, not fields.keeps_none)
+        matches = match_cells(worker, tile, todo, not fields.keeps_none)
         values, kept, field = matches.values, todo, matches.field
         if matches.faults:
-            values, failed_pair = _without_faults(bench, tile, verdict, matches)
+            values, failed_pair = _without_faults(worker, tile, verdict, matches)
         if field is not None and not fields.keeps_all:
             scores = config.read_finished("score", tile)
             scores[todo] = values["score"]
@@ -175,33 +182,33 @@ def match_tile(bench: Bench, tile: Tile, probes: NDArray[np.bool_], fields: Fiel
         if field is not None:
             config.save_fields(tile, kept, field)
     config.save_values(tile, verdict, values)
-    return Receipt(int((verdict != Status.PENDING).sum()), failed_pair=failed_pair)
+    return TaskResult(int((verdict != Status.PENDING).sum()), failed_pair=failed_pair)
 
 
 def _without_faults(
-    bench: Bench, tile: Tile, verdict: Verdict, matches: Matches
+    worker: WorkerState, tile: Tile, verdict: Verdict, matches: Matches
 ) -> tuple[Arrays, str]:
     """Fail the pairs that have no score. Returns the others' values, and the first's reason."""
     faulty = list(matches.faults)
     rows, columns = (cells[faulty] for cells in np.nonzero(verdict == Status.DONE))
     verdict[rows, columns] = Status.FAILED
-    probe = bench.config.pairs.read("probe", tile[0].start + int(rows[0]))
-    gallery = bench.config.pairs.read("gallery", tile[1].start + int(columns[0]))
+    probe = worker.config.pairs.read("probe", tile[0].start + int(rows[0]))
+    gallery = worker.config.pairs.read("gallery", tile[1].start + int(columns[0]))
     reason = f"{probe} and {gallery}: {FAULT_PREFIX}{matches.faults[faulty[0]].summary}"
     return {name: np.delete(numbers, faulty) for name, numbers in matches.values.items()}, reason
 
 
-def add_fields(bench: Bench, region: Tile, cells: NDArray[np.bool_]) -> Receipt:
+def add_fields(worker: WorkerState, region: Tile, cells: NDArray[np.bool_]) -> TaskResult:
     """Match some finished pairs again, for their fields."""
-    config, matches = bench.config, match_cells(bench, region, cells, fields=True)
+    config, matches = worker.config, match_cells(worker, region, cells, fields=True)
     if not np.array_equal(matches.values["score"], config.read_finished("score", region)[cells]):
         raise DfmError(f"this worker does not reproduce the stored scores of {config.name}")
     assert matches.field is not None
     config.save_fields(region, cells, matches.field)
-    return Receipt()
+    return TaskResult()
 
 
-def match_cells(bench: Bench, tile: Tile, cells: NDArray[np.bool_], fields: bool) -> Matches:
+def match_cells(worker: WorkerState, tile: Tile, cells: NDArray[np.bool_], fields: bool) -> Matches:
     probes, gallery = (n + block.start for n, block in zip(np.nonzero(cells), tile, strict=True))
-    match = partial(bench.method.match, model=bench.model, fields=fields)
-    return bench.apply(match, gallery, probes)
+    match = partial(worker.method.match, model=worker.model, fields=fields)
+    return worker.apply(match, gallery, probes)

@@ -1,0 +1,90 @@
+"""Recognising the images of a single match among those of a store."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dfm.data import images
+from dfm.data.columns import cells_equal_to
+from dfm.data.names import composed, from_system
+from dfm.errors import InputError
+from dfm.methods.base import Arrays, Method, Role
+from dfm.methods.plugins import Plugin
+from dfm.store.root import Store
+from dfm.store.schema import AXES, Status
+from dfm.sweep.loading import ImageFile
+from dfm.sweep.matcher_checks import check_known_features
+
+
+class StoredImageLookup:
+    def __init__(self, path: str | os.PathLike[str], name: str | None, solver: str | None) -> None:
+        store = Store(path).require_faces()
+        self.config, self.manifest = store.config(name or solver), store.manifest
+        if solver not in (None, self.config.spec.solver):
+            raise InputError(f"{self.config.name} is a config of another solver than {solver}")
+        if not self.config.has_model:
+            raise InputError(f"{self.config.name} has no model yet: resume the store")
+        self.model = self.config.load_model()
+        self._first_digests = store.first_digests()
+
+    def row_of_name(self, name: str | os.PathLike[str], role: Role) -> int | None:
+        """The manifest's row for a label or a path. A file that has changed is refused."""
+        labels, path = self.manifest.columns["path"], Path(name).expanduser()
+        if not path.exists():
+            named = cells_equal_to(labels, from_system(path.as_posix()))
+            return self._choose(np.flatnonzero(named), role)
+        files = [(row, self.manifest.file(row)) for row in range(len(labels))]
+        rows = (n for n, f in files if f.name == path.name and f.resolve() == path.resolve())
+        row, digest = self._choose(rows, role), images.file_digest(path)
+        if row is None:
+            return self._only(np.flatnonzero(self._first_digests == digest) if digest else [], role)
+        if self._stored_digest(row) not in ("", digest):
+            raise InputError(f"{labels[row]} changed since the store was made")
+        return row
+
+    def row_of_pixels(self, pixels: images.Grey, role: Role) -> int | None:
+        digest = images.pixel_digest(pixels)
+        found = [self.config.image_notes(axis, "pixels_sha256") == digest for axis in AXES]
+        rows = [self.manifest.rows(axis)[same] for axis, same in zip(AXES, found, strict=True)]
+        return self._only(np.concatenate(rows), role)
+
+    def prepared(self, row: int, role: Role) -> Arrays | None:
+        """A row's stored arrays, if it was prepared in this role."""
+        index = np.flatnonzero(self.manifest.rows(role) == row)
+        if len(index) and self.config.image_notes(role, "status")[index[0]] == Status.DONE:
+            return self.config.images[role].load(index)
+        return None
+
+    def check_matcher(self, method: Method[Any]) -> None:
+        """Before a user's matcher prepares an image that will meet the stored ones."""
+        if isinstance(method, Plugin):
+            entries = map(self.manifest.entry, self.manifest.training_rows())
+            files = {composed(entry.label): ImageFile(entry, "", True) for entry in entries}
+            known = [files[label] for label in self.config.known_labels()]
+            check_known_features(method, self.config, known)
+
+    def _stored_digest(self, row: int) -> str:
+        for axis in AXES:
+            for index in np.flatnonzero(self.manifest.rows(axis) == row):
+                if self.config.image_notes(axis, "status")[index] == Status.DONE:
+                    return str(self.config.image_notes(axis, "file_sha256")[index])
+        return ""
+
+    def _preferred(self, rows: Iterable[int], role: Role) -> list[int]:
+        rows = list(rows)
+        return [row for row in rows if row in self.manifest.rows(role)] or rows
+
+    def _choose(self, rows: Iterable[int], role: Role) -> int | None:
+        return next(iter(self._preferred(rows, role)), None)
+
+    def _only(self, rows: Iterable[int], role: Role) -> int | None:
+        """Like `_choose`, for rows with the same picture, which may show several faces."""
+        rows = self._preferred(rows, role)
+        entries = [self.manifest.entry(row) for row in rows]
+        if len({(entry.box, entry.eyes) for entry in entries}) > 1:
+            names = " and ".join(entry.label for entry in entries[:2])
+            raise InputError(f"this picture is both {names}, framed differently: name one")
+        return self._choose(rows, role)

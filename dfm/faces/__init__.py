@@ -1,0 +1,1 @@
+"""Where a face is, how it is turned, and where its points lie."""

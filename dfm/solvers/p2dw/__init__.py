@@ -1,0 +1,1 @@
+"""Pseudo-2D warping, by dynamic programming."""

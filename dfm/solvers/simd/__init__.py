@@ -1,0 +1,1 @@
+"""Lanes of image pairs, and the device that runs them."""

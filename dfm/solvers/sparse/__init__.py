@@ -1,0 +1,1 @@
+"""The sparse face model's energy, by dual decomposition."""

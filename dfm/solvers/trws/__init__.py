@@ -1,0 +1,1 @@
+"""The thesis's two-layer model, by tree-reweighted message passing."""

@@ -1,0 +1,1 @@
+"""Rendered heads, for the demo and the tests. No real face's result depends on them."""
