@@ -11,39 +11,13 @@ from support import QUICK
 
 import dfm
 from dfm.cli.main import main
-from dfm.methods import framed
-from dfm.sweep import specs
+from dfm.sweep import inputs, specs
 from dfm.synthetic.heads import Pose, write_heads
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 PEOPLE, YAWS = 7, (-40, 5, 35)
-
-
-@pytest.fixture(scope="session", autouse=True)
-def poses_remembered():
-    """Most tests use the same few faces, whose poses would take most of their time."""
-
-    def identity(face):
-        return hash((face.kept.tobytes(), face.placement.tobytes(), face.to_kept.tobytes()))
-
-    models, poses, fit, find = {}, {}, framed.fit_poses, framed.find_pose
-
-    def fit_once(faces):
-        key = tuple(map(identity, faces))
-        models[key] = models.get(key) or fit(faces)
-        return dict(models[key])
-
-    def find_once(face, model):
-        key = identity(face), hash(model["views"].tobytes()), model["convention"].tobytes()
-        poses[key] = poses.get(key) or find(face, model)
-        return poses[key]
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(framed, "fit_poses", fit_once)
-        patch.setattr(framed, "find_pose", find_once)
-        yield
 
 
 @pytest.fixture(scope="session")
@@ -89,6 +63,7 @@ def sweep(manifest, client, tmp_path, monkeypatch):
     """Runs the copied heads into one store, in six tiles."""
     monkeypatch.setattr(specs, "MOST_PROBES", 8)
     monkeypatch.setattr(specs, "MOST_GALLERY", 4)
+    monkeypatch.setattr(inputs, "IMAGE_BLOCK", 5)
 
     def run(**options):
         return dfm.run(manifest, run.out, client=client, quiet=True, **options)

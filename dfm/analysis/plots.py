@@ -158,9 +158,9 @@ class Plots:
             accessor.prepared(config, gallery=0 if gallery is None else gallery)["picture"],
             accessor.prepared(config, probe=0 if probe is None else probe)["picture"],
         ]
-        method = accessor.method(config)
-        template, target = pictures[:: 1 if method.template_role == "gallery" else -1]
-        return pair_figure(template, target, field, method.margin)
+        solver = accessor.method(config).solver
+        template, target = pictures if solver.template_role == "gallery" else reversed(pictures)
+        return pair_figure(template, target, field, solver.margin)
 
     def _one(self, config: str | None) -> tuple[xr.Dataset, Trials, str]:
         one = metrics.pick_config(self._ds, config)

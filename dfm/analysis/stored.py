@@ -11,8 +11,12 @@ from dfm.analysis.provenance import comes_from
 from dfm.analysis.trials import config_names
 from dfm.data.columns import cells_equal_to
 from dfm.errors import InputError
-from dfm.methods.base import Method, as_displacements
-from dfm.methods.configs import METHODS, continue_method
+from dfm.methods.matching import Matching
+from dfm.methods.pair_values import as_displacements
+from dfm.methods.pipeline import Pipeline
+from dfm.methods.recipes import RECIPES
+from dfm.methods.spec import STAGES, MethodSpec
+from dfm.methods.stored import continue_method, recorded_spec
 from dfm.store.config import ConfigStore
 from dfm.store.root import Store
 from dfm.store.schema import Axis, ConfigSpec, Status
@@ -28,6 +32,41 @@ def _narrowing(spec: ConfigSpec) -> dict[str, Any]:
     return {"shortlist": keep, "shortlist_by": by} if by else {"best": keep}
 
 
+def _method_spec(name: str, spec: ConfigSpec) -> MethodSpec | None:
+    """None for a user's matcher in format 1, which only its code could tell."""
+    return recorded_spec(name, spec, {}) if spec.method or spec.solver in RECIPES else None
+
+
+def _stage_versions(name: str, spec: ConfigSpec) -> str:
+    method = _method_spec(name, spec)
+    if method is None:
+        return f"{spec.solver} {spec.results_version}"
+    order = [*STAGES, *sorted(method.parts.keys() - set(STAGES))]
+    stages = (method.parts[part] for part in order)
+    return ", ".join(dict.fromkeys(f"{stage.name} {stage.version}" for stage in stages))
+
+
+def _field_again(stored: ConfigStore, probe: int, gallery: int) -> NDArray[Any]:
+    spec = _method_spec(stored.name, stored.spec)
+    if spec is None or ((solver := spec.parts["solver"].user) and solver.is_matcher):
+        raise InputError(f"{stored.name} has no fields: its solver is not dfm's")
+    if solver or spec.parts["score"].user:
+        raise InputError(
+            f"this field of {stored.name} was not kept, and needs your code: "
+            "run the config again with --fields all"
+        )
+    method = continue_method(stored.name, stored.spec, needed=("solver", "score"))
+    first = np.zeros(1, np.intp)
+    matches = Matching(method.load_states(stored.model.states())).match(
+        gallery=stored.images["gallery"].load(first + gallery),
+        probes=stored.images["probe"].load(first + probe),
+        pairs=(first, first),
+        fields=True,
+    )
+    assert matches.field is not None
+    return np.asarray(matches.field[0])
+
+
 class StoredDetails:
     """Images are named by label, or by position in this dataset. An axis of one needs no name."""
 
@@ -40,14 +79,15 @@ class StoredDetails:
         return pd.DataFrame.from_dict(rows, "index", object)
 
     def versions(self) -> pd.DataFrame:
-        specs = self._specs().items()
+        """Of each config's stages, of the reading of images, and of packages."""
         rows = {
             name: {
-                "results": str(s.results_version),
-                "reading": str(s.reading_version),
-                **s.versions,
+                "results": str(spec.results_version),
+                "stages": _stage_versions(name, spec),
+                "reading": str(spec.reading_version),
+                **spec.versions,
             }
-            for name, s in specs
+            for name, spec in self._specs().items()
         }
         return pd.DataFrame.from_dict(rows, "index")
 
@@ -55,9 +95,11 @@ class StoredDetails:
         """Its title, published figures and known differences; empty for a plain manifest."""
         return self._store.protocol if "store" in self._ds.attrs else {}
 
-    def method(self, config: Label = None) -> Method[Any]:
+    def method(self, config: Label = None) -> Pipeline:
+        """A config's stages with their fitted states. It runs none of a user's code."""
         stored = self._config(config)
-        return continue_method(stored.name, stored.spec)
+        method = continue_method(stored.name, stored.spec, needed=())
+        return method.load_states(stored.model.states())
 
     def field(
         self, config: Label = None, probe: Label = None, gallery: Label = None
@@ -74,18 +116,7 @@ class StoredDetails:
             raise InputError(f"this pair has no field: it is {state}")
         field = stored.read_field(row, column)
         if field is None:
-            if stored.spec.solver not in METHODS:
-                raise InputError(f"{stored.name} has no fields: its solver is not dfm's")
-            first = np.zeros(1, np.intp)
-            matches = continue_method(stored.name, stored.spec).match(
-                stored.images["gallery"].load(first + column),
-                stored.images["probe"].load(first + row),
-                (first, first),
-                stored.load_model(),
-                fields=True,
-            )
-            assert matches.field is not None
-            field = matches.field[0]
+            field = _field_again(stored, row, column)
         dimensions, components = ("y", "x", "component"), {"component": ["dy", "dx"]}
         return xr.DataArray(as_displacements(field), components, dimensions, name="field")
 
@@ -114,14 +145,14 @@ class StoredDetails:
     ) -> NDArray[Any]:
         """Where points of the template's frame lie in one image's file: (x, y)."""
         image = self.prepared(config, probe=probe, gallery=gallery)
-        return self.method(config).to_source(image, self.model(config), x, y)
+        return self.method(config).to_source(image, x, y)
 
     def model(self, config: Label = None) -> dict[str, Any]:
         """The arrays that were fitted for a config."""
         stored = self._config(config)
         if not stored.has_model:
             raise InputError(f"{stored.name} has no model yet")
-        return stored.load_model()
+        return stored.model.fitted_arrays()
 
     def failures(self, config: Label = None) -> pd.DataFrame:
         """The images that failed, with their reasons."""

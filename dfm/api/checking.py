@@ -3,6 +3,7 @@
 import io
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,11 @@ from dfm.data import images
 from dfm.data.manifest import Entry, Manifest
 from dfm.data.names import some_of
 from dfm.data.source import Source
-from dfm.errors import ImageError
+from dfm.errors import ImageError, InputError
 from dfm.faces.face import Face
 from dfm.faces.framing import Frame, picture
 from dfm.files import replace_file
-from dfm.methods.locating import locate, training_faces
+from dfm.api.locating import Locator, image_of
 from dfm.named_arrays import Arrays
 from dfm.sweep.census import copy_lines, source_lines
 from dfm.sweep.inputs import current_digests
@@ -78,19 +79,19 @@ def draw_sheet(manifest: Manifest, path: Path) -> list[str]:
     """Draw evenly spaced gallery faces, then probes, as they are framed. Returns the failures."""
     failures: dict[str, str] = {}
 
-    def load(entry: Entry, model: Arrays | None = None) -> Face | None:
+    def load(entry: Entry) -> Face | None:
         try:
-            failures.pop(entry.label, None)
-            return locate(images.read_grey(entry.path), entry, model)
+            if entry.detect and not locator.state:
+                raise ImageError("there is no training face to make a finder from")
+            return locator.face(image_of(entry))
         except ImageError as error:
             failures[entry.label] = f"{entry.label} ({error})"
             return None
 
-    model = None
+    locator = Locator()
     if manifest.detects:
-        entries = [manifest.entry(row) for row in manifest.training_rows()]
-        model = training_faces(entries, load, detecting=True)[1] or None
-        failures.clear()
+        with suppress(InputError):
+            locator.fit(manifest)
     width, height = SHEET_FRAME.columns, SHEET_FRAME.rows + CAPTION
     sheet = Image.new("L", (SHEET_COLUMNS * width, 2 * SHEET_ROWS * height), "white")
     top = 0
@@ -101,7 +102,7 @@ def draw_sheet(manifest: Manifest, path: Path) -> list[str]:
         ]
         for n, entry in enumerate(map(manifest.entry, shown)):
             cell = Image.new("L", (width, height), "white")
-            if (face := load(entry, model)) is not None:
+            if (face := load(entry)) is not None:
                 cell.paste(Image.fromarray(picture(SHEET_FRAME.crop(face, 0)).astype(np.uint8)))
             caption = f"{axis if face else 'FAILED'} {entry.subject}"
             ImageDraw.Draw(cell).text((2, SHEET_FRAME.rows), caption, fill="black")

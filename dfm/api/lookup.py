@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -11,23 +10,31 @@ from dfm.data import images
 from dfm.data.columns import cells_equal_to
 from dfm.data.names import composed, from_system
 from dfm.errors import InputError
-from dfm.methods.base import Arrays, Method, Role
-from dfm.methods.plugins import Plugin
+from dfm.methods.image_values import Role
+from dfm.methods.stored import continue_method
+from dfm.methods.users.code import Code, Named, refer_to
+from dfm.named_arrays import Arrays
 from dfm.store.root import Store
 from dfm.store.schema import AXES, Status
 from dfm.sweep.loading import ImageFile
-from dfm.sweep.matcher_checks import check_known_features
+from dfm.sweep.code_checks import check_code
 
 
 class StoredImageLookup:
-    def __init__(self, path: str | os.PathLike[str], name: str | None, solver: str | None) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], name: str | None, named: Named | None, code: Code
+    ) -> None:
+        """`named` is the solver, if the user has named one."""
+        solver = None if named is None else refer_to(named).name
         store = Store(path).require_faces()
         self.config, self.manifest = store.config(name or solver), store.manifest
         if solver not in (None, self.config.spec.solver):
             raise InputError(f"{self.config.name} is a config of another solver than {solver}")
         if not self.config.has_model:
             raise InputError(f"{self.config.name} has no model yet: resume the store")
-        self.model = self.config.load_model()
+        self._code = code
+        method = continue_method(self.config.name, self.config.spec, code, needed=("solver", "score"))
+        self.method = method.load_states(self.config.model.states())
         self._first_digests = store.first_digests()
 
     def row_of_name(self, name: str | os.PathLike[str], role: Role) -> int | None:
@@ -58,13 +65,14 @@ class StoredImageLookup:
             return self.config.images[role].load(index)
         return None
 
-    def check_matcher(self, method: Method[Any]) -> None:
-        """Before a user's matcher prepares an image that will meet the stored ones."""
-        if isinstance(method, Plugin):
+    def check_can_prepare(self) -> None:
+        """Before today's code prepares an image that will meet the stored ones."""
+        continue_method(self.config.name, self.config.spec, self._code)
+        if self.method.programs:
             entries = map(self.manifest.entry, self.manifest.training_rows())
-            files = {composed(entry.label): ImageFile(entry, "", True) for entry in entries}
-            known = [files[label] for label in self.config.known_labels()]
-            check_known_features(method, self.config, known)
+            files = {composed(each.label): ImageFile(each, "", must_exist=True) for each in entries}
+            known = [files[label] for label in self.config.model.known_labels()]
+            check_code(self.method, self.config, known)
 
     def _stored_digest(self, row: int) -> str:
         for axis in AXES:

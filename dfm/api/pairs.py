@@ -1,8 +1,7 @@
 """Matching one pair."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from dataclasses import field as dataclass_field
 from functools import partial
@@ -12,27 +11,36 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dfm.data import images
-from dfm.data.names import find_file, from_system
+from dfm.api.given_images import Image, given_image, given_pixels, naming
+from dfm.api.naming_code import named_code
+from dfm.data.geometry import Box
+from dfm.data.images import Grey
 from dfm.defaults import DEFAULT_SOLVER
-from dfm.errors import DfmError, ImageError, InputError
-from dfm.faces.face import Box, Face, Origin
-from dfm.faces.finder import find_face
-from dfm.methods.base import Arrays, Method, Role, Usage, as_displacements
-from dfm.methods.configs import continue_method, expand_configs
-from dfm.methods.locating import locate
+from dfm.errors import ImageError, InputError
+from dfm.methods import whole_images
+from dfm.methods.configs import expand_configs
+from dfm.methods.fitting import Fitting
+from dfm.methods.image_results import ImageResults
+from dfm.methods.image_values import Role, SourceImage
+from dfm.methods.matching import PROTOTYPE, Matching
+from dfm.methods.pair_values import Matches, as_displacements
+from dfm.methods.pipeline import Pipeline
+from dfm.methods.preparation import Preparation
+from dfm.methods.prototypes import no_prototypes
+from dfm.methods.settings import Usage
+from dfm.methods.users.code import Named
+from dfm.named_arrays import Arrays
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from dfm.api.lookup import StoredImageLookup
 
-Image = str | os.PathLike[str] | ArrayLike
 MAX_WHOLE_PIXELS = 2048 * 2048
 
 
 @dataclass(frozen=True)
-class Crop:
+class MatchedCrop:
     picture: NDArray[np.int16]  # levels 0..255, with `margin` pixels around the template's frame
     margin: int
     # From (x, y) in the template's frame to (x, y) in the source image.
@@ -46,8 +54,8 @@ class Match:
     components: dict[str, float]
     # field[y, x] = (dy, dx) in pixels, from the template into the target; NaN where not matched
     field: NDArray[np.float32] = dataclass_field(repr=False)
-    template: Crop = dataclass_field(repr=False)
-    target: Crop = dataclass_field(repr=False)
+    template: MatchedCrop = dataclass_field(repr=False)
+    target: MatchedCrop = dataclass_field(repr=False)
 
     def figure(self) -> "Figure":
         from dfm.analysis.pair_figure import pair_figure
@@ -61,7 +69,7 @@ class Match:
 def match(
     template: Image,
     target: Image,
-    solver: str | None = None,
+    solver: Named | None = None,
     *,
     preset: str | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -86,7 +94,14 @@ def match(
     model, config
         A store, and one of its configs, whose settings and model are used. An image of its
         manifest, known by its label, path or pixels, is framed as the manifest says. So a pair
-        of the store gives the store's bits.
+        of the store gives the store's bits. `solver` and `settings` then only name again any
+        class of yours that the config needs.
+
+    Examples
+    --------
+    >>> m = dfm.match("front.jpg", "left.jpg", "rgt", settings={"descriptor": "edges"})
+    >>> m.field.shape
+    (60, 52, 2)
     """
     if not crop and (template_box is not None or target_box is not None):
         raise InputError("a face box has no use with crop=False")
@@ -94,116 +109,119 @@ def match(
     if model is not None:
         from dfm.api.lookup import StoredImageLookup
 
-        if preset or settings:
-            raise InputError("a store's config fixes the settings: leave out preset and settings")
-        lookup = StoredImageLookup(model, config, solver)
-        method = continue_method(lookup.config.name, lookup.config.spec, [str(solver)])
+        if preset:
+            raise InputError("a store's config fixes the settings: leave out the preset")
+        code = named_code([solver] if solver else [], settings)
+        lookup = StoredImageLookup(model, config, solver, code)
+        method = lookup.method
     elif config is not None:
         raise InputError("a config needs the store that holds it, as the model")
     else:
         values = {key: [value] for key, value in (settings or {}).items()}
-        usage = Usage(training_faces=1, whole_images=not crop)
+        is_unplaced = template_box is None or target_box is None
+        usage = Usage(training_faces=1, whole_images=not crop, has_unplaced_faces=is_unplaced)
         method = expand_configs([solver or DEFAULT_SOLVER], preset, values, usage=usage)[0].method
 
-    if crop:
-        fitted = lookup.model if lookup else method.fit([given_face(template, template_box)])
-        gallery = _prepare_face(method, fitted, "gallery", template, template_box, lookup)
-        probe = _prepare_face(method, fitted, "probe", target, target_box, lookup)
-    else:
-        first, second = _whole(template), _whole(target)
-        fitted = lookup.model if lookup else method.fit_whole(first)
-        gallery = method.prepare_whole(first, "gallery", fitted)
-        probe = method.prepare_whole(second, "probe", fitted)
+    if not crop:
+        return _match_whole(method, _whole(template), _whole(target), lookup)
+    if lookup is not None:
+        gallery = _recalled(lookup, template, template_box, "gallery")
+        return _match_faces(method, gallery, _recalled(lookup, target, target_box, "probe"))
+    preparation = Preparation(method, ImageResults())
+    first, second = given_image(template, template_box), given_image(target, target_box)
+    if not method.searches(first):
+        with naming(template):
+            for failure in preparation.locate([first]).values():
+                raise failure
+    Fitting([first]).fit(preparation)
+    with naming(template):
+        gallery = _prepared(preparation, first, "gallery")
+    with naming(target):
+        probe = _prepared(preparation, second, "probe")
+    return _match_faces(method, gallery, probe)
 
+
+def _match_faces(method: Pipeline, gallery: Arrays, probe: Arrays) -> Match:
     only = np.zeros(1, np.intp)
-    matches = method.match(gallery, probe, (only, only), fitted, fields=True)
+    matches = Matching(method).match(gallery, probe, (only, only), fields=True)
+
+    def cropped(prepared: Arrays, margin: int) -> MatchedCrop:
+        image = {name: rows[0] for name, rows in prepared.items()}
+        return MatchedCrop(image["picture"], margin, partial(method.to_source, image))
+
+    template, target = _template_first(method, gallery, probe)
+    return _as_match(matches, cropped(template, 0), cropped(target, method.solver.margin))
+
+
+def _match_whole(
+    method: Pipeline, first: Grey, second: Grey, lookup: "StoredImageLookup | None"
+) -> Match:
+    whole_images.check_takes_whole_images(method)
+    if lookup is None:
+        whole_images.fit_whole(method, first)
+    else:
+        lookup.check_can_prepare()
+    gallery, probe = (whole_images.prepare_whole(method, image) for image in (first, second))
+    template, target = _template_first(method, gallery, probe)
+
+    def in_place(x: ArrayLike, y: ArrayLike) -> NDArray[np.float64]:
+        return np.array(np.broadcast_arrays(x, y), np.float64)
+
+    crops = (MatchedCrop(each["picture"][0], 0, in_place) for each in (template, target))
+    return _as_match(whole_images.match_whole(method, template, target), *crops)
+
+
+def _template_first(method: Pipeline, gallery: Arrays, probe: Arrays) -> tuple[Arrays, Arrays]:
+    return (gallery, probe) if method.solver.template_role == "gallery" else (probe, gallery)
+
+
+def _as_match(matches: Matches, template: MatchedCrop, target: MatchedCrop) -> Match:
     if matches.faults:
-        raise DfmError(f"{method.name} {matches.faults[0].summary}")
+        raise matches.faults[0].as_error("the pair fails")
     field = np.empty((0, 0, 2), np.int16) if matches.field is None else matches.field[0]
     numbers = {name: float(values[0]) for name, values in matches.values.items()}
-    fixed, moving = (gallery, probe) if method.template_role == "gallery" else (probe, gallery)
-    margin = method.margin if crop else 0
-
-    def cropped(prepared: Arrays, margin: int) -> Crop:
-        image = {name: rows[0] for name, rows in prepared.items()}
-        return Crop(image["picture"], margin, partial(method.to_source, image, fitted))
-
     return Match(
         score=numbers.pop("score"),
         energy=numbers.pop("energy"),
         components=numbers,
         field=as_displacements(field),
-        template=cropped(fixed, 0),
-        target=cropped(moving, margin),
+        template=template,
+        target=target,
     )
 
 
-def _given_source(image: Image) -> Path | NDArray[Any]:
-    if isinstance(image, str | os.PathLike):
-        return find_file(Path(), from_system(os.path.expanduser(image)))  # noqa: PTH111
-    return images.given_array(image)
-
-
-def given_pixels(image: Image) -> images.Grey:
-    source = _given_source(image)
-    if not isinstance(source, Path):
-        return images.given_grey(source)
-    with _naming(image):
-        return images.read_grey(source)
-
-
-@contextmanager
-def _naming(image: Image) -> Iterator[None]:
-    try:
-        yield
-    except ImageError as error:
-        if not isinstance(image, str | os.PathLike):
-            raise
-        raise ImageError(f"{image}: {error}") from error
-
-
-def _whole(image: Image) -> images.Grey:
+def _whole(image: Image) -> Grey:
     pixels = given_pixels(image)
     if pixels.size > MAX_WHOLE_PIXELS:
         raise ImageError(f"an image to match whole may have {MAX_WHOLE_PIXELS:,} pixels at most")
     return pixels
 
 
-def given_face(image: Image, box: Box | None) -> Face:
-    if box is not None and not (len(box) == 4 and np.isfinite(box).all() and min(box[2:]) >= 2):
-        raise InputError(f"a face box is (x, y, w, h) in pixels, not {box}")
-    pixels = given_pixels(image)
-    with _naming(image):
-        face = Face.given(pixels, None if box is None else tuple(box))  # type: ignore[arg-type]
-    return face.seen_in(_given_source(image))
+def _prepared(preparation: Preparation, image: SourceImage, role: Role) -> Arrays:
+    method = preparation.pipeline
+    for failure in preparation.describe([image], method.view(role)).values():
+        raise failure
+    prepared = preparation.arrays([image], method.view(role))
+    if role == "gallery" and method.has_prototypes:
+        prepared[PROTOTYPE] = no_prototypes(method, 1)
+    return prepared
 
 
-def _prepare_face(
-    method: Method[Any],
-    model: Arrays,
-    role: Role,
-    image: Image,
-    box: Box | None,
-    lookup: "StoredImageLookup | None",
-) -> Arrays:
-    if lookup is None:
-        return method.prepare([given_face(image, box)], role, model)
+def _recalled(lookup: "StoredImageLookup", image: Image, box: Box | None, role: Role) -> Arrays:
+    """An image as a store has prepared it, or would."""
     row = None if box is not None else _row_of(image, role, lookup)
     if row is not None and (prepared := lookup.prepared(row, role)) is not None:
         return prepared
-    lookup.check_matcher(method)
-    if row is not None:
+    lookup.check_can_prepare()
+    if row is None:  # it is treated like the store's own that have no box
+        source = given_image(image, box, detect=lookup.manifest.detects)
+    else:
         entry = lookup.manifest.entry(row)
         is_label = isinstance(image, str | os.PathLike) and not Path(image).expanduser().exists()
         image = entry.path if is_label else image
-        face = locate(given_pixels(image), entry, model).seen_in(_given_source(image))
-    elif box is None and lookup.manifest.detects:
-        # A new image is treated like the store's own that have no box.
-        found = find_face(given_pixels(image), model)
-        face = replace(found, origin=Origin(_given_source(image), None))
-    else:
-        face = given_face(image, box)
-    return method.prepare([face], role, model)
+        source = replace(given_image(image), box=entry.box, eyes=entry.eyes, detect=entry.detect)
+    with naming(image):
+        return _prepared(Preparation(lookup.method, ImageResults()), source, role)
 
 
 def _row_of(image: Image, role: Role, lookup: "StoredImageLookup") -> int | None:

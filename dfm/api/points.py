@@ -4,24 +4,25 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from dfm.api.pairs import Image, given_face, given_pixels
+from dfm.api.given_images import Image, given_image, given_pixels, naming
+from dfm.api.locating import Locator, image_of
 from dfm.data.manifest import Entry
 from dfm.data.source import PathLike, open_source
 from dfm.errors import ImageError, InputError
-from dfm.faces.face import Box, Face
-from dfm.faces.finder import find_face
+from dfm.data.geometry import Box
+from dfm.faces.face import Face
 from dfm.faces.landmarks.graph import NAMED, PARTS, TREES
 from dfm.faces.landmarks.search import find_landmarks
 from dfm.faces.landmarks.training import fit_landmarks
 from dfm.faces.posing import find_pose
 from dfm.files import staged_files
-from dfm.methods.locating import locate, training_faces
 from dfm.named_arrays import Arrays
 
 if TYPE_CHECKING:
@@ -33,24 +34,28 @@ SUFFIX, FORMAT = ".npz", 1
 @dataclass(frozen=True)
 class LandmarkModel:
     arrays: Arrays
+    has_finder: bool
+
+    @cached_property
+    def _locator(self) -> Locator:
+        return Locator(self.arrays)
 
     def locate(self, image: Image, box: Box | None = None) -> pd.DataFrame:
         """The 92 points: `x` and `y` in the image, each one's `part`, and a `name` for five.
 
         Without a box, the face is sought if the training faces were, or else is the image.
         """
-        if box is None and "finder_filters" in self.arrays:
-            return self._points(find_face(given_pixels(image), self.arrays))
-        return self._points(given_face(image, box))
+        with naming(image):
+            return self._points(self._locator.face(given_image(image, box, detect=self.has_finder)))
 
     def locate_all(self, source: PathLike) -> Iterator[tuple[Entry, pd.DataFrame | ImageError]]:
         """For each row of a manifest, its points or why there are none."""
         manifest = open_source(source).manifest
-        if manifest.detects and "finder_filters" not in self.arrays:
+        if manifest.detects and not self.has_finder:
             raise InputError(f"{source} needs a face finder, and this model was trained without")
         for entry in map(manifest.entry, range(len(manifest))):
             try:
-                yield entry, self._points(locate(given_pixels(entry.path), entry, self.arrays))
+                yield entry, self._points(self._locator.face(image_of(entry)))
             except ImageError as error:
                 yield entry, error
 
@@ -81,20 +86,12 @@ def landmarks(source: PathLike, *, data: PathLike | None = None) -> LandmarkMode
     path = Path(source).expanduser()
     if path.suffix == SUFFIX:
         return _load(path)
-    manifest = open_source(source, data).manifest
-    entries = [manifest.entry(row) for row in manifest.training_rows()]
-
-    def load(entry: Entry) -> Face | None:
-        pixels = given_pixels(entry.path)
-        try:
-            return locate(pixels, entry, None)
-        except ImageError as error:
-            if entry.detect:
-                return None
-            raise ImageError(f"{entry.label}: {error}") from error
-
-    faces, finder = training_faces(entries, load, manifest.detects)
-    return LandmarkModel(finder | fit_landmarks(faces))
+    locator = Locator()
+    faces, failures = locator.fit(open_source(source, data).manifest)
+    for image, failure in failures.items():
+        if not (image.detect and image.pixels_sha256):  # else the search found no frontal face
+            raise ImageError(f"{image.label}: {failure}") from failure
+    return LandmarkModel(locator.state | fit_landmarks(faces), has_finder=bool(locator.state))
 
 
 def _load(path: Path) -> LandmarkModel:
@@ -105,4 +102,4 @@ def _load(path: Path) -> LandmarkModel:
         raise InputError(f"cannot read {path} as a landmark model: {error}") from error
     if arrays.pop("dfm_landmarks", None) != FORMAT:
         raise InputError(f"{path} is not a landmark model of format {FORMAT}")
-    return LandmarkModel(arrays)
+    return LandmarkModel(arrays, has_finder="finder_filters" in arrays)

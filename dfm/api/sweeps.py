@@ -1,6 +1,6 @@
 """Running, resuming and opening sweeps."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,9 @@ from dfm.data.manifest import data_folder
 from dfm.data.source import PathLike, Source, open_source
 from dfm.defaults import DEFAULT_PATIENCE, DEFAULT_SOLVER
 from dfm.errors import OutOfTimeError
-from dfm.methods.base import Usage
+from dfm.api.naming_code import as_list, named_code
+from dfm.methods.settings import Usage
+from dfm.methods.users.code import Code, Named
 from dfm.methods.configs import Config, expand_configs
 from dfm.store.location import is_vacant, store_path
 from dfm.store.root import Store
@@ -31,7 +33,7 @@ def run(
     source: PathLike,
     out: PathLike,
     *,
-    solver: str | Sequence[str] = DEFAULT_SOLVER,
+    solver: Named | Sequence[Named] = DEFAULT_SOLVER,
     preset: str | None = None,
     settings: Mapping[str, Any] | None = None,
     where: Mapping[str, Any] | None = None,
@@ -60,6 +62,7 @@ def run(
         A manifest, a protocol's name or file, or a folder of one folder per person; the store.
     solver, preset, settings
         Each solver and each combination of settings, such as `{"delta": [0, 3]}`, is a config.
+        A stage is a setting too: `{"descriptor": Hog, "descriptor.bins": 8}`.
     where
         The probes to compute now, such as `{"view": ["front", "profile"]}`.
     fields
@@ -86,6 +89,11 @@ def run(
     Returns
     -------
     The whole store, as `dfm.open` gives it. Failed images raise nothing: see `ds.dfm.failures`.
+
+    Examples
+    --------
+    >>> ds = dfm.run("faces.csv", "run.zarr", solver="rgt", settings={"descriptor": ["sift", "lbp"]})
+    >>> ds.dfm.rank1()
     """
     options = ClusterOptions(workers, cluster, client, device, max_time, patience)
     found = open_source(source, data, pattern, _lists(gallery), faces, detect)
@@ -100,7 +108,8 @@ def resume(
     store: PathLike,
     *,
     data: PathLike | None = None,
-    solver: str | Sequence[str] = (),
+    solver: Named | Sequence[Named] = (),
+    settings: Mapping[str, Any] | None = None,
     workers: int | None = None,
     cluster: str | None = None,
     client: "Client | None" = None,
@@ -111,11 +120,12 @@ def resume(
 ) -> "xr.Dataset":
     """Compute all that is pending in a store.
 
-    `data` is where the images are, if they moved. `solver` names again any that is not dfm's own.
+    `data` is where the images are, if they moved. A store never makes dfm import code, so `solver` and
+    `settings` name your own classes again, as in `settings={"descriptor": Hog}`.
     """
     options = ClusterOptions(workers, cluster, client, device, max_time, patience)
     with suppress(OutOfTimeError):
-        execute(plan_resume(store, data, _listed(solver)), options, quiet=quiet)
+        execute(plan_resume(store, data, named_code(as_list(solver), settings)), options, quiet=quiet)
     return open(store)
 
 
@@ -139,7 +149,7 @@ def verify(store: PathLike, *, repair: bool = False) -> list[str]:
 def plan(
     source: Source,
     out: PathLike,
-    solver: str | Sequence[str] = DEFAULT_SOLVER,
+    solver: Named | Sequence[Named] = DEFAULT_SOLVER,
     preset: str | None = None,
     settings: Mapping[str, Any] | None = None,
     where: Mapping[str, Any] | None = None,
@@ -147,30 +157,37 @@ def plan(
     wanted: PairSelection | None = None,
 ) -> Sweep:
     experiment = source.protocol.paper if source.protocol else None
-    usage = Usage(training_faces=len(source.manifest.training_rows()))
-    configs = expand_configs(_listed(solver), preset, _lists(settings), experiment, usage)
+    boxed, eyed, _ = source.manifest.placements()
+    usage = Usage(
+        training_faces=len(source.manifest.training_rows()),
+        has_unplaced_faces=not (boxed | eyed).all(),
+    )
+    configs = expand_configs(as_list(solver), preset, _lists(settings), experiment, usage)
     narrowed = (wanted or PairSelection()).apply(
         configs, len(source.manifest.rows("gallery")), experiment
     )
     path, policy = store_path(out), None if fields is None else FieldPolicy(fields)
     store = None if is_vacant(path) else Store(path).require_faces()
     plans = planning.plan_run(store, source.manifest, narrowed, _lists(where), policy)
-    solvers = [config.method.name for config, _ in narrowed]
-    return Sweep(path, plans, source, solvers, list(_remarks(configs, usage)))
+    code = {name: reference for config, _ in narrowed for name, reference in config.code.items()}
+    return Sweep(path, plans, source, code, list(_remarks(configs, usage)))
 
 
 def _remarks(configs: Sequence[Config], usage: Usage) -> Iterator[str]:
     for config in configs:
         for key, reason in config.idle.items():
             yield f"In {config.name}, {key} cannot act {reason}"
-        if reason := config.method.shortcoming(usage):
+        if reason := config.method.score.shortcoming(usage):
             yield f"{config.name} {reason}"
+    searching = (config for config in configs if config.method.spec.searches_unplaced)
+    for name in dict.fromkeys(config.method.spec.parts["detector"].name for config in searching):
+        yield f"With detector={name}, every face without a box or eyes is searched for"
 
 
-def plan_resume(store: PathLike, data: PathLike | None, solvers: Sequence[str] = ()) -> Sweep:
+def plan_resume(store: PathLike, data: PathLike | None, code: Code | None = None) -> Sweep:
     opened = Store(store).require_faces()
-    plans = planning.plan_resume(opened, data_folder(data), solvers)
-    return Sweep(opened.path, plans, Source(opened.manifest), solvers)
+    plans = planning.plan_resume(opened, data_folder(data), code or {})
+    return Sweep(opened.path, plans, Source(opened.manifest), code or {})
 
 
 def execute(
@@ -192,8 +209,4 @@ def execute(
 
 
 def _lists(given: Mapping[str, Any] | None) -> dict[str, list[Any]]:
-    return {key: _listed(value) for key, value in (given or {}).items()}
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    return {key: as_list(value) for key, value in (given or {}).items()}

@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperCommand
 
 from dfm.cli import databases, landmarks, results, solvers, sweeps
-from dfm.errors import DfmError, InputError, MatcherError
+from dfm.errors import DfmError, InputError, UserCodeError
 
 BAD_INPUT, OTHER_FAULT = 2, 1
 
@@ -61,7 +61,7 @@ def main() -> None:
         if not isinstance(error, io_errors(DfmError)):
             raise
         message = str(error)
-        if not isinstance(error, MatcherError):  # whose traceback its author needs
+        if not isinstance(error, UserCodeError):  # whose traceback its author needs
             message = " ".join(message.splitlines())
         print("error:", message, file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError) else OTHER_FAULT)

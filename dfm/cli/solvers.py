@@ -62,26 +62,51 @@ def match(
 
 def solvers(
     name: Annotated[str | None, Argument(help="List this solver's settings.")] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="STAGE=NAME", help="With this stage in it.")
+    ] = None,
 ) -> None:
-    """List the solvers, or the settings of one."""
+    """List the solvers and stages, or the settings of one solver."""
+    if name is not None:
+        _print_settings(name, assignments("--set", settings))
+        return
+    from dfm.methods.catalogue import offered
+    from dfm.methods.recipes import RECIPES
+    from dfm.methods.spec import STAGES
+    from dfm.methods.users.code import installed
+
+    if settings:
+        raise InputError("--set needs the name of a solver")
+    for solver, recipe in RECIPES.items():
+        print(f"{solver:18}{recipe.summary}")
+    for short, reference in installed().items():
+        print(f"{short:18}Installed: {reference}")
+    print("\n`--set STAGE=NAME` swaps a stage, also for a MODULE:CLASS of your own:")
+    for stage in STAGES:
+        print(f"{stage:18}{', '.join(offered(stage))}")
+    print("\n`dfm solvers NAME` lists a solver's settings.")
+
+
+def _print_settings(solver: str, stages: dict[str, list[str]]) -> None:
     from rich.console import Console
     from rich.table import Table
 
-    from dfm.methods.configs import METHODS, find_method, spell
-    from dfm.methods.plugins import installed
+    from dfm.methods.choices import Choice
+    from dfm.methods.configs import spell
+    from dfm.methods.outline import Outline
 
-    if name is None:
-        for method in METHODS.values():
-            print(f"{method.name:18}{method.summary}")
-        for short, reference in installed().items():
-            print(f"{short:18}Installed: {reference}")
-        print("\n`dfm solvers NAME` lists a solver's settings.")
-        return
-    method = find_method(name)
-    table = Table("setting", "default", *method.presets, "meaning", box=None)
+    outline = Outline.of(solver)
+    for key, values in stages.items():
+        if key not in outline.open_stages or len(values) > 1:
+            raise InputError(f"--set takes one name for any of {', '.join(outline.open_stages)}")
+    named = [stage for stage in outline.open_stages if stage in stages]
+    outline = outline.naming({stage: Choice.named(stage, stages[stage][0]) for stage in named})
+    presets = outline.recipe.presets
+    table = Table("setting", "default", *presets, "stage", "meaning", box=None)
     for column in table.columns[:-1]:
         column.no_wrap = True
-    for key, field in method.settings_type.model_fields.items():
-        values = [field.default, *(p.get(key, field.default) for p in method.presets.values())]
-        table.add_row(key, *map(spell, values), field.description)
-    Console().print(table)
+    for owner, fields in outline.fields.items():
+        for key, field in fields.items():
+            values = [field.default, *(own.get(key, field.default) for own in presets.values())]
+            table.add_row(key, *map(spell, values), owner, field.description)
+    Console(markup=False).print(table)

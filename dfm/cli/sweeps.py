@@ -53,7 +53,11 @@ def run(
     preset: Preset = None,
     settings: Annotated[
         list[str] | None,
-        Option("--set", metavar="KEY=V[,V...]", help="Each value makes a config. Repeatable."),
+        Option(
+            "--set",
+            metavar="KEY=V[,V...]",
+            help="Each value makes a config. KEY may be a stage, or STAGE.KEY. Repeatable.",
+        ),
     ] = None,
     where: Annotated[
         list[str] | None,
@@ -118,6 +122,10 @@ def resume(
     solver: Annotated[
         list[str] | None, Option(metavar="NAME", help="Each stored solver that is not dfm's own.")
     ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="STAGE=MODULE:CLASS", help="Each stored stage that is your own."),
+    ] = None,
     workers: Workers = None,
     cluster: Cluster = None,
     device: Device = "cpu",
@@ -126,10 +134,12 @@ def resume(
 ) -> None:
     """Compute all that is pending in a store."""
     from dfm.api import sweeps
+    from dfm.api.naming_code import named_code
     from dfm.sweep.cluster import ClusterOptions
 
     options = ClusterOptions(workers, cluster, None, device, max_time, patience)
-    _execute(sweeps.plan_resume(store, data, solver or ()), options)
+    code = named_code(solver or (), assignments("--set", settings))
+    _execute(sweeps.plan_resume(store, data, code), options)
 
 
 def status(
@@ -234,11 +244,9 @@ def _interrupt_once() -> None:
 
 
 def _resume_command(sweep: "Sweep", options: "ClusterOptions") -> str:
-    from dfm.methods.configs import METHODS
-
     if not sweep.claimed:
         return shlex.join(["dfm", *sys.argv[1:]])
-    words = [("--solver", name) for name in dict.fromkeys(sweep.plugins) if name not in METHODS]
+    words = list(sweep.naming_options())
     words += [("--workers", str(options.workers))] if options.workers else []
     words += [("--cluster", options.cluster)] if options.cluster else []
     words += [("--device", options.device)] if options.device != "cpu" else []

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from dfm.faces.face import Affine, Face, similarity
 from dfm.faces.framing import Frame, subsample, with_mirror_images
 from dfm.faces.head_model import frontal_faces
-from dfm.features.pca_sift import Descriptors
+from dfm.features.pca_sift import PcaSift
 
 FACE_HEIGHT = 46
 FRAME = Frame(rows=32, columns=28, face_height=FACE_HEIGHT, drop=0.09)
-DESCRIPTORS = Descriptors()
+DESCRIPTORS = PcaSift()
 STRIDE, REACH = 2, 5
 MOST_FACES = 10
 

@@ -33,6 +33,18 @@ def similarity(scale: float = 1.0, x: float = 0.0, y: float = 0.0, angle: float 
     return np.array([[cos, -sin, x], [sin, cos, y], [0.0, 0.0, 1.0]])
 
 
+def placement_of_box(box: Box) -> Affine:
+    x, y, width, height = box
+    return similarity(height, x + (width - 1) / 2, y + (height - 1) / 2)
+
+
+def square_of(placement: Affine) -> Box:
+    """An upright box as wide as the face is high."""
+    x, y = placement[:2, 2] + 0.5
+    height = math.hypot(*placement[:2, 1])
+    return x - height / 2, y - height / 2, height, height
+
+
 def transform_points(transform: Affine, points: ArrayLike) -> NDArray[np.float64]:
     """Points (..., 2) under an affine transform.
 
@@ -86,8 +98,8 @@ class Face:
             between = similarity(height, (x1 + x2) / 2, (y1 + y2) / 2, math.atan2(y2 - y1, x2 - x1))
             placement: Affine = between @ similarity(y=EYES_ABOVE_CENTRE)
         else:
-            x, y, width, height = box or (0, 0, columns, rows)
-            placement = similarity(height, x + (width - 1) / 2, y + (height - 1) / 2)
+            placement = placement_of_box(box or (0, 0, columns, rows))
+            height = placement[1, 1]
         x, y = placement[:2, 2]
         if not (-0.5 <= x <= columns - 0.5 and -0.5 <= y <= rows - 0.5):
             raise ImageError(
@@ -125,10 +137,13 @@ class Face:
 
     @property
     def square(self) -> Box:
-        """An upright box as wide as the face is high."""
-        x, y = self.placement[:2, 2] + 0.5
-        height = math.hypot(*self.placement[:2, 1])
-        return x - height / 2, y - height / 2, height, height
+        return square_of(self.placement)
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether its centre lies among the pixels that were kept."""
+        x, y = (self.to_kept @ self.placement)[:2, 2]
+        return bool(0 <= x < self.kept.shape[1] and 0 <= y < self.kept.shape[0])
 
     def coarser(self, height: int) -> "Face":
         """The same face, kept about so many pixels high if it is much higher now."""
@@ -141,6 +156,10 @@ class Face:
     def seen_in(self, image: Path | NDArray[Any]) -> "Face":
         """The same face, with its image's colours. Given a file, it holds no image in memory."""
         return replace(self, origin=Origin(image, self.origin.box))
+
+    def found_in(self, image: Path | NDArray[Any]) -> "Face":
+        """`seen_in`, for a face whose box is only where a search began."""
+        return replace(self, origin=Origin(image, None))
 
     def moved(self, correction: Affine) -> "Face":
         """The face whose point p, in face units, is this one's `correction @ p`."""

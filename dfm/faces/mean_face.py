@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from dfm.faces.face import Affine, Face, similarity
 from dfm.faces.framing import Frame, Side, with_mirror_images
 from dfm.features.pca import UNIT, to_unit_length
-from dfm.features.pca_sift import Descriptors
+from dfm.features.pca_sift import PcaSift
 from dfm.named_arrays import Arrays
 from dfm.solvers.p2dw import warping as p2dw
 
 FRAME = Frame(rows=72, columns=52, face_height=92)
-DESCRIPTORS = Descriptors()
+DESCRIPTORS = PcaSift()
 STRIDE = 2
 # In a three-quarter view the visible half lies a fifth of the face's height from its frontal place.
 REACH = 10
@@ -26,7 +26,7 @@ SCALES = (0.75, 1.33)
 
 def fit_alignment(faces: Sequence[Face]) -> Arrays:
     crops = [FRAME.crop(face, DESCRIPTORS.border) for face in with_mirror_images(faces)]
-    model = DESCRIPTORS.fit_descriptors(crops, "alignment")
+    model = DESCRIPTORS.fit(crops, "alignment")
     total = sum(
         (DESCRIPTORS.describe(crop, model, "alignment", STRIDE) for crop in crops), np.zeros(1)
     )

@@ -16,11 +16,11 @@ from dfm.faces.face import Face, Pose
 from dfm.faces.framing import Frame, subsample, with_mirror_images
 from dfm.faces.head_model import PAINT, turn
 from dfm.features.correlation import correlate
-from dfm.features.pca_sift import Descriptors
+from dfm.features.pca_sift import PcaSift
 from dfm.named_arrays import Arrays
 
 FRAME = Frame(rows=40, columns=32, face_height=44)
-DESCRIPTORS = Descriptors(components=16)
+DESCRIPTORS = PcaSift(components=16)
 STRIDE = 2
 POSES = [
     *(Pose(yaw, pitch) for yaw in (0, -28, 28, -50, 50) for pitch in (0, -22, 22)),
@@ -39,7 +39,7 @@ def box_offset(pose: int) -> NDArray[np.float64]:
 
 def fit_filters(faces: Sequence[Face]) -> Arrays:
     faces = with_mirror_images(subsample(faces, MOST_FACES))
-    model = DESCRIPTORS.fit_descriptors(
+    model = DESCRIPTORS.fit(
         (FRAME.crop(f, DESCRIPTORS.border) for f in faces), "finder"
     )
     rng, paints = np.random.default_rng(0), [PAINT.crop(face, 0) for face in faces]

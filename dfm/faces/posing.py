@@ -16,11 +16,11 @@ from dfm.faces.box_calibration import peak, to_face_units
 from dfm.faces.face import Affine, Face, Pose, similarity
 from dfm.faces.framing import Frame, Side, subsample, with_mirror_images
 from dfm.features.correlation import correlate
-from dfm.features.pca_sift import Descriptors
+from dfm.features.pca_sift import PcaSift
 from dfm.named_arrays import Arrays
 
 FRAME = Frame(rows=36, columns=32, face_height=48, drop=0.09)
-DESCRIPTORS = Descriptors(components=24)
+DESCRIPTORS = PcaSift(components=24)
 STRIDE = 2
 POSES = [
     *(Pose(yaw, pitch) for yaw in (0, -25, 25, -45, 45, -65, 65) for pitch in (0, -20, 20)),
@@ -78,7 +78,7 @@ def find_pose(face: Face, model: Arrays) -> Posed:
 
 def _fit_views(faces: Sequence[Face], poses: Sequence[Pose]) -> Arrays:
     faces, border = with_mirror_images(faces), DESCRIPTORS.border
-    model = DESCRIPTORS.fit_descriptors((FRAME.crop(face, border) for face in faces), "pose")
+    model = DESCRIPTORS.fit((FRAME.crop(face, border) for face in faces), "pose")
     paints = [head_model.PAINT.crop(face, 0) for face in faces]
 
     def view(pose: Pose) -> NDArray[Any]:

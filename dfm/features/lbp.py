@@ -21,8 +21,8 @@ def _numbering() -> NDArray[np.int8]:
 CODES = _numbering()
 
 
-def uniform_lbp(levels: NDArray[np.float32]) -> NDArray[np.int8]:
-    """Each pixel's code, less a border of RADIUS."""
+def patterns(levels: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """Each pixel's 8 bits, less a border of RADIUS."""
     rows, columns = (n - 2 * RADIUS for n in levels.shape)
     centre = levels[RADIUS:-RADIUS, RADIUS:-RADIUS]
     bits = np.zeros((rows, columns), np.uint8)
@@ -36,4 +36,4 @@ def uniform_lbp(levels: NDArray[np.float32]) -> NDArray[np.int8]:
             for u in sorted({int(np.floor(x)), int(np.ceil(x))})
         )
         bits |= np.asarray(rise >= 0, np.uint8) << n
-    return CODES[bits]
+    return bits

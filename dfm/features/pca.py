@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.features.sift import DIMENSIONS
 from dfm.jit import kernel
 
 UNIT = 127  # the L1 length of a reduced descriptor: two are at most 254 apart, which fits a byte
@@ -18,29 +17,31 @@ BASIS_LENGTH = 2**13
 
 
 class Projection(NamedTuple):
-    mean: NDArray[np.int16]  # (128,)
-    basis: NDArray[np.int16]  # (128, components)
+    mean: NDArray[np.int16]  # (channels,)
+    basis: NDArray[np.int16]  # (channels, components)
 
     def apply(self, descriptors: NDArray[np.float32]) -> NDArray[np.int8]:
         basis = self.basis.astype(np.float32)
-        reduced = descriptors.reshape(-1, DIMENSIONS) @ basis
+        reduced = descriptors.reshape(-1, len(basis)) @ basis
         reduced -= self.mean @ basis
         return to_unit_length(reduced).reshape(*descriptors.shape[:-1], -1)
 
 
 def fit_projection(
-    samples: Iterable[NDArray[np.float32]], components: int, whitening: float
+    samples: Iterable[NDArray[np.floating]], components: int, whitening: float
 ) -> Projection:
-    """PCA of descriptors (..., 128), each component divided by its deviation ** `whitening`."""
-    count, total, products = 0, np.zeros(DIMENSIONS), np.zeros((DIMENSIONS, DIMENSIONS))
+    """PCA of whole numbers (..., channels). Components are divided by deviation ** `whitening`."""
+    count, total, products = 0, np.zeros(1), np.zeros(1)
     for sample in samples:
-        rows = sample.reshape(-1, DIMENSIONS).astype(np.float64)
-        count, total, products = count + len(rows), total + rows.sum(0), products + rows.T @ rows
+        rows = sample.reshape(-1, sample.shape[-1]).astype(np.float64)
+        count += len(rows)
+        total = total + rows.sum(axis=0)
+        products = products + rows.T @ rows
     mean = total / count
     variances, vectors = np.linalg.eigh(products / count - np.outer(mean, mean))
     variances, vectors = variances[::-1][:components], vectors[:, ::-1][:, :components]
     # An eigenvector's sign is arbitrary, and a variance below 1 is the descriptors' rounding.
-    signs = np.sign(np.cos(np.arange(DIMENSIONS)) @ vectors)
+    signs = np.sign(np.cos(np.arange(len(mean))) @ vectors)
     gains = np.maximum(variances, 1) ** (-whitening / 2)
     basis = vectors * signs * gains * (BASIS_LENGTH / gains.max())
     return Projection(np.rint(mean).astype(np.int16), np.rint(basis).astype(np.int16))

@@ -1,34 +1,34 @@
-"""PCA-SIFT descriptors of crops: the settings, the fit and the use."""
+"""PCA-SIFT descriptors of crops."""
 
 from collections.abc import Iterable
-from typing import Annotated
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
 
 from dfm.data.images import Grey
 from dfm.features import sift
 from dfm.features.pca import Projection, fit_projection
 from dfm.features.photometric import remove_shading, unit_exposure
-from dfm.methods.base import Arrays, Settings
+from dfm.named_arrays import Arrays
 
 BAND_PIXELS = 2**15  # described at once: each takes 512 bytes until it is reduced
 SAMPLES = 1000  # about as many descriptors of each image go into the PCA
 
 
-class Descriptors(Settings):
-    cell: Annotated[int, Field(ge=2, le=16, multiple_of=2)] = Field(
-        2, description="SIFT cell size in pixels; even"
-    )
-    root_sift: bool = Field(True, description="square-root the histograms instead of clipping")
-    shading_sigma: Annotated[float, Field(ge=0, le=32)] = Field(
-        1.5, description="take SIFT on the log image less this blur; 0 for the plain image"
-    )
-    components: Annotated[int, Field(ge=1, le=64)] = Field(30, description="PCA dimensions")
-    whitening: Annotated[float, Field(ge=0, le=1)] = Field(
-        1.0, description="0 keeps the components' variances, 1 makes them equal"
-    )
+def sampling_stride(crop: Grey) -> int:
+    return max(1, round((crop.size / SAMPLES) ** 0.5))
+
+
+@dataclass(frozen=True)
+class PcaSift:
+    """The defaults are those of the models that find and align faces."""
+
+    cell: int = 2
+    root_sift: bool = True
+    shading_sigma: float = 1.5
+    components: int = 30
+    whitening: float = 1.0
 
     @property
     def border(self) -> int:
@@ -38,9 +38,9 @@ class Descriptors(Settings):
     def sift(self, crop: Grey, stride: int) -> NDArray[np.float32]:
         return sift.dense_sift(self._levels(crop), self.cell, root=self.root_sift, stride=stride)
 
-    def fit_descriptors(self, crops: Iterable[Grey], prefix: str = "pca") -> Arrays:
+    def fit(self, crops: Iterable[Grey], prefix: str = "pca") -> Arrays:
         def sample(crop: Grey) -> NDArray[np.float32]:
-            return self.sift(crop, max(1, round((crop.size / SAMPLES) ** 0.5)))
+            return self.sift(crop, sampling_stride(crop))
 
         mean, basis = fit_projection(map(sample, crops), self.components, self.whitening)
         return {f"{prefix}_mean": mean, f"{prefix}_basis": basis}

@@ -1,1 +1,1 @@
-"""Features, a solver and a score under one name, with typed settings."""
+"""A method is five stages side by side: detector, aligner, descriptor, solver and score."""

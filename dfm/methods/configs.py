@@ -1,156 +1,156 @@
-"""Configs: a solver with all its settings, under a name."""
+"""Configs: a method with all its settings, under a name."""
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from math import prod
-from typing import Any, Protocol
-
-from pydantic import ValidationError
+from typing import Any
 
 from dfm.errors import InputError
-from dfm.methods import plugins as user
-from dfm.methods.base import Method, Usage
-from dfm.methods.pseudo2d import Fose, P2dw, Rigid
-from dfm.methods.thesis import Block, DeformableBlock, Heuristic, Rgt
+from dfm.methods.choices import Choice
+from dfm.methods.idle import idle_settings
+from dfm.methods.outline import Outline
+from dfm.methods.pipeline import Pipeline
+from dfm.methods.settings import Usage
+from dfm.methods.users.code import Code, Named, code_of
 
-METHODS: dict[str, type[Method[Any]]] = {
-    method.name: method for method in (Rigid, P2dw, Fose, Block, DeformableBlock, Heuristic, Rgt)
-}
-# (solver, earlier version, later version) that match prepared images alike. The earlier one's
-# stores still give fields. They go on if the later one would have prepared their images alike too.
-SAME_MATCHING = {("block", 2, 3), ("deformable-block", 3, 4), ("heuristic", 3, 4), ("rgt", 3, 4)}
 MAX_CONFIGS = 1000
 MAX_NAME = 200  # it is a folder's name
 NAME_CHARACTERS = r"[A-Za-z0-9_@=,.:+-]"
+
+Swept = Mapping[str, Sequence[Any]]  # the values of each key
+Experiment = Mapping[str, Mapping[str, Any]]  # by solver: what a protocol changes in the preset
 
 
 @dataclass(frozen=True)
 class Config:
     name: str
-    method: Method[Any]
-    # The user's settings that act in other configs of the run but not in this, with the reasons.
+    method: Pipeline
+    settings: dict[str, Any]  # flat and complete
+    code: Code
+    given: Mapping[str, Any] = field(default_factory=dict)  # the settings that the user gave
+    # Those of them that act in other configs of the run but not in this, with the reasons.
     idle: Mapping[str, str] = field(default_factory=dict)
 
 
-def find_method(solver: str) -> type[Method[Any]]:
-    """Only for a name that the user gave: it may import their code."""
-    if solver in METHODS:
-        return METHODS[solver]
-    if ":" in solver or solver in user.installed():
-        return user.load_plugin(solver)
-    names = ", ".join([*METHODS, *user.installed()])
-    raise InputError(f"no solver {solver!r}; there are {names}, and MODULE:NAME for your own")
-
-
-def build_method(solver: str, settings: Mapping[str, Any]) -> Method[Any]:
-    kind = find_method(solver)
-    try:
-        method = kind(kind.settings_type(**settings))
-    except ValidationError as error:
-        faults = error.errors()
-        key = faults[0]["loc"][0]
-        reasons = " or ".join(fault["msg"] for fault in faults if fault["loc"][0] == key)
-        raise InputError(f"setting {key}={settings[str(key)]!r} of {solver}: {reasons}") from error
-    method.check()
-    return method
-
-
-class Recorded(Protocol):
-    """What a store remembers of a config."""
-
-    solver: str
-    settings: dict[str, Any]
-    results_version: int
-
-
-def continue_method(name: str, recorded: Recorded, plugins: Sequence[str] = ()) -> Method[Any]:
-    """The method that adds to a stored config, if it still gives the same results."""
-    if recorded.solver not in (*METHODS, *plugins):
-        raise InputError(
-            f"{name} needs code that is not dfm's. If you trust it, name it again: "
-            f"--solver {recorded.solver}"
-        )
-    version = find_method(recorded.solver).results_version
-    change = recorded.solver, recorded.results_version, version
-    if version != recorded.results_version and change not in SAME_MATCHING:
-        raise InputError(
-            f"{name} has results version {recorded.results_version}, and its solver now has "
-            f"{version}: use the code that made it, or a new store"
-        )
-    return build_method(recorded.solver, recorded.settings)
-
-
 def expand_configs(
-    solvers: Sequence[str],
+    solvers: Sequence[Named],
     preset: str | None,
-    settings: Mapping[str, Sequence[Any]],
-    experiment: Mapping[str, Mapping[str, Any]] | None = None,
+    settings: Swept,
+    experiment: Experiment | None = None,
     usage: Usage | None = None,
 ) -> list[Config]:
-    """One config for each solver and each combination of the values that apply to it.
-
-    `experiment` holds, by solver, what a protocol changes in the preset.
-    """
+    """One config for each solver and each combination of the values that apply to it."""
     if not solvers:
         raise InputError("no solver was named")
-    applicable: dict[str, dict[str, Sequence[Any]]] = {solver: {} for solver in solvers}
-    # A key that names its solver comes last, and so wins over the same key for all.
-    for key in sorted(settings, key=lambda key: "." in key):
-        only, _, name = key.rpartition(".")
-        known = {s: find_method(s).settings_type.model_fields for s in solvers if only in ("", s)}
-        takers = [solver for solver, names in known.items() if name in names]
-        if not takers:
-            raise InputError(
-                f"no setting {key!r} in {', '.join(solvers)}; `dfm solvers NAME` lists them"
-            )
-        if not len(settings[key]):
+    for key, values in settings.items():
+        if not len(values):
             raise InputError(f"setting {key!r} has no value")
-        for solver in takers:
-            applicable[solver][name] = settings[key]
-    if sum(prod(map(len, swept.values())) for swept in applicable.values()) > MAX_CONFIGS:
+    recipes = {outline.name: outline for outline in map(Outline.of, solvers)}
+    grids = {name: list(_grids(outline, settings)) for name, outline in recipes.items()}
+    every_grid = [grid for own in grids.values() for grid in own]
+    for key in settings:
+        if not any(key in grid.used for grid in every_grid):
+            raise InputError(
+                f"no setting {key!r} in {', '.join(recipes)}; `dfm solvers NAME` lists them"
+            )
+    if sum(prod(map(len, grid.swept.values())) for grid in every_grid) > MAX_CONFIGS:
         raise InputError(f"these settings make over {MAX_CONFIGS} configs")
+    code_of(reference for grid in every_grid for reference in grid.outline.references)
 
     configs: dict[str, Config] = {}
-    for solver, swept in applicable.items():
-        presets = find_method(solver).presets
-        if preset is not None and preset not in presets:
-            raise InputError(
-                f"no preset {preset!r} for {solver}; it has {', '.join(presets) or 'none'}"
-            )
-        base = {**presets[preset], **(experiment or {}).get(solver, {})} if preset else {}
-        keys, own = sorted(swept), {}
-        for values in product(*(swept[key] for key in keys)):
-            chosen = dict(zip(keys, values, strict=True))
-            method = build_method(solver, base | chosen)
-            parts = [preset] if preset else []
-            parts += [f"{key}={spell(getattr(method.settings, key))}" for key in keys]
-            name = config_name(f"{solver}@{','.join(parts)}" if parts else solver)
-            idle = method.idle_settings(usage or Usage())
-            own[name] = Config(name, method, {key: idle[key] for key in keys if key in idle})
+    for name, own_grids in grids.items():
+        base = _preset(recipes[name], preset, experiment or {})
+        own: dict[str, Config] = {}
+        for grid in own_grids:
+            keys = sorted(grid.swept)
+            for values in product(*(grid.swept[key] for key in keys)):
+                given = dict(zip(keys, values, strict=True))
+                config = _config(grid.outline, preset, base, given, usage or Usage())
+                own[config.name] = config
         _refuse_idle_settings(list(own.values()))
         configs |= own
     return list(configs.values())
 
 
+@dataclass(frozen=True)
+class _Grid:
+    outline: Outline
+    swept: Swept
+    used: set[str]  # the user's keys that apply to it
+
+
+def _grids(recipe: Outline, settings: Swept) -> Iterator[_Grid]:
+    """One for each combination of the stages that are named."""
+    prefix = f"{recipe.name}."
+    # A key that names its solver comes last, and so wins over the same key for all.
+    typed = sorted(settings, key=lambda key: key.startswith(prefix))
+    own = {key.removeprefix(prefix): settings[key] for key in typed}
+    stages = [stage for stage in recipe.open_stages if stage in own]
+    if prod(len(own[stage]) for stage in stages) > MAX_CONFIGS:
+        raise InputError(f"these settings make over {MAX_CONFIGS} configs")
+    choices = [[Choice.named(stage, named) for named in own[stage]] for stage in stages]
+    for chosen in product(*choices):
+        outline = recipe.naming(dict(zip(stages, chosen, strict=True)))
+        swept = {key: own[key] for key in own if key not in stages and outline.takes(key)}
+        used = {key for key in typed if key.removeprefix(prefix) in (*stages, *swept)}
+        yield _Grid(outline, swept, used)
+
+
+def _preset(recipe: Outline, preset: str | None, experiment: Experiment) -> dict[str, Any]:
+    if preset is None:
+        return {}
+    presets, changes = recipe.recipe.presets, experiment.get(recipe.name, {})
+    if preset not in presets:
+        raise InputError(
+            f"no preset {preset!r} for {recipe.name}; it has {', '.join(presets) or 'none'}"
+        )
+    for key in changes:
+        if "." in key or not recipe.takes(key):
+            raise InputError(f"the protocol sets {key!r}, which is no setting of {recipe.name}")
+    return {**presets[preset], **changes}
+
+
+def _config(
+    outline: Outline,
+    preset: str | None,
+    base: Mapping[str, Any],
+    given: Mapping[str, Any],
+    usage: Usage,
+) -> Config:
+    resolved, code = outline.resolve(base, given), code_of(outline.references)
+    method = Pipeline(resolved.spec, code)
+    method.solver.check()
+    parts = [preset] if preset else []
+    parts += [f"{key}={spell(value)}" for key, value in sorted(resolved.given.items())]
+    return Config(
+        name=config_name(f"{outline.name}@{','.join(parts)}" if parts else outline.name),
+        method=method,
+        settings=resolved.settings,
+        code=code,
+        given=resolved.given,
+        idle=idle_settings(outline, resolved, method, usage),
+    )
+
+
 def _refuse_idle_settings(configs: Sequence[Config]) -> None:
     """Of one solver: a value that acts in none of them would read as one that has no effect."""
-    acts: dict[tuple[str, Any], bool] = {}
-    for config in configs:
-        for key, value in config.method.settings:
-            acts[key, value] = acts.get((key, value), False) or key not in config.idle
+    acting = {
+        (key, value)
+        for config in configs
+        for key, value in config.given.items()
+        if key not in config.idle
+    }
     for config in configs:
         for key, reason in config.idle.items():
-            value = getattr(config.method.settings, key)
-            if not acts[key, value]:
-                raise InputError(
-                    f"setting {key}={spell(value)} of {config.method.name} cannot act {reason}"
-                )
+            if (key, config.given[key]) not in acting:
+                setting = f"{key}={spell(config.given[key])}"
+                raise InputError(f"setting {setting} of {config.method.name} cannot act {reason}")
 
 
-def parse_config(name: str, experiment: Mapping[str, Mapping[str, Any]] | None = None) -> Config:
+def parse_config(name: str, experiment: Experiment | None = None) -> Config:
     """The config that a user names, such as `p2dw-fose@paper,delta=1`."""
     solver, _, rest = name.strip().partition("@")
     parts = [part.strip().partition("=") for part in rest.split(",") if part.strip()]

@@ -83,7 +83,6 @@ def create_array(
     *,
     chunks: Sequence[int] | None = None,
     shards: Sequence[int] | None = None,
-    compress: bool = True,
     attributes: Mapping[str, Any] | None = None,
 ) -> zarr.Array:
     return zarr.create_array(
@@ -92,7 +91,7 @@ def create_array(
         dtype=str if np.dtype(dtype).kind == "T" else np.dtype(dtype),
         chunks=tuple(chunks or shape),
         shards=tuple(shards) if shards else None,
-        compressors=[ZstdCodec(level=1), Crc32cCodec()] if compress else [Crc32cCodec()],
+        compressors=[ZstdCodec(level=1), Crc32cCodec()],
         fill_value=fill_value(dtype),
         dimension_names=tuple(dimensions),
         # Nested keys would cost a folder for each axis of each tile.
@@ -110,7 +109,7 @@ def save_column(group: Path, name: str, values: NDArray[Any], dimension: str) ->
     save_array(group / to_system(array_name(name)), values, [dimension])
 
 
-class Arrays:
+class ArrayGroup:
     """The arrays of one group. Reading damage raises an error that names the array."""
 
     def __init__(self, folder: Path, check: Callable[[], None] | None = None) -> None:

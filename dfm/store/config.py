@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,16 @@ from dfm.data.manifest import Manifest, same_array
 from dfm.data.names import composed
 from dfm.errors import DamagedStoreError, DfmError
 from dfm.store import arrays, location
-from dfm.store.arrays import Arrays, create_array, create_group, read_attributes, save_array
-from dfm.store.images import NOTES, Outcome, PreparedImages, create_images
+from dfm.store.arrays import ArrayGroup, create_array, create_group, read_attributes
+from dfm.named_arrays import Arrays
+from dfm.store.frozen import freeze
+from dfm.store.model import ModelRecord, StoredModel
+from dfm.store.images import NOTES, PreparedImages, create_images
 from dfm.store.location import staged_group
 from dfm.store.schema import (
     AXES,
-    KNOWN,
+    Outcome,
+    SHARED,
     PAIR_DIMENSIONS,
     Axis,
     ConfigSpec,
@@ -33,7 +37,6 @@ from dfm.store.schema import (
     is_unwritten,
 )
 
-Named = dict[str, NDArray[Any]]
 
 # Zarr spends a fixed time on each chunk, but the reader of one field decodes its chunk whole.
 FIELD_CHUNK_BYTES = 2**21
@@ -92,8 +95,16 @@ class ConfigStore:
         """Read-only without a `run_id`. With one, writes succeed while that run is the newest."""
         self.folder, self.name, self.run_id = folder, folder.name, run_id
         check = None if run_id is None else self.check_owner
-        self.pairs = Arrays(folder, check)
-        self.images = {axis: PreparedImages(folder / f"{axis}_images", check) for axis in AXES}
+        self.pairs = ArrayGroup(folder, check)
+        self.images = {
+            axis: PreparedImages(folder / f"{axis}_images", check, partial(self._shared_arrays, axis))
+            for axis in AXES
+        }
+        self.model, self.shared = StoredModel(folder / "model"), folder.parent / SHARED
+
+    def _shared_arrays(self, axis: Axis) -> dict[str, list[str]]:
+        links = self.model.record.links
+        return links.arrays[axis] if links else {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ConfigStore, (self.folder, self.run_id)
@@ -116,7 +127,7 @@ class ConfigStore:
         if not self.has_model:  # a fit that was stopped may have made room for other shapes
             for images in self.images.values():
                 location.remove_group(images.folder)
-        versioned = {"results_version", "reading_version", "settings"}
+        versioned = {"results_version", "reading_version", "settings", "method", "image_block"}
         arrays.write_attributes(self.folder, spec.model_dump(mode="json", include=versioned))
         del self.spec
 
@@ -137,7 +148,7 @@ class ConfigStore:
     @property
     def has_fitted_arrays(self) -> bool:
         """A user's matcher has none, unless faces are searched for."""
-        return self.has_model and bool(read_attributes(self.folder / "model")["arrays"])
+        return self.has_model and self.model.is_learned
 
     def start_again(self) -> None:
         """Drop all results, and then the model that they depend on. Safe to stop and repeat."""
@@ -147,66 +158,23 @@ class ConfigStore:
             if arrays.is_group(images.folder):
                 images.erase_all(("status", *NOTES, *images.names))
         self.check_owner()
-        location.remove_group(self.folder / "model")
+        location.remove_group(self.model.folder)
+        self.model = StoredModel(self.model.folder)
         arrays.consolidate(self.folder)
-
-    def load_model(self) -> Named:
-        return self._frozen("arrays")
-
-    def known_tile(self) -> Named:
-        """A few prepared training images with their results, which every worker must reproduce."""
-        return self._frozen("known")
-
-    def known_labels(self) -> list[str]:
-        """The images of the known tile. Stores that do not list them used the first usable."""
-        usable = [label for label, outcome in self.model_images().items() if not outcome.failure]
-        labels = read_attributes(self.folder / "model").get("known_images", usable[:KNOWN])
-        return list(map(composed, labels))
-
-    def source_digests(self) -> dict[str, str]:
-        """Of the modules of a user's matcher, when the model was fitted."""
-        return dict(read_attributes(self.folder / "model").get("sources", {}))
-
-    def _frozen(self, kind: str) -> Named:
-        group = Arrays(self.folder / "model")
-        found = {name: group.read(name) for name in read_attributes(group.folder)[kind]}
-        for name, values in found.items():
-            if is_unwritten(values).any():
-                raise DamagedStoreError(f"{group.folder / name} has lost a chunk")
-        return found
 
     def model_images(self) -> dict[str, Outcome]:
         """The images that the fit tried, by label."""
-        if not self.has_model:
-            return {}
-        images = read_attributes(self.folder / "model")["images"]
-        return {label: Outcome(**outcome) for label, outcome in images.items()}
+        return self.model.record.images if self.has_model else {}
 
-    def save_model(
-        self,
-        model: Named,
-        *,
-        images: Mapping[str, Outcome],
-        samples: Mapping[Axis, Named],
-        known: Named,
-        known_labels: Sequence[str] = (),
-        source_digests: Mapping[str, str] | None = None,
-    ) -> None:
-        """Freeze a model, and make room for images that are prepared like the `samples`."""
-        status = self.pairs["status"]
-        for axis, length, block in zip(PAIR_DIMENSIONS, status.shape, status.chunks, strict=True):
+    def save_model(self, record: ModelRecord, known: Arrays, samples: Mapping[Axis, Arrays]) -> None:
+        """Freeze a model, and make room for images whose own arrays are like the `samples`."""
+        assert self.spec.image_block is not None
+        for axis, length in zip(PAIR_DIMENSIONS, self.pairs["status"].shape, strict=True):
             if arrays.is_group(self.images[axis].folder):
                 continue  # from before the config started again
             with staged_group(self.images[axis].folder) as staged:
-                create_images(staged, axis, length, block, samples[axis])
-        with staged_group(self.folder / "model", spare=True) as staged:
-            seen = {label: vars(outcome) for label, outcome in images.items()}
-            contents = {"arrays": list(model), "known": list(known)}
-            of_matcher = {"known_images": list(known_labels), "sources": dict(source_digests or {})}
-            create_group(staged, {**contents, "images": seen, **of_matcher})
-            for name, values in (model | known).items():
-                save_array(staged / name, values, [f"{name}_{n}" for n in range(values.ndim)])
-            self.check_owner()
+                create_images(staged, axis, length, self.spec.image_block, samples[axis])
+        freeze(self.model.folder, known, record.model_dump(mode="json"), self.check_owner)
 
     def image_notes(self, axis: Axis, name: str, length: int | None = None) -> NDArray[Any]:
         """The "status" or one of the notes of every image on an axis, or of `length` images."""
@@ -341,7 +309,7 @@ class ConfigStore:
                 self.pairs.update("field", tile, here, own, keep)
                 self.pairs.update("has_field", tile, here, True)
 
-    def save_values(self, region: Tile, verdict: Verdict, values: Named) -> None:
+    def save_values(self, region: Tile, verdict: Verdict, values: Arrays) -> None:
         for name, numbers in values.items():
             self.pairs.update(name, region, verdict == Status.DONE, numbers)
         decided = verdict != Status.PENDING

@@ -1,7 +1,6 @@
-"""A config's prepared images: the result of all the work that depends on one image."""
+"""How each of a config's images fared, and the way to its prepared arrays."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,27 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dfm.errors import DamagedStoreError
-from dfm.store.arrays import Arrays, create_array, create_group, read_attributes
-from dfm.store.schema import Axis, Status, is_unwritten
+from dfm.named_arrays import Arrays
+from dfm.store.arrays import ArrayGroup, create_array, create_group, read_attributes
+from dfm.store.packs import SMALL_BYTES, Address, SharedImages
+from dfm.store.schema import SHARED, Axis, Outcome, Status, is_unwritten
 
 NOTES = ("failure", "file_sha256", "pixels_sha256")
+ADDRESS = "address"  # of each image's shared results
 MOST_SKIPPED = 4  # images: reading so many in vain is quicker than another read
-SMALL_BYTES = 2**14  # below this, reading a block's rows at once beats reading each alone
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """How loading one image went."""
-
-    file_sha256: str
-    pixels_sha256: str = ""
-    failure: str = ""
 
 
 def create_images(
     folder: Path, axis: Axis, length: int, block: int, sample: Mapping[str, NDArray[Any]]
 ) -> None:
-    """Arrays for `length` images that are prepared like the one in `sample`."""
+    """For `length` images, whose arrays of this config alone are like those in `sample`."""
     create_group(folder, {"arrays": list(sample)})
     for name in NOTES:
         create_array(folder / name, [length], np.dtypes.StringDType(), [axis], chunks=[block])
@@ -44,14 +36,26 @@ def create_images(
             (axis, *(f"{name}_{n}" for n in range(len(each)))),
             chunks=(block if small else 1, *each),
             shards=None if small else (block, *each),
-            compress=values.dtype != np.int8,  # descriptors: read by every tile, and dense
         )
 
 
-class PreparedImages(Arrays):
+class PreparedImages(ArrayGroup):
+    """A config of format 1 holds all its prepared arrays itself. Later ones share most."""
+
+    def __init__(
+        self,
+        folder: Path,
+        check: Callable[[], None] | None,
+        shared_arrays: Callable[[], Mapping[str, list[str]]],
+    ) -> None:
+        """`shared_arrays` gives their names under each key."""
+        super().__init__(folder, check)
+        self._shared_arrays = shared_arrays
+        self._shared = SharedImages(folder.parent.parent / SHARED)
+
     @cached_property
     def names(self) -> list[str]:
-        """Of the arrays that a method prepared."""
+        """Of the arrays that it holds itself, besides the status and the notes."""
         return list(read_attributes(self.folder)["arrays"])
 
     def notes(self, name: str, block: slice) -> NDArray[Any]:
@@ -68,29 +72,46 @@ class PreparedImages(Arrays):
     def erase_block(self, block: slice) -> None:
         self.erase(("status", *NOTES, *self.names), [block])
 
-    def load(self, indices: NDArray[np.intp]) -> dict[str, NDArray[Any]]:
-        """The arrays of some prepared images, by ascending index."""
-        # Zarr indexes a shard element by element unless it is given a slice.
-        runs = np.split(indices, 1 + np.flatnonzero(np.diff(indices) > MOST_SKIPPED))
-        loaded = {}
-        for name in self.names:
-            parts = [self.read(name, slice(int(r[0]), int(r[-1]) + 1))[r - r[0]] for r in runs]
-            loaded[name] = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        for name, values in loaded.items():
-            if is_unwritten(values.reshape(len(indices), -1)[:, 0]).any():
-                raise DamagedStoreError(f"{self.folder / name} has lost a chunk")
+    def load(self, indices: NDArray[np.intp], names: Collection[str] | None = None) -> Arrays:
+        """All or some arrays of some prepared images, by ascending index."""
+
+        def wanted(offered: list[str]) -> list[str]:
+            return [name for name in offered if name != ADDRESS and (not names or name in names)]
+
+        loaded = {name: self.load_own(name, indices) for name in wanted(self.names)}
+        shared = {key: own for key, offered in self._shared_arrays().items() if (own := wanted(offered))}
+        addresses = self._addresses(indices) if shared else []
+        for key, own in shared.items():
+            loaded |= self._shared.read(key, addresses, own)
         return loaded
 
-    def save(
-        self, block: slice, outcomes: Mapping[int, Outcome], prepared: Mapping[str, NDArray[Any]]
-    ) -> None:
+    def load_own(self, name: str, indices: NDArray[np.intp]) -> NDArray[Any]:
+        # Zarr indexes a shard element by element unless it is given a slice.
+        runs = np.split(indices, 1 + np.flatnonzero(np.diff(indices) > MOST_SKIPPED))
+        parts = [self.read(name, slice(int(r[0]), int(r[-1]) + 1))[r - r[0]] for r in runs]
+        values = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        if is_unwritten(values.reshape(len(indices), -1)[:, 0]).any():
+            raise DamagedStoreError(f"{self.folder / name} has lost a chunk")
+        return values
+
+    def check_shared(self, indices: NDArray[np.intp]) -> None:
+        """Raises unless the store has the shared results of some prepared images."""
+        for key in self._shared_arrays():
+            addresses = self._addresses(indices)
+            if self._shared.holds(key, addresses) != set(addresses):
+                raise DamagedStoreError(f"{self._shared.folder / key} has lost a file")
+
+    def _addresses(self, indices: NDArray[np.intp]) -> list[Address]:
+        return list(map(tuple, self.load_own(ADDRESS, indices).tolist()))
+
+    def save(self, block: slice, outcomes: Mapping[int, Outcome], prepared: Arrays) -> None:
         """Record outcomes, by ascending index. `prepared` has a row for each that did not fail."""
         indices = np.arange(block.start, block.stop)
         tried = np.isin(indices, list(outcomes))
         done = np.isin(indices, [n for n, outcome in outcomes.items() if not outcome.failure])
         keep = bool((self.read("status", block) == Status.DONE).any())
-        for name, values in prepared.items():
-            self.update(name, block, done, values, keep)
+        for name in self.names if done.any() else ():
+            self.update(name, block, done, prepared[name], keep)
         for name in NOTES:
             self.update(name, block, tried, [getattr(o, name) for o in outcomes.values()])
         self.update("status", block, tried, np.where(done, Status.DONE, Status.FAILED)[tried])

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, BinaryIO, cast
 
 from zarr.abc.store import Store
 from zarr.core.buffer import Buffer
@@ -24,6 +24,7 @@ from dfm.files import staged_folder, write_durably
 
 METADATA = "zarr.json"
 ORIGINAL = ".original.zip"  # a group's files as they were first written
+READ_AHEAD = 2**20  # bytes: S3 sends about as many in the time that a request takes to start
 
 Check = Callable[[], None]  # may raise, at the last moment, to prevent a write
 
@@ -71,6 +72,34 @@ def write(path: Path, content: bytes | memoryview, check: Check = lambda: None) 
         cast(Any, path).fs.pipe_file(str(path), bytes(content))
     else:
         write_durably(path, content, check)
+
+
+def create_once(path: Path, content: bytes) -> bool:
+    """Make the only file of its folder, unless someone else was first. Says whether it is ours."""
+    if is_remote(path):
+        return _create_remote(path, content)
+    # Unlike a hard link, a folder's rename refuses a taken name on every file system.
+    with staged_folder(path.parent) as folder:
+        write(folder / path.name, content)
+    return path.read_bytes() == content
+
+
+def _create_remote(path: Path, content: bytes) -> bool:
+    try:
+        cast(Any, path).fs.pipe_file(str(path), content, mode="create")
+    except OSError:  # servers word the refusal in several ways
+        if not path.exists():
+            raise
+        return False
+    return True
+
+
+def open_frozen(path: Path) -> BinaryIO:
+    """For a file that never changes, so that what is read from afar can be kept."""
+    if is_remote(path):
+        remote = cast(Any, path).fs.open(str(path), block_size=READ_AHEAD, cache_type="blockcache")
+        return cast(BinaryIO, remote)
+    return path.open("rb")
 
 
 class _LocalWriter(LocalStore):
@@ -163,11 +192,7 @@ def staged_group(target: Path, *, spare: bool = False) -> Iterator[Path]:
         return
 
     def create(name: str, content: bytes) -> None:
-        try:
-            cast(Any, target).fs.pipe_file(str(target / name), content, mode="create")
-        except OSError:  # servers word the refusal in several ways
-            if not (target / name).exists():
-                raise
+        _create_remote(target / name, content)
 
     # S3 cannot rename. The first to store the archive wins, anyone can unpack it, and the group
     # appears with its metadata.

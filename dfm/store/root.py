@@ -16,7 +16,7 @@ from dfm.errors import DamagedStoreError, InputError
 from dfm.store import arrays
 from dfm.store.config import ConfigStore, create_config
 from dfm.store.location import METADATA, spare_copy, staged_group, store_path
-from dfm.store.schema import AXES, FORMAT_VERSION, ConfigSpec, Run, is_unwritten
+from dfm.store.schema import AXES, FORMAT_VERSION, READABLE_FORMATS, ConfigSpec, Run, is_unwritten
 
 MANIFEST = "manifest"
 EDITION = "edition-"  # each holds the whole manifest, with the probes that were added by then
@@ -34,8 +34,9 @@ class Store:
             if (self.path / MANIFEST / DIGESTS).is_dir():
                 raise DamagedStoreError(f"{self.path / METADATA} is missing or damaged") from error
             raise InputError(f"{path} exists and is not a dfm store") from error
-        if version != FORMAT_VERSION:
-            raise InputError(f"{path} has format {version}; this dfm reads {FORMAT_VERSION}")
+        if version not in READABLE_FORMATS:
+            raise InputError(f"{path} has format {version}; this dfm reads up to {FORMAT_VERSION}")
+        self.format: int = version
 
     @classmethod
     def create(
@@ -92,7 +93,7 @@ class Store:
         return {name: self._column(name) for name in names}
 
     def _column(self, name: str) -> NDArray[Any]:
-        cells = arrays.Arrays(self.manifest_folder).read(name)
+        cells = arrays.ArrayGroup(self.manifest_folder).read(name)
         if is_unwritten(cells).all() and not self._was_empty(name):
             raise DamagedStoreError(f"{self.manifest_folder / name} has lost a chunk")
         return cells
@@ -117,6 +118,12 @@ class Store:
         """What a protocol lacks changes as probes are added."""
         if protocol and protocol != self.protocol:
             arrays.write_attributes(self.path, {"protocol": protocol})
+
+    def raise_format(self) -> None:
+        """Before anything of today's format is added, so that an earlier release refuses it."""
+        if self.format < FORMAT_VERSION:
+            arrays.write_attributes(self.path, {"dfm_format": FORMAT_VERSION})
+            self.format = FORMAT_VERSION
 
     def require_faces(self) -> "Store":
         if arrays.read_attributes(self.path).get("scores_only"):

@@ -1,6 +1,7 @@
 """What a store holds, and the values that mean "not written"."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Literal
 
@@ -8,7 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from pydantic import BaseModel
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+READABLE_FORMATS = (1, 2)
+SHARED = "shared"  # the folder of the results that configs share
 # Rises when dfm decodes, refuses or pairs the same images otherwise, whatever the solver.
 READING_VERSION = 2
 KNOWN = 2  # images on each side of the known tile
@@ -32,6 +35,20 @@ class Status(IntEnum):
 Verdict = NDArray[np.uint8]  # the new status of each pair of a region; PENDING for no change
 
 
+def is_unfinished(status: NDArray[np.uint8], retryable: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The pairs that a run takes up. `retryable` are those of two images that may be usable."""
+    return np.asarray((status == Status.PENDING) | ((status == Status.FAILED) & retryable))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How loading one image went."""
+
+    file_sha256: str
+    pixels_sha256: str = ""
+    failure: str = ""
+
+
 class Narrowing(BaseModel):
     """Each probe keeps so many pairs, and the others are skipped."""
 
@@ -43,8 +60,11 @@ class ConfigSpec(BaseModel):
     """The attributes of a config's group. Those that decide its results never change."""
 
     solver: str
-    settings: dict[str, Any]
-    results_version: int
+    settings: dict[str, Any]  # flat, as users see them
+    results_version: int  # of the solver
+    method: dict[str, Any] | None = None  # each stage with its version and settings
+    # Images that one task prepares. Format 1 has neither, and prepares those of a tile.
+    image_block: int | None = None
     components: tuple[str, ...]
     field_shape: tuple[int, int]
     field_dtype: str
@@ -68,8 +88,13 @@ class ConfigSpec(BaseModel):
 
     def blocks(self, axis: Axis, length: int, tiles: int = 1) -> list[slice]:
         """An axis in pieces, each of as many `tiles`."""
-        size = tiles * self.tile_shape[PAIR_DIMENSIONS.index(axis)]
-        return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+        return _in_pieces(length, tiles * self.tile_shape[PAIR_DIMENSIONS.index(axis)])
+
+    def image_block_size(self, axis: Axis) -> int:
+        return self.image_block or self.tile_shape[PAIR_DIMENSIONS.index(axis)]
+
+    def image_blocks(self, axis: Axis, length: int) -> list[slice]:
+        return _in_pieces(length, self.image_block_size(axis))
 
     def tiles_in(self, region: Tile) -> Iterator[tuple[Tile, Tile]]:
         """Each tile of a rectangle of them: its place in the store, and in the rectangle."""
@@ -78,6 +103,14 @@ class ConfigSpec(BaseModel):
             for columns in self.blocks("gallery", region[1].stop - left):
                 across = slice(left + columns.start, left + columns.stop)
                 yield (slice(top + rows.start, top + rows.stop), across), (rows, columns)
+
+
+def _in_pieces(length: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+def overlap(first: slice, second: slice) -> bool:
+    return bool(first.start < second.stop and second.start < first.stop)
 
 
 class Run(BaseModel):

@@ -2,19 +2,24 @@
 
 import json
 import uuid
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
 
+import numpy as np
+
 from dfm.data.names import some_of, to_system
 from dfm.errors import DamagedStoreError
 from dfm.store import arrays, location
 from dfm.store.config import ConfigStore
+from dfm.store.frozen import SharedStates, read_frozen
 from dfm.store.images import NOTES, PreparedImages
 from dfm.store.root import MANIFEST, Store
-from dfm.store.schema import AXES, Status, Tile, is_unwritten
+from dfm.store.packs import SharedImages, check_file
+from dfm.store.schema import AXES, PAIR_DIMENSIONS, SHARED, Status, Tile, is_unwritten, overlap
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,10 @@ def _damage(store: Store, repair: bool) -> Iterator[Damage]:
         if repair:
             config.forget_chunk_counts()  # the repairs delete chunks
         yield from _model(config)
+    yield from _shared_states(SharedStates(store.path / SHARED), configs)
+    for path in SharedImages(store.path / SHARED).all_files():
+        if reason := _fault(check_file, path):
+            yield Damage(reason, partial(location.remove_group, path.parent))
     for config in configs:
         if stale := config.stale_arrays(store.manifest):
             what = f"{config.name}: {', '.join(stale)} unlike the manifest"
@@ -85,10 +94,29 @@ def _against_listing(root: Path) -> Iterator[Damage]:
 def _model(config: ConfigStore) -> Iterator[Damage]:
     folder = config.folder / "model"
     if arrays.is_group(folder) or location.spare_copy(folder):
-        yield from _against_original(folder, config.load_model, config.known_tile)
+        yield from _against_original(folder, partial(read_frozen, folder), partial(read_frozen, folder, "known"))
     elif reason := _fault(lambda: config.has_model):
         # A model that is fitted again may differ, so nothing that came from this one can stay.
         yield Damage(reason, config.start_again, hides_more=True)
+
+
+def _shared_states(states: SharedStates, configs: Sequence[ConfigStore]) -> Iterator[Damage]:
+    users: dict[Path, list[ConfigStore]] = defaultdict(list)
+    for config in configs:
+        for key in config.model.shared_groups if config.has_model else ():
+            users[states.folder / key].append(config)
+
+    def drop(folder: Path) -> None:
+        """A state that is fitted again may differ, so nothing that came from this one can stay."""
+        for config in users[folder]:
+            config.start_again()
+        location.remove_group(folder)
+
+    for folder in sorted({*users, *states.all_folders()}):
+        if not location.spare_copy(folder) and (reason := _fault(read_frozen, folder)):
+            yield Damage(reason, partial(drop, folder), hides_more=True)
+        else:
+            yield from _against_original(folder)
 
 
 def _against_original(folder: Path, *readers: Callable[[], object]) -> Iterator[Damage]:
@@ -113,7 +141,7 @@ def _results(config: ConfigStore) -> Iterator[Damage]:
     lost: dict[str, list[slice]] = {axis: [] for axis in AXES}
     repairs = []
     for axis in AXES if config.has_model else ():
-        for block in blocks[axis]:
+        for block in config.spec.image_blocks(axis, blocks[axis][-1].stop):
             if reason := _fault(_check_images, config.images[axis], block):
                 lost[axis].append(block)
                 what = f"{config.name}, {axis} images {block.start} to {block.stop - 1}: {reason}"
@@ -125,7 +153,8 @@ def _results(config: ConfigStore) -> Iterator[Damage]:
         )
         names = ("status", "has_field", "field", *config.spec.values)
         # Images that are prepared again may differ, so their pairs go first.
-        if tile[0] in lost["probe"] or tile[1] in lost["gallery"]:
+        sides = zip(PAIR_DIMENSIONS, tile, strict=True)
+        if any(overlap(side, block) for axis, side in sides for block in lost[axis]):
             yield Damage(f"{place}: its images", partial(config.pairs.erase, names, tile))
         elif reason := _fault(_check_values, config, tile):
             yield Damage(f"{place}: {reason}", partial(config.pairs.erase, names, tile))
@@ -150,6 +179,8 @@ def _check_images(images: PreparedImages, block: slice) -> None:
         values = images.read(name, block)
         if is_unwritten(values[done]).any():
             raise DamagedStoreError(f"{images.folder / name} has lost a chunk")
+    if done.any():
+        images.check_shared(block.start + np.flatnonzero(done))
 
 
 def _check_values(config: ConfigStore, tile: Tile) -> None:

@@ -15,7 +15,7 @@ from distributed import Future, KilledWorker
 from dfm.errors import DfmError, StoppedError
 from dfm.store.location import io_errors
 from dfm.sweep.cluster import Connection
-from dfm.sweep.plan import Job
+from dfm.sweep.jobs import Job
 from dfm.sweep.tasks import perform
 
 JOBS_PER_THREAD = 4
@@ -63,7 +63,7 @@ class Driver:
             needs = [self._flying[earlier] for earlier in job.after if earlier in self._flying]
             self._flying[job] = future = self._client.submit(
                 perform,
-                job.assignment,
+                job.run,
                 job.function,
                 job.arguments,
                 *needs,
@@ -93,7 +93,7 @@ class Driver:
             self.transient_errors.append(result.transient_error)
         if result.failed_pair:
             self.failed_pairs.append(result.failed_pair)
-        self._advance(job.assignment.config.name, result.pairs)
+        self._advance(job.run.config.name, result.pairs)
         self._follow_ups.extend(job.then())
 
 

@@ -16,14 +16,17 @@ from dfm.data.manifest import Manifest
 from dfm.data.names import composed
 from dfm.errors import ImageError
 from dfm.faces.face import Face
-from dfm.store.images import Outcome
 from dfm.store.root import Store
-from dfm.store.schema import AXES, Status
+from dfm.store.schema import AXES, Outcome, Status
 from dfm.sweep.loading import ImageFile, changed_images_error
 
 READING_THREADS = 8  # they wait for the disk, and hashing and decoding release the GIL
 # Fewer absent files than this are each their own fault, and never a sign of a missing mount.
 MANY_ABSENT = 5
+# Images that one task prepares, in about two seconds, and one file holds. A large store takes
+# more, to keep its files few.
+IMAGE_BLOCK, LARGE_IMAGE_BLOCK, LARGE_MANIFEST = 64, 256, 2**16
+ROLES = ("gallery", "probe", "train")  # their packs take turns, so that each can grow
 
 
 @dataclass(frozen=True)
@@ -33,22 +36,55 @@ class Inputs:
     current: Sequence[str]  # the digest of each row's file; "" where it cannot be read
     expected: Sequence[str]
     first: Sequence[str]  # when the store first listed the row; shorter if rows are being added
+    image_block: int
     _outcomes: dict[int, Outcome] = field(default_factory=dict)
 
     @classmethod
     def of(cls, manifest: Manifest, probes: NDArray[np.bool_], store: Store | None) -> "Inputs":
         current = current_digests(manifest)
-        if store is None:
-            return cls(manifest, probes, current, expected=current, first=current)
-        first = store.first_digests().tolist()
-        return cls(manifest, probes, current, _expected(store, manifest, current, first), first)
+        first = current if store is None else store.first_digests().tolist()
+        return cls(
+            manifest=manifest,
+            probes=probes,
+            current=current,
+            expected=current if store is None else _expected(store, manifest, current, first),
+            first=first,
+            image_block=_image_block(manifest, store),
+        )
+
+    @cached_property
+    def has_train_images(self) -> bool:
+        return bool(len(self.manifest.rows("train")))
+
+    @cached_property
+    def _packs(self) -> list[int]:
+        """Of each row. A file that is also in the gallery goes with it there, and is prepared once."""
+        packs, of_gallery = [0] * len(self.manifest), {}
+        for turn, role in enumerate(ROLES):
+            for place, row in enumerate(self.manifest.rows(role).tolist()):
+                packs[row] = place // self.image_block * len(ROLES) + turn
+                if role != "gallery":
+                    packs[row] = of_gallery.get(self.expected[row], packs[row])
+                elif self.expected[row]:
+                    of_gallery.setdefault(self.expected[row], packs[row])
+        return packs
+
+    def gallery_of_pack(self, pack: int) -> slice | None:
+        block, turn = divmod(pack, len(ROLES))
+        start = block * self.image_block
+        return slice(start, start + self.image_block) if ROLES[turn] == "gallery" else None
 
     def label(self, row: int) -> str:
         return str(self.manifest.columns["path"][row])
 
-    def file(self, row: int) -> ImageFile:
-        must_exist = bool(self.expected[row]) or row in self.out_of_reach
-        return ImageFile(self.manifest.entry(row), self.expected[row], must_exist)
+    def file(self, row: int, *, may_be_pending: bool = True) -> ImageFile:
+        is_expected = bool(self.expected[row]) or row in self.out_of_reach
+        return ImageFile(
+            entry=self.manifest.entry(row),
+            digest=self.expected[row],
+            must_exist=may_be_pending and is_expected,
+            pack=self._packs[row],
+        )
 
     def is_new(self, row: int) -> bool:
         """Whether a row's file was not there, or was another, when the store first listed it."""
@@ -103,6 +139,14 @@ class Inputs:
         except ImageError as error:
             return Outcome(self.current[row], picture, str(error))
         return Outcome(self.current[row], picture)
+
+
+def _image_block(manifest: Manifest, store: Store | None) -> int:
+    """A store keeps its first, or its configs would look for an image in different packs."""
+    for config in store.configs().values() if store else ():
+        if config.spec.image_block:
+            return config.spec.image_block
+    return LARGE_IMAGE_BLOCK if len(manifest) > LARGE_MANIFEST else IMAGE_BLOCK
 
 
 def current_digests(manifest: Manifest) -> list[str]:

@@ -1,4 +1,4 @@
-"""A user's matcher in processes of its own, so that whatever it does costs only one image."""
+"""A user's code in processes of its own, so that whatever it does costs only one image."""
 
 import os
 import signal
@@ -7,34 +7,33 @@ import sys
 import time
 import weakref
 from collections import defaultdict
+from functools import lru_cache
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from multiprocessing import Pipe
 from typing import Any
 
-import cloudpickle
 import psutil
-from numpy.typing import NDArray
 
 from dfm.errors import MatcherError
-from dfm.faces.face import Face
-from dfm.methods.base import Fault
-from dfm.methods.plugins import FeaturePairs, LocalRunner, MatcherFaultError, Plugin
+from dfm.errors import Fault
+from dfm.methods.users.calls import fit
+from dfm.methods.users.program import Calls, Function, Instance
 
-# How long a call may take, unless the matcher has a `time_limit`. Networks take under a second an
+# How long a call may take, unless the class has a `time_limit`. Networks take under a second an
 # image, but their first call may load or compile something, and their constructor download it.
 START_SECONDS, FIRST_CALL_SECONDS, CALL_SECONDS = 600, 60, 30
-SLOWEST_FACTOR = 20  # times the slowest call so far, so that a slow matcher needs no setting
+SLOWEST_FACTOR = 20  # times the slowest call so far, so that a slow class needs no setting
 MEMORY_SHARE = 1 / 3  # of what is free, for one call: two at once still leave the workers alive
 LOOK_SECONDS = 0.1
+MOST_OBJECTS = 8  # that a worker keeps alive: all five stages of one config, and some of the last
 
 
 class _LostError(Exception):
     """The process has ended, or has been ended."""
 
     def __init__(self, summary: str, *, overran: bool = False) -> None:
-        self.fault, self.overran = Fault(summary), overran
+        self.summary, self.overran = summary, overran
 
 
 class _Process:
@@ -42,14 +41,14 @@ class _Process:
         self._connection, theirs = Pipe()
         # Not through multiprocessing, which refuses children to Dask's daemonic workers.
         self._child = subprocess.Popen(
-            [sys.executable, "-P", "-m", "dfm.sweep.matcher_process", str(theirs.fileno())],
+            [sys.executable, "-P", "-m", "dfm.sweep.user_process", str(theirs.fileno())],
             stdin=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONUNBUFFERED": "1"},
         )
         theirs.close()
         self.end = weakref.finalize(self, _end, self._child)
-        self.used: set[str] = set()  # the functions that have been called
+        self.used: set[Function] = set()  # the functions that have been called
 
     def send(self, *request: Any) -> None:
         with suppress(ConnectionError):  # `receive` says how it ended
@@ -88,85 +87,79 @@ def _free_bytes() -> int:
     return int(min(psutil.virtual_memory().available, MEMORY_LIMIT))
 
 
-class IsolatedRunner:
+def run_isolated(run_id: str | None, instance: Instance, function: Function, each: Calls) -> list[Any]:
+    """A runner for `Program`. Each run makes its objects anew, since their code may be edited."""
+    return _object_of(run_id, instance).call_each(function, each)
+
+
+@lru_cache(maxsize=MOST_OBJECTS)
+def _object_of(run_id: str | None, instance: Instance) -> "_IsolatedObject":
+    return _IsolatedObject(instance)
+
+
+class _IsolatedObject:
     """Each thread that calls it gets a process, which is kept for later calls."""
 
-    def __init__(self, plugin: Plugin) -> None:
-        self._name = plugin.name
-        self._given_limit = getattr(plugin.matcher_type, "time_limit", None)
-        self._slowest = defaultdict(float, score=plugin.pair_seconds)  # seconds, by function
-        self._factory = cloudpickle.dumps(
-            partial(LocalRunner, plugin.matcher_type, dict(plugin.settings))
-        )
+    def __init__(self, instance: Instance) -> None:
+        self._instance, self._name = instance, instance.reference.name
+        user = instance.reference.load()
+        self._given_limit = user.seconds("time_limit")
+        self._slowest: dict[Function, float] = defaultdict(lambda: user.seconds("pair_seconds") or 0)
         self._idle: list[_Process] = []
-        self._good_call: dict[str, Sequence[Any]] = {}
+        self._good_call: dict[Function, Sequence[Any]] = {}
 
-    def prepare(self, face: Face) -> NDArray[Any] | None:
-        (answer,) = self._call_each("prepare", [(face,)])
-        if isinstance(answer, Fault):
-            raise MatcherFaultError(answer)
-        features: NDArray[Any] | None = answer
-        return features
-
-    def scores(self, pairs: FeaturePairs) -> list[float | Fault]:
-        return self._call_each("score", pairs)
-
-    def source_digests(self) -> dict[str, str]:
-        (answer,) = self._call_each("source_digests", [()])
-        if isinstance(answer, Fault):
-            raise matcher_error(f"{self._name} has stopped working", answer)
-        return dict(answer)
-
-    def _call_each(self, name: str, calls: Sequence[Sequence[Any]]) -> list[Any]:
+    def call_each(self, function: Function, calls: Calls) -> list[Any]:
         answers: list[Any] = []
         one_by_one = False
         while len(answers) < len(calls):
             try:
-                self._run(name, calls[len(answers) :], answers, one_by_one=one_by_one)
+                self._run(function, calls[len(answers) :], answers, one_by_one=one_by_one)
             except _LostError as loss:
                 # Answers come in batches, so the call at fault is only known on a second try. That
                 # also clears a call whose process was killed from outside.
                 is_last = len(answers) == len(calls) - 1
                 if one_by_one or (loss.overran and is_last):
-                    answers.append(loss.fault)
+                    answers.append(Fault(self._instance.who, loss.summary))
                 one_by_one = True
         good = [n for n, answer in enumerate(answers) if not isinstance(answer, Fault)]
         if len(good) < len(answers):
-            self._check_still_works(name)
+            self._check_still_works(function)
         elif good:
-            self._good_call[name] = calls[0]
+            self._good_call[function] = calls[0]
         return answers
 
-    def _check_still_works(self, name: str) -> None:
-        """A fault is an image's own only if the matcher still manages what it managed before."""
-        if name not in self._good_call:
+    def _check_still_works(self, function: Function) -> None:
+        """A fault is an image's own only if the code still manages what it managed before."""
+        if function not in self._good_call:
             return
         answers: list[Any] = []
         try:
-            self._run(name, [self._good_call[name]], answers)
+            self._run(function, [self._good_call[function]], answers)
         except _LostError as loss:
-            answers.append(loss.fault)
+            answers.append(Fault(self._instance.who, loss.summary))
         if isinstance(answers[0], Fault):
-            raise matcher_error(f"{self._name} has stopped working", answers[0])
+            raise answers[0].as_error(f"{self._name} has stopped working")
 
     def _run(
-        self, name: str, calls: Sequence[Any], answers: list[Any], *, one_by_one: bool = False
+        self, function: Function, calls: Sequence[Any], answers: list[Any], *, one_by_one: bool = False
     ) -> None:
         """Append to the `answers`, until all calls have one or the process is lost."""
         process, left = self._take_process(), len(calls)
-        least = CALL_SECONDS if name in process.used else FIRST_CALL_SECONDS
-        limit = self._given_limit or max(least, SLOWEST_FACTOR * self._slowest[name])
-        process.send(name, calls, 0 if one_by_one else LOOK_SECONDS, limit)
+        least = CALL_SECONDS if function in process.used else FIRST_CALL_SECONDS
+        limit = self._given_limit or max(least, SLOWEST_FACTOR * self._slowest[function])
+        if function is fit:
+            limit = max(limit, START_SECONDS)
+        process.send(function, calls, 0 if one_by_one else LOOK_SECONDS, limit)
         while left:
             began = time.monotonic()
             batch = process.receive(limit + LOOK_SECONDS)
-            self._slowest[name] = max(self._slowest[name], time.monotonic() - began)
+            self._slowest[function] = max(self._slowest[function], time.monotonic() - began)
             for answer in batch:
                 if isinstance(answer, OSError):
                     raise answer
             answers += batch
             left -= len(batch)
-        process.used.add(name)
+        process.used.add(function)
         self._idle.append(process)
 
     def _take_process(self) -> _Process:
@@ -174,16 +167,12 @@ class IsolatedRunner:
             return self._idle.pop()
         process, limit = _Process(), max(START_SECONDS, self._given_limit or 0)
         try:
-            process.send("start", [(self._factory,)], 0, limit)
+            process.send(self._instance, limit)
             (answer,) = process.receive(limit)
         except _LostError as loss:
-            answer = loss.fault
+            answer = Fault(self._instance.who, loss.summary)
         if isinstance(answer, OSError):
             raise answer
         if isinstance(answer, Fault):
-            raise matcher_error(f"{self._name} cannot be started", answer)
+            raise answer.as_error(f"{self._name} cannot be started")
         return process
-
-
-def matcher_error(what: str, fault: Fault) -> MatcherError:
-    return MatcherError(f"{what}: it {fault.summary}\n{fault.traceback}".strip())

@@ -5,11 +5,10 @@ from collections import defaultdict
 import numpy as np
 
 from dfm.errors import InputError
+from dfm.methods.matching import PROTOTYPE
 from dfm.store.config import ConfigStore
 from dfm.store.schema import Status
 from dfm.sweep.inputs import Inputs
-
-PROTOTYPE = "prototype"  # the one prepared array that depends on labels
 
 
 def refuse_training_on_probes(inputs: Inputs) -> None:

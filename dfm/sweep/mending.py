@@ -4,12 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dfm.data.names import composed
-from dfm.methods.plugins import FAULT_PREFIX
+from dfm.methods.matching import PROTOTYPE
+from dfm.methods.users.program import is_fault_of_code
 from dfm.store.config import ConfigStore
-from dfm.store.images import NOTES, Outcome
-from dfm.store.schema import Axis, Status
+from dfm.store.images import NOTES
+from dfm.store.schema import Axis, Outcome, Status
 from dfm.sweep.inputs import Inputs
-from dfm.sweep.leaks import PROTOTYPE
 
 
 def retryable(config: ConfigStore, inputs: Inputs, axis: Axis) -> NDArray[np.bool_]:
@@ -18,8 +18,8 @@ def retryable(config: ConfigStore, inputs: Inputs, axis: Axis) -> NDArray[np.boo
     chosen = np.ones(len(rows), bool)
     for index, failed in _failures(config, axis, len(rows)).items():
         changed = failed.file_sha256 != inputs.current[rows[index]]
-        # A matcher's fault may have been the machine's after all, or have been mended.
-        again = changed or failed.failure.startswith(FAULT_PREFIX)
+        # A fault of a user's code may have been the machine's after all, or have been mended.
+        again = changed or is_fault_of_code(failed.failure)
         chosen[index] = again or _is_mended(inputs, rows[index], failed)
     return chosen
 

@@ -7,8 +7,7 @@ from typing import Any
 
 from dfm.defaults import DEFAULT_SOLVER
 from dfm.errors import InputError
-from dfm.methods.base import Prunable
-from dfm.methods.configs import METHODS, Config, config_name, parse_config
+from dfm.methods.configs import Config, config_name, parse_config
 from dfm.store.schema import Narrowing
 
 Narrowed = tuple[Config, Narrowing | None]
@@ -36,11 +35,10 @@ class PairSelection:
         """The configs under their new names, after the one that makes their shortlist."""
         if self.best is not None:
             for config in configs:
-                if not isinstance(config.method, Prunable):
-                    able = (name for name, kind in METHODS.items() if issubclass(kind, Prunable))
+                if not config.method.can_prune:
                     raise InputError(
-                        f"best needs a score that is the energy itself ({', '.join(able)}); "
-                        f"for {config.name}, use a shortlist"
+                        "best needs a pseudo-2D solver (none, p2dw, p2dw-fose) whose energy is "
+                        f"the score; for {config.name}, use a shortlist"
                     )
             narrowing = Narrowing(keep=self.best)
             return [(_renamed(config, f"best={self.best}"), narrowing) for config in configs]

@@ -12,11 +12,13 @@ from dfm.data.manifest import Manifest
 from dfm.data.names import to_system
 from dfm.defaults import DEFAULT_FIELDS
 from dfm.errors import InputError
-from dfm.methods.base import Method
-from dfm.methods.configs import continue_method
+from dfm.methods.pipeline import Pipeline
+from dfm.methods.spec import MethodSpec
+from dfm.methods.stored import continue_method
+from dfm.methods.users.code import Code
 from dfm.store.config import ConfigStore
-from dfm.store.root import Store
-from dfm.store.schema import READING_VERSION, Status
+from dfm.store.root import MANIFEST, Store
+from dfm.store.schema import READING_VERSION, SHARED, Status
 from dfm.sweep import leaks, specs
 from dfm.sweep.fields import FieldPolicy
 from dfm.sweep.inputs import Inputs
@@ -42,6 +44,8 @@ def plan_run(
         check_manifest(store, manifest)
     probes = manifest.select_probes(where)
     for config, _ in configs:
+        if config.name in (MANIFEST, SHARED):
+            raise InputError(f"a store has a folder {config.name} of its own: rename the solver")
         # One without a model has no results, as after a matcher that failed on every image.
         if config.name in stored and stored[config.name].has_model:
             specs.check_same_settings(config, stored[config.name])
@@ -55,21 +59,38 @@ def plan_run(
     cheap = {narrowing.by for _, narrowing in configs if narrowing}
     for position, (config, narrowing) in enumerate(configs, len(stored)):
         found, method = stored.get(config.name), partial(attrgetter("method"), config)
-        if not config.method.has_fields:
+        if not config.method.solver.has_fields:
             kept = NO_FIELDS
         elif config.name in cheap:
             kept = FieldPolicy(found.run.fields) if found else NO_FIELDS
         else:
             kept = fields or FieldPolicy(found.run.fields if found else DEFAULT_FIELDS)
         if found:
-            plans.append(_continued(found, method, inputs, kept))
+            plan = _continued(found, method, inputs, kept)
+            if not found.has_model:  # the code's defaults may have changed
+                plan.spec = plan.spec.model_copy(update={"settings": config.settings})
         else:
-            spec = specs.describe(config.method, *shape, position, narrowing)
-            plans.append(Plan(config.name, spec, method, None, inputs, kept))
+            spec = specs.describe(
+                config, shape, position=position, image_block=inputs.image_block, narrowing=narrowing
+            )
+            plan = Plan(config.name, spec, method, None, inputs, kept)
+        plans.append(plan)
+    _note_shared_images(plans, stored)
     return plans
 
 
-def plan_resume(store: Store, folder: Path | None, plugins: Sequence[str]) -> list[Plan]:
+def _note_shared_images(plans: Sequence[Plan], stored: Mapping[str, ConfigStore]) -> None:
+    """For the estimate of disk space."""
+    planned = {plan.name for plan in plans}
+    others = (config.spec.method for name, config in stored.items() if name not in planned)
+    seen = {Pipeline(MethodSpec(**method)).image_work for method in others if method}
+    for plan in plans:
+        if plan.spec.method and plan.pairs_left:
+            plan.shares_images = plan.method.image_work in seen
+            seen.add(plan.method.image_work)
+
+
+def plan_resume(store: Store, folder: Path | None, code: Code) -> list[Plan]:
     """All the pairs of all the configs, each with the fields of its last run."""
     plans = []
     inputs: dict[Path, Inputs] = {}
@@ -79,14 +100,15 @@ def plan_resume(store: Store, folder: Path | None, plugins: Sequence[str]) -> li
             manifest = Manifest(store.manifest.columns, home)
             inputs[home] = Inputs.of(manifest, np.ones(len(manifest.rows("probe")), bool), store)
         leaks.refuse_probes_in_prototypes(config, inputs[home], _new_probes(config, inputs[home]))
-        method = partial(continue_method, name, config.spec, plugins)
+        method = partial(continue_method, name, config.spec, code)
         plans.append(_continued(config, method, inputs[home], FieldPolicy(config.run.fields)))
+    _note_shared_images(plans, {})
     return plans
 
 
 def _continued(
     config: ConfigStore,
-    method: Callable[[], Method[Any]],
+    method: Callable[[], Pipeline],
     inputs: Inputs,
     fields: FieldPolicy,
 ) -> Plan:
@@ -103,6 +125,8 @@ def _continued(
             )
         # This also refuses another results version, before any work.
         plan.spec = specs.brought_up_to_date(config.spec, plan.method)
+        if restart or not config.has_model:
+            plan.spec = specs.begun_afresh(config.spec, plan.method, inputs.image_block)
     return plan
 
 

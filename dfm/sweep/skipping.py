@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.methods.base import Arrays, Matches, Pairs, Prunable
+from dfm.methods.pair_values import Matches, Pairs
+from dfm.named_arrays import Arrays
 from dfm.store.config import ConfigStore
 from dfm.store.schema import Narrowing, Status, Tile, Verdict
 from dfm.sweep.worker_state import WorkerState
@@ -47,8 +48,7 @@ def match_best(
     worker: WorkerState, keep: int, rows: Tile, verdict: Verdict
 ) -> tuple[Verdict, Arrays]:
     """Of whole rows: the best pairs, with all that tie with the last, and their values."""
-    config, method = worker.config, worker.method
-    assert isinstance(method, Prunable)
+    config, matching = worker.config, worker.matching
     candidates = verdict == Status.DONE
     stored, columns = config.read_finished("score", rows), verdict.shape[1]
     scores, energies = np.nan_to_num(stored, nan=np.inf), np.zeros(verdict.shape)
@@ -66,7 +66,7 @@ def match_best(
         within = limits()[probes]
 
         def function(enrolled: Arrays, tried: Arrays, pairs: Pairs) -> Matches:
-            return method.match_within(enrolled, tried, pairs, within)
+            return matching.match_within(enrolled, tried, pairs, within)
 
         found = run(function, probes, gallery)
         scores[probes, gallery], energies[probes, gallery] = found["score"], found["energy"]
@@ -78,7 +78,7 @@ def match_best(
     guesses = np.full(verdict.shape, np.inf)
     for cells in (cells_in(block, candidates) for block in blocks):
         if len(cells[0]):
-            guesses[cells] = run(method.guess, *cells)["score"]
+            guesses[cells] = run(matching.guess, *cells)["score"]
     first = candidates & (_places(guesses) < max(keep, FIRST_PAIRS // len(verdict)))
     least = guesses.min(axis=1).clip(1e-9, None)
     together = [slice(0, columns)] if first.sum() <= blocks[0].stop else blocks

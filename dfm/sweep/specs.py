@@ -7,8 +7,9 @@ from math import ceil
 from typing import Any
 
 from dfm.errors import InputError
-from dfm.methods.base import Method
-from dfm.methods.configs import Config, continue_method
+from dfm.methods.pipeline import Pipeline
+from dfm.methods.stored import continue_method, first_difference
+from dfm.methods.configs import Config
 from dfm.store.config import ConfigStore
 from dfm.store.schema import READING_VERSION, ConfigSpec, Narrowing
 
@@ -27,15 +28,19 @@ RECORDED_PACKAGES = ("deformable-face-matching", "numpy", "numba", "opencv-pytho
 
 
 def describe(
-    method: Method[Any],
-    probes: int,
-    gallery: int,
+    config: Config,
+    shape: tuple[int, int],
+    *,
     position: int,
+    image_block: int,
     narrowing: Narrowing | None = None,
 ) -> ConfigSpec:
-    field_dtype, field_bytes = ("int8", 2) if method.largest_displacement < 128 else ("int16", 4)
+    """`shape` is the number of probes, and of gallery images."""
+    method, (probes, gallery) = config.method, shape
+    is_small = method.solver.largest_displacement < 128
+    field_dtype, field_bytes = ("int8", 2) if is_small else ("int16", 4)
     field_bytes *= method.field_shape[0] * method.field_shape[1]
-    files_per_tile = 5 + len(method.components)
+    files_per_tile = 5 + len(method.score.components)
     for_files = probes * gallery * files_per_tile / MOST_FILES
     pairs = max(TILE_SECONDS / method.pair_seconds, for_files, LEAST_PAIRS)
     if narrowing and narrowing.by:
@@ -44,9 +49,11 @@ def describe(
     columns = _even_blocks(gallery, min(MOST_GALLERY, max(32, pairs // 8)))
     return ConfigSpec(
         solver=method.name,
-        settings=method.settings.model_dump(mode="json"),
-        results_version=method.results_version,
-        components=method.components,
+        settings=config.settings,
+        results_version=method.spec.parts["solver"].version,
+        method=method.spec.model_dump(mode="json"),
+        image_block=image_block,
+        components=method.score.components,
         field_shape=method.field_shape,
         field_dtype=field_dtype,
         tile_shape=(_even_blocks(probes, min(MOST_PROBES, ceil(pairs / columns))), columns),
@@ -62,14 +69,21 @@ def _package_versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {p: version(p) for p in RECORDED_PACKAGES}
 
 
-def brought_up_to_date(spec: ConfigSpec, method: Method[Any]) -> ConfigSpec:
-    """A stored config's grid, with the versions and settings of today's code."""
-    today = {
-        "settings": method.settings.model_dump(mode="json"),
-        "results_version": method.results_version,
+def brought_up_to_date(spec: ConfigSpec, method: Pipeline) -> ConfigSpec:
+    """A stored config with the versions of today's code, which gives the same results."""
+    today: dict[str, Any] = {
+        "results_version": method.spec.parts["solver"].version,
         "reading_version": READING_VERSION,
     }
+    if spec.method is not None:
+        today["method"] = method.spec.model_dump(mode="json")
     return spec.model_copy(update=today)
+
+
+def begun_afresh(spec: ConfigSpec, method: Pipeline, image_block: int) -> ConfigSpec:
+    """A stored config that is left with no results. It takes today's format, and the code given."""
+    today = {"method": method.spec.model_dump(mode="json"), "image_block": image_block}
+    return brought_up_to_date(spec.model_copy(update=today), method)
 
 
 def _even_blocks(length: int, most: float) -> int:
@@ -77,7 +91,7 @@ def _even_blocks(length: int, most: float) -> int:
 
 
 def job_span(
-    method: Method[Any], spec: ConfigSpec, gallery: int, gpu_memory: int | None, *, fields: bool
+    method: Pipeline, spec: ConfigSpec, gallery: int, gpu_memory: int | None, *, fields: bool
 ) -> tuple[int, int]:
     """How many tiles, down and across, make one job."""
     (rows, columns), narrowing = spec.tile_shape, spec.narrowing
@@ -93,7 +107,7 @@ def job_span(
 
 
 def _gpu_span(
-    method: Method[Any], spec: ConfigSpec, gallery: int, memory: int, *, fields: bool
+    method: Pipeline, spec: ConfigSpec, gallery: int, memory: int, *, fields: bool
 ) -> tuple[int, int]:
     rows, columns = spec.tile_shape
     pairs = min(GPU_SPEED * GPU_JOB_SECONDS / method.pair_seconds, MOST_JOB_PAIRS)
@@ -105,10 +119,6 @@ def _gpu_span(
 
 
 def check_same_settings(config: Config, stored: ConfigStore) -> None:
-    before = continue_method(stored.name, stored.spec, [config.method.name]).settings
-    for key, value in config.method.settings:
-        if getattr(before, key) != value:
-            raise InputError(
-                f"{config.name} is stored with {key}={getattr(before, key)}, not {value}: "
-                "resume it, or use a new store"
-            )
+    before = continue_method(stored.name, stored.spec, config.code).spec
+    if difference := first_difference(before, config.method.spec):
+        raise InputError(f"{config.name} is stored with {difference}: resume it, or use a new store")

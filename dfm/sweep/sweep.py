@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +13,8 @@ from rich.console import Console
 from dfm.data.names import from_system
 from dfm.data.source import Source
 from dfm.errors import DfmError, InputError, StoppedError
-from dfm.methods.configs import METHODS
+from dfm.methods.spec import MethodSpec
+from dfm.methods.users.code import Code
 from dfm.store.config import ConfigStore
 from dfm.store.location import io_errors, is_vacant
 from dfm.store.root import Store
@@ -25,7 +25,10 @@ from dfm.sweep import preflight, specs, tasks
 from dfm.sweep.census import copy_lines, source_lines
 from dfm.sweep.cluster import ClusterOptions
 from dfm.sweep.loading import ImageFile
-from dfm.sweep.plan import Job, Plan
+from dfm.sweep.image_jobs import ImageJobs
+from dfm.sweep.jobs import Job
+from dfm.sweep.pair_jobs import PairJobs
+from dfm.sweep.plan import Plan
 from dfm.sweep.planning import check_manifest
 from dfm.sweep.progress import show_progress
 from dfm.sweep.worker_state import ConfigRun
@@ -41,7 +44,7 @@ class Sweep:
     path: Path
     plans: Sequence[Plan]
     source: Source
-    plugins: Sequence[str] = ()  # the solvers that the user named
+    code: Code = field(default_factory=dict)  # the classes that the user named
     remarks: Sequence[str] = ()  # on its configs
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     claimed: bool = False  # once it is, the store holds all that a resume needs
@@ -58,6 +61,15 @@ class Sweep:
             if plan.restart:
                 yield f"{plan.name} starts again, since {plan.restart}"
 
+    def naming_options(self) -> Iterator[tuple[str, str]]:
+        """The command's options that name the users' classes again."""
+        methods = [MethodSpec(**plan.spec.method) for plan in self.plans if plan.spec.method]
+        parts = {name: part for method in methods for name, part in method.user_code.items()}
+        solvers = {plan.spec.solver for plan in self.plans}
+        for name in self.code:
+            is_stage = name in parts and name not in solvers
+            yield ("--set", f"{parts[name]}={name}") if is_stage else ("--solver", name)
+
     def execute(self, options: ClusterOptions, console: Console) -> Store:
         for plan in self.plans:
             if plan.pairs_left and options.device == "cuda" and not plan.method.runs_on_gpu:
@@ -72,8 +84,8 @@ class Sweep:
 
         from dfm.sweep.driver import Driver
 
-        works = self.assignments(options.device)
-        configs = {name: work.config for name, work in works.items()}
+        runs = self.config_runs(options.device)
+        configs = {name: run.config for name, run in runs.items()}
         left = {plan.name: plan.pairs_left for plan in self.plans}
         with options.connect(self._useful_workers()) as connection:
             if find_spec("bokeh"):
@@ -84,11 +96,11 @@ class Sweep:
             with show_progress(configs, left, console) as advance:
                 driver = Driver(connection, advance)
                 self._check_workers(
-                    driver, [works[p.name] for p in busy if self._is_ready(p)], workers
+                    driver, [runs[p.name] for p in busy if self._is_ready(p)], workers
                 )
                 store = Store(self.path) if self.claimed else self.claim(console)
                 try:
-                    for stage in self.stages(works, memory):
+                    for stage in self.stages(runs, memory):
                         driver.run(stage)
                 finally:
                     with suppress(*io_errors(DfmError)):  # a full disk, or a newer driver
@@ -101,17 +113,19 @@ class Sweep:
             raise StoppedError(f"some work is left pending: {driver.transient_errors[0]}")
         return store
 
-    def assignments(self, device: str = "cpu") -> dict[str, ConfigRun]:
+    def config_runs(self, device: str = "cpu") -> dict[str, ConfigRun]:
         """They can write once the configs are claimed."""
-        return {
-            plan.name: ConfigRun.of(
-                ConfigStore(self.path / plan.name, self.run_id),
+        runs = {}
+        for plan in self.plans:
+            config = ConfigStore(self.path / plan.name, self.run_id)
+            runs[plan.name] = ConfigRun(
+                config=config,
+                key=ConfigRun.key_of(config),
                 device=device,
-                plugins=tuple(self.plugins),
+                code=self._code_of(plan),
                 training_files=self._training_files(plan),
             )
-            for plan in self.plans
-        }
+        return runs
 
     def claim(self, console: Console) -> Store:
         """Make or open the store, and take over the configs."""
@@ -126,6 +140,8 @@ class Sweep:
         if revised:
             store = store.add_edition(inputs.manifest, inputs.current)
             check_manifest(store, inputs.manifest, whole=True)
+        if any(plan.spec.image_block for plan in self.plans):
+            store.raise_format()
         planned = {plan.name for plan in self.plans}
         for name, config in store.configs().items():
             is_short = config.pairs["status"].shape[0] < len(inputs.probes)
@@ -149,12 +165,13 @@ class Sweep:
         return store
 
     def stages(
-        self, works: Mapping[str, ConfigRun], gpu_memory: int | None = None
+        self, runs: Mapping[str, ConfigRun], gpu_memory: int | None = None
     ) -> list[Iterator[Job]]:
         """The jobs, in stages that run one after the other: shortlists wait for their scores."""
         waiting = [plan for plan in self.plans if plan.spec.narrowing and plan.spec.narrowing.by]
         first = [plan for plan in self.plans if plan not in waiting]
-        return [_jobs(plans, works, gpu_memory) for plans in (first, waiting)]
+        images = ImageJobs(self.plans, runs)
+        return [_jobs(plans, runs, images, gpu_memory) for plans in (first, waiting)]
 
     def _run(self, plan: Plan) -> Run:
         folder = from_system(str(plan.inputs.manifest.folder))
@@ -169,7 +186,7 @@ class Sweep:
     def _useful_workers(self) -> int:
         if tiles := sum(plan.tiles_left for plan in self.plans):
             return tiles
-        # Else there are fields to add, or only a user's matcher to check.
+        # Else there are fields to add, or only users' code to check.
         return self.plans[0].pairs_total if any(plan.has_work() for plan in self.plans) else 1
 
     def _is_ready(self, plan: Plan) -> bool:
@@ -177,41 +194,46 @@ class Sweep:
         return self.claimed or bool(plan.stored and plan.stored.has_model and not plan.restart)
 
     def _check_workers(
-        self, driver: "Driver", works: Sequence[ConfigRun], workers: Sequence[str]
+        self, driver: "Driver", runs: Sequence[ConfigRun], workers: Sequence[str]
     ) -> None:
         """Every worker on the first config, and one on each other that a driver may be at work on.
 
         The remaining checks are made as each config's turn comes.
         """
-        checks = [(work, name) for work in works[:1] for name in workers]
-        checks += [(work, workers[0]) for work in works[1:] if not self.claimed]
-        driver.run(Job(work, tasks.check_worker, (), worker=name) for work, name in checks)
+        checks = [(run, name) for run in runs[:1] for name in workers]
+        checks += [(run, workers[0]) for run in runs[1:] if not self.claimed]
+        driver.run(Job(run, tasks.check_worker, (), worker=name) for run, name in checks)
         if driver.transient_errors:
             raise StoppedError(driver.transient_errors[0])
 
+    def _code_of(self, plan: Plan) -> Code:
+        """Of its stages, as far as the user has named it."""
+        method = plan.spec.method
+        names = MethodSpec(**method).user_code if method else [plan.spec.solver]
+        return {name: self.code[name] for name in names if name in self.code}
+
     def _training_files(self, plan: Plan) -> dict[str, ImageFile]:
-        """For a user's matcher: the images among which are those that workers prepare again.
+        """For users' code: the images among which are those that workers prepare again.
 
         That is done even with nothing left to compute, or old scores could pass for new code's.
         """
-        if plan.spec.solver in METHODS or plan.spec.solver not in self.plugins:
+        if not self._code_of(plan):
             return {}
         rows = plan.inputs.training_row
         if plan.stored is not None and plan.stored.has_model and not plan.restart:
-            rows = {label: rows[label] for label in plan.stored.known_labels()}
+            rows = {label: rows[label] for label in plan.stored.model.known_labels()}
             if not (plan.prepares_images or all(plan.inputs.current[n] for n in rows.values())):
                 return {}  # the images are gone, and none is needed
         return {label: plan.inputs.file(row) for label, row in rows.items()}
 
 
 def _jobs(
-    plans: Sequence[Plan], works: Mapping[str, ConfigRun], gpu_memory: int | None
+    plans: Sequence[Plan], runs: Mapping[str, ConfigRun], images: ImageJobs, gpu_memory: int | None
 ) -> Iterator[Job]:
-    fits = {plan.name: plan.fit_jobs(works[plan.name]) for plan in plans}
-    yield from chain.from_iterable(fits.values())
+    yield from images.fit_jobs()
     for plan in plans:
         span, gallery = (1, 1), len(plan.inputs.manifest.rows("gallery"))
         if plan.pairs_left:
             fields = plan.fields.keeps_all
             span = specs.job_span(plan.method, plan.spec, gallery, gpu_memory, fields=fields)
-        yield from plan.jobs(works[plan.name], fits[plan.name], span)
+        yield from PairJobs(plan, runs[plan.name], images, span)

@@ -1,146 +1,34 @@
-"""What workers do. Each task reads what is left from the store, so it is safe to repeat."""
+"""The tasks that match pairs. Each reads what is left from the store, so it is safe to repeat."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.data.manifest import Entry
-from dfm.errors import DfmError, ImageError, InputError
-from dfm.faces.face import Face
-from dfm.methods.base import Arrays, Matches
-from dfm.methods.locating import training_faces
-from dfm.methods.plugins import FAULT_PREFIX, Plugin
-from dfm.store.images import Outcome
-from dfm.store.schema import AXES, KNOWN, Axis, Status, Tile, Verdict
+from dfm.errors import DfmError
+from dfm.methods.pair_values import Matches
+from dfm.named_arrays import Arrays
+from dfm.store.schema import Status, Tile, Verdict, is_unfinished
 from dfm.sweep.fields import FieldPolicy
-from dfm.sweep.loading import ImageFile, load_face, out_of_reach_error
-from dfm.sweep.matcher_checks import choose_known_images, joined, prepare_checked
 from dfm.sweep.skipping import apply_shortlist, match_best
-from dfm.sweep.worker_state import ConfigRun, WorkerState, known_tile, worker_state
-
-
-@dataclass(frozen=True)
-class TaskResult:
-    pairs: int = 0
-    transient_error: str = ""  # a passing fault that left work pending
-    failed_pair: str = ""  # one on which a user's matcher failed, with the reason
+from dfm.sweep.worker_state import ConfigRun, TaskResult, WorkerState, worker_state
 
 
 def perform(
-    assignment: ConfigRun,
-    task: Callable[..., TaskResult],
-    arguments: Sequence[Any],
-    *_after: TaskResult,
+    run: ConfigRun, task: Callable[..., TaskResult], arguments: Sequence[Any], *_after: TaskResult
 ) -> TaskResult:
     """Every task starts here, so a worker that joins late is checked like the first."""
     cv2.setNumThreads(1)  # it ignores the thread limits that Dask sets
-    worker = worker_state(assignment)
+    worker = worker_state(run)
     worker.check()
     return task(worker, *arguments)
 
 
 def check_worker(_worker: WorkerState) -> TaskResult:
     return TaskResult()
-
-
-def fit_model(worker: WorkerState, files: Sequence[ImageFile], detecting: bool) -> TaskResult:
-    config, method = worker.config, worker.method
-    if config.has_model:
-        return TaskResult()
-
-    file_of = {file.entry.label: file for file in files}
-    outcomes: dict[str, Outcome] = {}
-    if not any(file.digest for file in files):  # the driver has read none: a wrong folder
-        file_of = {label: replace(file, must_exist=False) for label, file in file_of.items()}
-
-    def load(entry: Entry) -> Face | None:
-        # A fault of the machine ends the task: a model must not be frozen without that image.
-        face, outcomes[entry.label] = load_face(file_of[entry.label], None)
-        return face
-
-    faces, model = training_faces([file.entry for file in files], load, detecting)
-    if not faces:
-        entry = files[0].entry
-        reason = outcomes[entry.label].failure
-        raise InputError(f"no image to fit the model on can be used; {entry.path}: {reason}")
-    model |= method.fit(faces)
-
-    samples: dict[Axis, Arrays]
-    labels, sources = [], {}
-    if isinstance(method, Plugin):
-        usable = [label for label, outcome in outcomes.items() if not outcome.failure]
-        known = choose_known_images(
-            method, usable, lambda label: load_face(file_of[label], model)[0], KNOWN
-        )
-        samples, labels = dict.fromkeys(AXES, known.prepared), known.labels
-        sources = method.source_digests()
-    else:
-        samples = {axis: method.prepare((faces * KNOWN)[:KNOWN], axis, model) for axis in AXES}
-    tile = known_tile(method, samples, model)
-    config.save_model(
-        model,
-        images=outcomes,
-        samples=samples,
-        known=tile,
-        known_labels=labels,
-        source_digests=sources,
-    )
-    return TaskResult()
-
-
-def prepare_images(
-    worker: WorkerState,
-    axis: Axis,
-    block: slice,
-    files: Mapping[int, ImageFile],
-    mates: Mapping[int, Sequence[ImageFile]],
-    apart_from_model: bool,
-) -> TaskResult:
-    """With `apart_from_model`, an image fails if it has the pixels of one that the model saw."""
-    config, method, model = worker.config, worker.method, worker.model
-    status, load = config.images[axis].read("status", block), cache(partial(load_face, model=model))
-    faces, companies, outcomes, transient_error = {}, {}, {}, ""
-    seen = config.model_images().items() if apart_from_model else ()
-    trained_on = {outcome.pixels_sha256: label for label, outcome in seen if not outcome.failure}
-    for index, file in sorted(files.items()):
-        if status[index - block.start] == Status.DONE:
-            continue
-        try:
-            company = [load(mate)[0] for mate in mates.get(index, ())]
-            face, outcomes[index] = load(file)
-        except OSError as error:
-            transient_error = transient_error or str(error)
-            continue
-        if twin := trained_on.get(outcomes[index].pixels_sha256):
-            outcomes[index] = replace(outcomes[index], failure=f"it is the train image {twin}")
-        elif face is not None:
-            faces[index], companies[index] = face, list(filter(None, company))
-
-    prepared: Arrays = {}
-    if isinstance(method, Plugin):
-        rows, others = [], worker.known_images["probe" if axis == "gallery" else "gallery"]
-        for index, face in faces.items():
-            try:
-                rows.append(prepare_checked(method, face, axis, others))
-            except ImageError as error:
-                outcomes[index] = replace(outcomes[index], failure=str(error))
-            except OSError as error:
-                transient_error = transient_error or str(
-                    out_of_reach_error(files[index].entry, error)
-                )
-                del outcomes[index]
-        prepared = joined(rows) if rows else {}
-    elif faces and axis == "gallery":
-        prepared = method.enrol(list(faces.values()), list(companies.values()), model)
-    elif faces:
-        prepared = method.prepare(list(faces.values()), axis, model)
-    config.images[axis].save(block, outcomes, prepared)
-    return TaskResult(transient_error=transient_error)
 
 
 def match_tile(
@@ -156,7 +44,7 @@ def match_tile(
     usable = probes[:, None] & (images == Status.DONE).all(axis=0)
     broken = probes[:, None] & (images == Status.FAILED).any(axis=0)
     pending = status == Status.PENDING
-    cases = [usable & (pending | (status == Status.FAILED)), broken & pending]
+    cases = [usable & is_unfinished(status, retryable=usable), broken & pending]
     verdict = np.select(cases, [Status.DONE, Status.FAILED], Status.PENDING).astype(np.uint8)
     verdict[(verdict == Status.DONE) & config.same_faces(tile)] = Status.SAME
     values: Arrays = {}
@@ -194,7 +82,7 @@ def _without_faults(
     verdict[rows, columns] = Status.FAILED
     probe = worker.config.pairs.read("probe", tile[0].start + int(rows[0]))
     gallery = worker.config.pairs.read("gallery", tile[1].start + int(columns[0]))
-    reason = f"{probe} and {gallery}: {FAULT_PREFIX}{matches.faults[faulty[0]].summary}"
+    reason = f"{probe} and {gallery}: {matches.faults[faulty[0]]}"
     return {name: np.delete(numbers, faulty) for name, numbers in matches.values.items()}, reason
 
 
@@ -210,5 +98,5 @@ def add_fields(worker: WorkerState, region: Tile, cells: NDArray[np.bool_]) -> T
 
 def match_cells(worker: WorkerState, tile: Tile, cells: NDArray[np.bool_], fields: bool) -> Matches:
     probes, gallery = (n + block.start for n, block in zip(np.nonzero(cells), tile, strict=True))
-    match = partial(worker.method.match, model=worker.model, fields=fields)
+    match = partial(worker.matching.match, fields=fields)
     return worker.apply(match, gallery, probes)

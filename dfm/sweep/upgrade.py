@@ -5,8 +5,10 @@ import numpy as np
 from dfm.data.manifest import same_file
 from dfm.data.names import composed
 from dfm.errors import InputError
+from dfm.features import sift
+from dfm.methods.recipes import RECIPES
 from dfm.store.config import ConfigStore
-from dfm.store.schema import AXES, Axis, Status
+from dfm.store.schema import AXES, Axis, ConfigSpec, Status
 from dfm.sweep.inputs import Inputs
 from dfm.sweep.leaks import refuse_probes_in_prototypes
 
@@ -26,6 +28,8 @@ def check_earlier_results(config: ConfigStore, inputs: Inputs) -> str:
             f"{config.name} was made by an earlier release, which {problem}: use a new store"
         )
 
+    if _had_wider_border(config.spec):
+        raise refusal("cropped by a SIFT cell that it did not use")
     readable = [row for row in stored if inputs.current[row]]
     for row, outcome in zip(readable, inputs.outcomes(readable), strict=True):
         if outcome.failure:
@@ -42,6 +46,14 @@ def check_earlier_results(config: ConfigStore, inputs: Inputs) -> str:
             raise refusal(f"compared {inputs.label(row)} with its copy in the gallery")
     refuse_probes_in_prototypes(config, inputs, inputs.manifest.rows("probe").tolist())
     return next((inputs.label(row) for row in stored if not inputs.current[row]), "")
+
+
+def _had_wider_border(spec: ConfigSpec) -> bool:
+    settings = spec.settings
+    is_of_thesis = spec.solver in RECIPES and "data_term" in RECIPES[spec.solver].shorthands
+    if not is_of_thesis or "descriptors" in (settings["data_term"], settings["texture"]):
+        return False
+    return sift.margin(settings["cell"]) > RECIPES[spec.solver].least_border
 
 
 def _prepared_pictures(config: ConfigStore, inputs: Inputs, axis: Axis) -> dict[int, str]:

@@ -14,14 +14,14 @@ from dfm.faces.landmarks.graph import CLIQUES, FRAME, POINTS, TREES, fit_affine
 from dfm.faces.posing import find_pose, fit_poses
 from dfm.features import geometric_blur
 from dfm.features.pca import UNIT, to_unit_length
-from dfm.features.pca_sift import Descriptors
+from dfm.features.pca_sift import PcaSift
 from dfm.features.photometric import remove_shading, unit_exposure
 from dfm.named_arrays import Arrays
 from dfm.solvers.trws import multilevel
 from dfm.solvers.trws.multilevel import DataTerm, Level
 
 LEAST_FACES, MOST_FACES = 4, 64
-DESCRIPTORS = Descriptors()
+DESCRIPTORS = PcaSift()
 REACH = 10
 LEVELS = [Level(block, radius, 6, 6 * block, sharpen=True) for block, radius in ((4, 8), (2, 2))]
 DATA = DataTerm(round(1.3 * UNIT))
@@ -30,10 +30,10 @@ TEXTURE_MODES, BASIS_LENGTH = 12, 2**12
 LEAST_VARIANCE = 1.0  # of a point's place, in square pixels: candidates lie on a grid
 
 
-def fit_landmarks(faces: Sequence[Face], poses: Arrays | None = None) -> Arrays:
+def fit_landmarks(faces: Sequence[Face]) -> Arrays:
     if len(faces) < LEAST_FACES:
         raise InputError(f"landmarks need at least {LEAST_FACES} training faces, not {len(faces)}")
-    model = poses or fit_poses(faces)
+    model = fit_poses(faces)
     both = with_mirror_images(subsample(faces, MOST_FACES))
     frontal = [find_pose(face, model).frontal(model) for face in both]
     points = carry_points(frontal)
@@ -51,7 +51,7 @@ def describe(face: Face, points: NDArray[Any]) -> NDArray[np.float32]:
 def carry_points(faces: Sequence[Face]) -> NDArray[np.float64]:
     """Each face's points (face, point, 2), by registering it to the faces' mean."""
     crops = [FRAME.crop(face, DESCRIPTORS.border + REACH) for face in faces]
-    model = DESCRIPTORS.fit_descriptors(subsample(crops, 32))
+    model = DESCRIPTORS.fit(subsample(crops, 32))
     targets = np.stack([DESCRIPTORS.describe(crop, model) for crop in crops])
     everyone, (y, x) = np.arange(len(faces)), REACH + np.indices((FRAME.rows, FRAME.columns))
     fields = np.zeros((len(faces), FRAME.rows, FRAME.columns, 2))

@@ -1,29 +1,26 @@
-"""The process that runs a user's matcher for a worker. `isolation` starts it, and talks to it."""
+"""The process that runs a user's code for a worker. `isolation` starts it, and talks to it."""
 
 import errno
 import math
-import pickle
 import signal
 import sys
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
 import cv2
 
-from dfm.errors import AbsentImageError
-from dfm.methods.base import Fault
+from dfm.errors import AbsentImageError, Fault
 
 # Errors that say nothing about the image in hand.
 MACHINE_ERRORS = (errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.ESTALE, errno.ETIMEDOUT)
-ORPHAN_SECONDS = (
-    30  # past a call's time limit: by then its worker, had it lived, would have ended it
-)
+# Past a call's time limit: by then its worker, had it lived, would have ended it.
+ORPHAN_SECONDS = 30
 
 
-def attempt(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+def attempt(who: str, function: Callable[..., Any], *arguments: Any) -> Any:
     """The function's result, a Fault, or an OSError for a fault of the machine."""
     try:
         return function(*arguments)
@@ -33,24 +30,25 @@ def attempt(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         if isinstance(error, OSError) and error.errno in MACHINE_ERRORS:
             return OSError(error.errno, error.strerror)
         summary = " ".join(f"raised {type(error).__name__}: {error}".split()).removesuffix(":")
-        return Fault(summary, traceback.format_exc().strip())
+        return Fault(who, summary, traceback.format_exc().strip())
 
 
 def serve(connection: Connection) -> None:
     """Answer each request's calls in order, in lists, so that quick calls share a message."""
-    runner = None
+    instance, limit = connection.recv()
 
-    def start(pickled: bytes) -> None:
-        nonlocal runner
-        runner = pickle.loads(pickled)()
+    def start() -> None:
+        _ = instance.made
 
+    signal.alarm(math.ceil(limit) + ORPHAN_SECONDS)
+    connection.send([attempt(instance.who, start)])
+    signal.alarm(0)
     while True:
-        name, calls, batch_seconds, limit = connection.recv()
-        function = start if name == "start" else getattr(runner, name)
+        function, calls, batch_seconds, limit = connection.recv()
         answers, sent = [], time.monotonic()
         signal.alarm(math.ceil(limit) + ORPHAN_SECONDS)
         for n, arguments in enumerate(calls, 1):
-            answers.append(attempt(function, arguments))
+            answers.append(attempt(instance.who, instance.call, function, arguments))
             if n == len(calls) or time.monotonic() - sent >= batch_seconds:
                 connection.send(answers)
                 answers, sent = [], time.monotonic()

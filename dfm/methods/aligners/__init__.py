@@ -1,0 +1,1 @@
+"""Stages that put a face in its place in the frame."""

@@ -1,0 +1,1 @@
+"""Stages that turn a crop into features."""

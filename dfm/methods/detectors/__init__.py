@@ -1,0 +1,1 @@
+"""Stages that find a face in an image."""

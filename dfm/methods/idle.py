@@ -1,0 +1,50 @@
+"""Settings that cannot act. Their equal scores would read as "no effect"."""
+
+from dataclasses import replace
+
+from dfm.methods.outline import FRAME, Outline, Resolved
+from dfm.methods.pipeline import Pipeline
+from dfm.methods.recipes import CHOOSES
+from dfm.methods.settings import Usage
+from dfm.methods.spec import Part
+
+ON_WHOLE_IMAGES = "on whole images"
+
+
+def idle_settings(
+    outline: Outline, resolved: Resolved, pipeline: Pipeline, usage: Usage
+) -> dict[str, str]:
+    """Those of the user's keys whose values make no difference, each with the reason."""
+    usage = replace(usage, can_warp=pipeline.solver.largest_displacement > 0)
+    unused = _unused_stages(usage)
+
+    def in_part(part: Part, name: str) -> str:
+        return unused.get(part) or pipeline.stages[part].idle_settings(usage).get(name, "")
+
+    def reason(key: str) -> str:
+        name = key.rpartition(".")[2]
+        if key in outline.named:
+            return unused.get(key, "")
+        if takers := resolved.takers[key]:
+            reasons = [in_part(part, name) for part in takers]
+            return reasons[0] if all(reasons) else ""
+        if name in outline.fields[FRAME]:
+            return ON_WHOLE_IMAGES if usage.whole_images else ""
+        if name not in CHOOSES:
+            return f"with the descriptor {resolved.spec.parts['descriptor'].name}"
+        if chosen := outline.named.get(CHOOSES[name]):
+            return f"with {CHOOSES[name]}={chosen.name}"
+        if name == "frontalise" and resolved.shorthands.frontalise > resolved.shorthands.align:
+            return "with align=false"
+        return unused.get(CHOOSES[name], "")
+
+    reasons = {key: reason(key) for key in resolved.given}
+    return {key: why for key, why in reasons.items() if why}
+
+
+def _unused_stages(usage: Usage) -> dict[str, str]:
+    if usage.whole_images:
+        return dict.fromkeys(("detector", "aligner"), ON_WHOLE_IMAGES)
+    if not usage.has_unplaced_faces:
+        return {"detector": "where every face has a box or eyes"}
+    return {}

@@ -1,0 +1,86 @@
+"""The results of some images, each computed at most once: remembered, or found in a store."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+from dfm.errors import ImageError
+from dfm.faces.face import Face
+from dfm.methods.contracts import Failure
+from dfm.methods.image_values import Address, SourceImage
+from dfm.named_arrays import Arrays
+
+Failures = dict[SourceImage, Failure]
+Compute = Callable[[Sequence[SourceImage]], Sequence[Arrays | Failure]]
+
+
+class StoredResults(Protocol):
+    def holds(self, key: str, addresses: Sequence[Address]) -> set[Address]: ...
+
+    def read(self, key: str, addresses: Sequence[Address]) -> Arrays: ...
+
+    def add(self, key: str, results: Mapping[Address, Arrays]) -> None: ...
+
+
+def one_by_one(compute: Callable[[SourceImage], Arrays]) -> Compute:
+    def attempt(image: SourceImage) -> Arrays | Failure:
+        try:
+            return compute(image)
+        except (ImageError, OSError) as error:
+            return error
+
+    return lambda images: [attempt(image) for image in images]
+
+
+class ImageResults:
+    """Several methods can share one, and then share all the work that they have in common."""
+
+    def __init__(self, stored: StoredResults | None = None) -> None:
+        self._stored = stored
+        self._known: dict[str, dict[SourceImage, Arrays]] = defaultdict(dict)
+        self._failures: dict[str, Failures] = defaultdict(dict)
+        self._unsaved: dict[str, dict[Address, Arrays]] = defaultdict(dict)
+        self._in_store: dict[str, set[SourceImage]] = defaultdict(set)
+        self.faces: dict[tuple[str, SourceImage], Face] = {}  # by the key of where they are
+
+    def lacking(self, key: str, images: Sequence[SourceImage]) -> list[SourceImage]:
+        """Those that have neither this result nor a failure."""
+        settled = self._known[key].keys() | self._failures[key].keys() | self._in_store[key]
+        unknown = [image for image in dict.fromkeys(images) if image not in settled]
+        if self._stored is not None and unknown:
+            held = self._stored.holds(key, [image.address for image in unknown if image.address])
+            self._in_store[key].update(image for image in unknown if image.address in held)
+        return [image for image in unknown if image not in self._in_store[key]]
+
+    def require(self, key: str, images: Sequence[SourceImage], compute: Compute) -> Failures:
+        """Compute what is lacking. Returns the images that have no result."""
+        if lacking := self.lacking(key, images):
+            for image, result in zip(lacking, compute(lacking), strict=True):
+                if isinstance(result, ImageError | OSError):
+                    self._failures[key][image] = result.with_traceback(None)  # it holds the pixels
+                    continue
+                self._known[key][image] = result
+                if image.address is not None:
+                    self._unsaved[key][image.address] = result
+        return {image: self._failures[key][image] for image in images if image in self._failures[key]}
+
+    def get(self, key: str, images: Sequence[SourceImage]) -> list[Arrays]:
+        """Of images that have this result."""
+        known = self._known[key]
+        if to_read := [image for image in dict.fromkeys(images) if image not in known]:
+            assert self._stored is not None
+            found = self._stored.read(key, [image.address for image in to_read if image.address])
+            for n, image in enumerate(to_read):
+                known[image] = {name: rows[n] for name, rows in found.items()}
+        return [known[image] for image in images]
+
+    def save(self) -> None:
+        """Store all that is new, and free the memory of what can be read again."""
+        if self._stored is None:
+            return
+        for key, results in self._unsaved.items():
+            self._stored.add(key, results)
+        self._unsaved.clear()
+        for key, known in self._known.items():
+            self._in_store[key].update(image for image in known if image.address is not None)
+            self._known[key] = {image: known[image] for image in known if image.address is None}

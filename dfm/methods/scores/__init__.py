@@ -1,0 +1,1 @@
+"""Stages that turn a solved pair into a number."""

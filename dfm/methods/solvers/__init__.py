@@ -1,0 +1,1 @@
+"""Stages that warp a template onto a target."""

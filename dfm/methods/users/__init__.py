@@ -1,0 +1,1 @@
+"""Users' own classes, lifted to the stages' contracts. docs/stages.md says what they offer."""

@@ -1,0 +1,34 @@
+"""An image as users' code gets it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dfm.data import images
+from dfm.data.geometry import Box
+from dfm.data.images import Grey
+from dfm.faces.face import Face
+from dfm.faces.framing import Frame
+
+
+@dataclass(frozen=True)
+class Photograph:
+    """One image, and the face in it."""
+
+    _face: Face
+
+    @property
+    def box(self) -> Box:
+        """(x, y, w, h) of the face in `rgb`. Where the manifest has no box, a square."""
+        return self._face.origin.box or self._face.square
+
+    @cached_property
+    def rgb(self) -> NDArray[np.uint8]:
+        """The whole image: (rows, columns, 3)."""
+        return images.as_rgb(self._face.origin.image)
+
+    def crop(self, rows: int, columns: int, face_height: float | None = None) -> Grey:
+        """Grey levels about the box's centre. The box is `face_height` high, by default `rows`."""
+        return Frame(rows, columns, face_height or rows).crop(self._face, 0)

@@ -1,0 +1,69 @@
+"""The spot check of users' code, since no version shows a changed import or changed weights."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dfm.errors import InputError, StageFaultError
+from dfm.methods.image_results import ImageResults
+from dfm.methods.pipeline import Pipeline
+from dfm.methods.preparation import Preparation
+from dfm.methods.spec import Part
+from dfm.store.config import ConfigStore
+from dfm.store.model import images_of
+from dfm.sweep.loading import ImageFile
+
+PER_IMAGE: tuple[Part, ...] = ("detector", "aligner", "descriptor")
+# Of the largest feature. A network's sums differ between CPUs by about a hundredth of this.
+FLOAT_TOLERANCE = 1e-4
+# Of the rounded features' magnitude. Such a difference in the floats moves about a tenth as much.
+ROUNDED_TOLERANCE = 0.01
+
+
+def source_digests(method: Pipeline) -> dict[Part, dict[str, str]]:
+    programs = method.programs.items()
+    return {part: program.source_digests(method.stages[part].state) for part, program in programs}
+
+
+def check_code(method: Pipeline, config: ConfigStore, known: Sequence[ImageFile]) -> None:
+    """`known` are the files of the known tile's images, if they are at hand."""
+    if known and any(part in method.programs for part in PER_IMAGE):
+        _check_known_images(method, config, known)
+    for part, digests in source_digests(method).items():
+        for module, digest in config.model.record.sources.items():
+            if digests.get(module, digest) != digest:
+                raise InputError(
+                    f"the module {module}, which {method.programs[part].name} imports, has changed "
+                    f"since {config.name} was begun: restore it, or use a new store"
+                )
+
+
+def _check_known_images(method: Pipeline, config: ConfigStore, files: Sequence[ImageFile]) -> None:
+    names = " or ".join(method.programs[part].name for part in PER_IMAGE if part in method.programs)
+    preparation, view = Preparation(method, ImageResults()), method.view("gallery")
+    array = method.descriptor.array
+    stored = images_of(config.model.known_tile())["gallery"][array]
+    for file, before in zip(files, stored, strict=False):
+        image = file.pinned().source_image()
+        failure = preparation.describe([image], view, ["descriptor"]).get(image)
+        if isinstance(failure, OSError):
+            raise failure
+        if isinstance(failure, StageFaultError) and not failure.fault.breaks_contract:
+            raise failure.fault.as_error(f"{image.label} now fails")
+        if failure or not _agree(preparation.arrays([image], view, ["descriptor"])[array][0], before):
+            raise InputError(
+                f"{names} no longer prepares {image.label} as it did for {config.name}. "
+                "Its code, a module that it imports or its weights have changed, or it draws "
+                "random numbers: restore it, or use a new store"
+            )
+
+
+def _agree(now: NDArray[Any], before: NDArray[Any]) -> bool:
+    if now.shape != before.shape:
+        return False
+    change, size = np.abs(now - before.astype(float)), np.abs(before.astype(float))
+    if before.dtype.kind == "f":
+        return bool(change.max() <= FLOAT_TOLERANCE * size.max())
+    return bool(change.sum() <= ROUNDED_TOLERANCE * size.sum())
