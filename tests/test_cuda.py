@@ -91,7 +91,7 @@ def test_every_kernel_compiles_to_ptx():
     match = small_match("rgt", THESIS)
     with new.in_use():
         match()
-    files = (path for f in ("solvers", "scoring") for path in Path(*dfm.__path__, f).glob("*.py"))
+    files = (path for f in ("solvers", "scoring") for path in Path(*dfm.__path__, f).rglob("*.py"))
     files = (path for path in files if path.stem != "subproblems")  # landmarks are found on the CPU
     kernels = {
         name for path in files for name in re.findall(r"@kernel\ndef (\w+)", path.read_text())
@@ -100,6 +100,16 @@ def test_every_kernel_compiles_to_ptx():
     assert not any("fma." in ptx for ptx in new.ptx.values())
     assert "mul.rn.f64" in new.ptx[projective._fit_all]
     assert not any("16x2" in ptx for ptx in old.ptx.values())
+
+
+@needs_compiler
+def test_a_failed_compilation_leaves_numba_cuda_as_it_was():
+    from dfm.cuda.compiler import compile_ptx, dispatcher, nvvm
+
+    before = dispatcher.get_current_device, nvvm.compile_ir
+    with pytest.raises(AttributeError, match="py_func"):
+        compile_ptx("no kernel", (), (9, 0), threads=32)
+    assert (dispatcher.get_current_device, nvvm.compile_ir) == before
 
 
 def gpu_or_skip():

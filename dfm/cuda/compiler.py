@@ -8,7 +8,6 @@ from functools import cache, partial
 from importlib.metadata import version
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 from cuda.core import Linker, LinkerOptions, ObjectCode
 from numba import cuda
@@ -31,14 +30,26 @@ def _device_function(step: Any) -> Function:
 
 
 @contextmanager
+def _swapped(module: Any, name: str, replacement: Any) -> Iterator[None]:
+    original = getattr(module, name)
+    setattr(module, name, replacement)
+    try:
+        yield
+    finally:
+        setattr(module, name, original)
+
+
+@contextmanager
 def _compiling_for(capability: Capability) -> Iterator[None]:
-    """numba-cuda has no option for either of these."""
+    """numba-cuda 0.30 has no option for either of these. The lock keeps other compilations out."""
+    # Device functions ignore the kernel's `cc` and ask the driver, which needs a GPU.
     device = SimpleNamespace(compute_capability=capability)
+    # A fused multiply-add rounds once, where a CPU's kernel rounds twice. NVVM fuses by default.
+    compile_unfused = partial(nvvm.compile_ir, fma=False)
     with (
         global_compiler_lock,
-        patch.object(dispatcher, "get_current_device", lambda: device),
-        # A fused multiply-add rounds once, where a CPU's kernel rounds twice.
-        patch.object(nvvm, "compile_ir", partial(nvvm.compile_ir, fma=False)),
+        _swapped(dispatcher, "get_current_device", lambda: device),
+        _swapped(nvvm, "compile_ir", compile_unfused),
     ):
         yield
 
