@@ -9,7 +9,7 @@ from jinja2 import Environment
 from matplotlib.figure import Figure
 
 from dfm.analysis.report import Report
-from dfm.analysis.tables import Table
+from dfm.analysis.tables import ReportTable
 
 MOST_DETAILED = 6  # configs that get plots of their own
 MOST_ERRORS = 4
@@ -53,7 +53,7 @@ def render_page(report: Report, faces: bool = False) -> str:
     for title, frame in (("Settings", settings), ("Versions", report.ds.dfm.versions())):
         if len(frame):
             rows = [[str(key), *map(str, cells)] for key, cells in frame.fillna("").T.iterrows()]
-            details.append(Table(title, ["", *frame.index], rows))
+            details.append(ReportTable(title, ["", *frame.index], rows))
     template = files("dfm.analysis").joinpath("page.html").read_text(encoding="utf-8")
     return (
         Environment(autoescape=True)

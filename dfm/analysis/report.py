@@ -8,7 +8,7 @@ import xarray as xr
 
 from dfm.analysis import metrics, resampling
 from dfm.analysis.grouping import By, groups, probe_coordinates, spelled
-from dfm.analysis.tables import Table, latex_text, markdown_text, printable
+from dfm.analysis.tables import ReportTable, latex_text, markdown_text, printable
 from dfm.analysis.trials import MASKED, Trials, config_names, each_config, with_dimensions
 from dfm.analysis.verification import Scores, trials_needed
 from dfm.errors import MaskedError, SkippedError
@@ -179,12 +179,12 @@ class Report:
             rows += [(name, self._group_names[k], part) for k, part in found.get("by", {}).items()]
         return rows
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[ReportTable]:
         rows = self._rows()
         keys = [key for key in HEADINGS if any(key in found for *_, found in rows)]
         title = "Percent, with 95% intervals over subjects; finished probes only"
         tables = [
-            Table(
+            ReportTable(
                 title + "; incomplete database" * bool(self.ds.attrs.get("incomplete")),
                 ["config", "probes", "finished", *(HEADINGS[key] for key in keys)],
                 [
@@ -197,7 +197,7 @@ class Report:
             row for p in self.protocol.get("published", ()) for row in self._beside(p)
         ]:
             headings = ["source", "solver", "metric", "of", "published", "ours"]
-            tables.append(Table("Published figures", headings, published))
+            tables.append(ReportTable("Published figures", headings, published))
         return tables
 
     def _beside(self, published: dict[str, Any]) -> list[list[str]]:

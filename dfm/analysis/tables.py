@@ -9,7 +9,7 @@ LATEX |= {"*": "{*}", "\n": " "} | {special: f"\\{special}" for special in "&%$#
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     title: str
     headings: list[str]
     rows: list[list[str]]

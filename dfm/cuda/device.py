@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from dfm.cuda.tables import TEAM, Each, Images, Shared
 from dfm.errors import DfmError
 from dfm.solvers.simd.device import Batch, Device
-from dfm.solvers.simd.lanes import Constant, Lanes, Table
+from dfm.solvers.simd.lanes import Constant, Lanes, LaneTable
 
 PAIRED_FROM = (9, 0)  # the compute capability that adds and compares two 16-bit lanes at once
 SCRATCH_SHARE, GALLERY_SHARE = 0.6, 0.15  # of the memory; a job's images and results have the rest
@@ -97,10 +97,10 @@ class Gpu(Device):
 class _Teams(Batch):
     gpu: Gpu
 
-    def table(self, rows: int, dtype: DTypeLike | None = None) -> Table:
+    def table(self, rows: int, dtype: DTypeLike | None = None) -> LaneTable:
         return self.gpu.xp.zeros((rows, self.width), dtype or self.lanes.dtype)
 
-    def bulk(self, rows: int, dtype: DTypeLike | None = None) -> Table:
+    def bulk(self, rows: int, dtype: DTypeLike | None = None) -> LaneTable:
         team = TEAM * self.lanes.width
         return self.gpu.xp.empty((self.width // team, rows, team), dtype or self.lanes.dtype)
 

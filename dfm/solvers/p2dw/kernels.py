@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from dfm.jit import kernel, step
 from dfm.solvers.simd.distances import l1_distance, load_descriptor
-from dfm.solvers.simd.lanes import Constant, Lanes, Table, load, prefetch, splat, store
+from dfm.solvers.simd.lanes import Constant, Lanes, LaneTable, load, prefetch, splat, store
 from dfm.solvers.simd.work import local_array, own, own_pairs, spread
 
 NEAR = 20  # target pixels that a CPU's first cache holds beside the template's
@@ -48,13 +48,13 @@ class Ring(NamedTuple):
 class Scratch(NamedTuple):
     """Working memory: tables, in the order of their use."""
 
-    templates: Table  # (i, j, word)
-    targets: Table  # (u, v, word)
-    distances: Table  # bytes: (i, u, slab), for padded images
+    templates: LaneTable  # (i, j, word)
+    targets: LaneTable  # (u, v, word)
+    distances: LaneTable  # bytes: (i, u, slab), for padded images
     distance_ring: Ring
-    costs: Table  # bytes: (i, u's place in its band, slab)
+    costs: LaneTable  # bytes: (i, u's place in its band, slab)
     cost_ring: Ring
-    strip_energy: Table  # (i, strip centre)
+    strip_energy: LaneTable  # (i, strip centre)
 
 
 @step
@@ -103,7 +103,7 @@ def fill_costs(
     columns: Axis,
     threshold: int,
     scratch: Scratch,
-    row_sums: Table,
+    row_sums: LaneTable,
     i: int,
     u: int,
 ) -> None:
@@ -142,7 +142,7 @@ def fill_costs(
 
 @step
 def best_across(
-    lanes: Lanes, strip: Constant, paths: Table, row: int, penalty: Any, out: Any
+    lanes: Lanes, strip: Constant, paths: LaneTable, row: int, penalty: Any, out: Any
 ) -> None:
     """For each column of a strip, the best of itself and its two neighbours."""
     left = middle = load(lanes, paths, row * strip.value)
@@ -160,9 +160,9 @@ def relax_strip(
     rows: Axis,
     step_penalty: int,
     deviation_penalty: int,
-    costs: Table,
+    costs: LaneTable,
     slabs: Any,
-    paths: Table,
+    paths: LaneTable,
     row_stride: int,
 ) -> Any:
     """The energy of the best path down a strip, whose `slabs` start there (Eq. 3 gives the steps).
@@ -213,7 +213,7 @@ def solve_strip(
     columns: Axis,
     weights: Weights,
     scratch: Scratch,
-    paths: Table,
+    paths: LaneTable,
     i: int,
     centre: int,
 ) -> None:
@@ -237,8 +237,8 @@ def join_column(
     rows: Axis,
     columns: Axis,
     weights: Weights,
-    strip_energy: Table,
-    totals: Table,
+    strip_energy: LaneTable,
+    totals: LaneTable,
     energy: NDArray[Any],
     i: int,
 ) -> None:
@@ -270,9 +270,9 @@ def solve_strips(
     columns: Axis,
     weights: Weights,
     scratch: Scratch,
-    row_sums: Table,
-    paths: Table,
-    totals: Table,
+    row_sums: LaneTable,
+    paths: LaneTable,
+    totals: LaneTable,
     energy: NDArray[Any],
     limits: NDArray[Any],
 ) -> None:
@@ -340,7 +340,7 @@ def all_costs(
     columns: Axis,
     threshold: int,
     scratch: Scratch,
-    row_sums: Table,
+    row_sums: LaneTable,
 ) -> None:
     for item in spread(columns.template * columns.band):
         i, n = divmod(item, columns.band)
@@ -358,7 +358,7 @@ def all_strips(
     columns: Axis,
     weights: Weights,
     scratch: Scratch,
-    paths: Table,
+    paths: LaneTable,
 ) -> None:
     for item in spread(columns.template * columns.band):
         i, n = divmod(item, columns.band)
@@ -373,9 +373,9 @@ def join_strips(
     rows: Axis,
     columns: Axis,
     weights: Weights,
-    strip_energy: Table,
-    totals: Table,
-    centres: Table,
+    strip_energy: LaneTable,
+    totals: LaneTable,
+    centres: LaneTable,
     energy: NDArray[Any],
 ) -> None:
     """Choose each column's strip. Ties go to the least motion."""

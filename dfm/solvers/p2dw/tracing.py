@@ -7,7 +7,16 @@ from typing import Any
 
 from dfm.jit import kernel, step
 from dfm.solvers.p2dw.kernels import Axis, Weights, band, relax_strip
-from dfm.solvers.simd.lanes import Constant, Lanes, Table, extremes, load, splat, store, where_equal
+from dfm.solvers.simd.lanes import (
+    Constant,
+    Lanes,
+    LaneTable,
+    extremes,
+    load,
+    splat,
+    store,
+    where_equal,
+)
 from dfm.solvers.simd.work import any_equal, local_array, own, spread
 
 RUN = 16  # rows of costs that are gathered at once; tables have as many spare rows
@@ -21,9 +30,9 @@ def gather_strip(
     strip: Constant,
     rows: Axis,
     columns: Axis,
-    costs: Table,
+    costs: LaneTable,
     centres: Any,
-    chosen: Table,
+    chosen: LaneTable,
     i: int,
 ) -> None:
     """Copy the costs of each lane's own strip, with its columns held in reach."""
@@ -51,7 +60,7 @@ def gather_strip(
 def gather_around(
     lanes: Lanes,
     strip: Constant,
-    paths: Table,
+    paths: LaneTable,
     row: int,
     count: int,
     corner: Place,
@@ -77,7 +86,7 @@ def gather_around(
 @step
 def best_place(
     lanes: Lanes,
-    totals: Table,
+    totals: LaneTable,
     start: int,
     shape: tuple[int, int],
     corner: Place,
@@ -112,11 +121,11 @@ def trace_fields(
     rows: Axis,
     columns: Axis,
     weights: Weights,
-    costs: Table,
-    centres: Table,
-    all_chosen: Table,
-    all_paths: Table,
-    fields: Table,
+    costs: LaneTable,
+    centres: LaneTable,
+    all_chosen: LaneTable,
+    all_paths: LaneTable,
+    fields: LaneTable,
 ) -> None:
     """Solve the chosen strips again, and follow their paths back into `fields` (j, i, axis)."""
     width, stride, last = strip.value, rows.band + 1, rows.template - 1

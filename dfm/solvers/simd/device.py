@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from dfm.jit import CACHE_LINE
 from dfm.solvers.simd.distances import interleave
-from dfm.solvers.simd.lanes import Lanes, Table
+from dfm.solvers.simd.lanes import Lanes, LaneTable
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Batch:
     lanes: Lanes
     width: int
 
-    def table(self, rows: int, dtype: DTypeLike | None = None) -> Table:
+    def table(self, rows: int, dtype: DTypeLike | None = None) -> LaneTable:
         """A table of zeros that starts on a cache line, so that no row straddles two."""
         dtype = np.dtype(dtype or self.lanes.dtype)
         size = rows * self.width * dtype.itemsize
@@ -29,23 +29,23 @@ class Batch:
         start = -memory.ctypes.data % CACHE_LINE
         return memory[start : start + size].view(dtype).reshape(rows, self.width)
 
-    def bulk(self, rows: int, dtype: DTypeLike | None = None) -> Table:
+    def bulk(self, rows: int, dtype: DTypeLike | None = None) -> LaneTable:
         """A table that is only loaded and stored, row by row, and written before it is read."""
         return self.table(rows, dtype)
 
-    def private(self, rows: Mapping[str, int], items: int) -> dict[str, Table]:
+    def private(self, rows: Mapping[str, int], items: int) -> dict[str, LaneTable]:
         """Small tables of which each member of a team has its `own`, for one kernel."""
         return {name: self.table(length) for name, length in rows.items()}
 
-    def each(self, rows: int, items: int, dtype: DTypeLike | None = None) -> Table:
+    def each(self, rows: int, items: int, dtype: DTypeLike | None = None) -> LaneTable:
         """A large table of which each member has its `own`."""
         return self.table(rows, dtype)
 
-    def images(self, words: int) -> Callable[[NDArray[Any], NDArray[np.intp]], Table]:
+    def images(self, words: int) -> Callable[[NDArray[Any], NDArray[np.intp]], LaneTable]:
         """Gives the function that makes a table of each lane's image, from where each begins."""
         table = self.table(words + self.width)
 
-        def fill(images: NDArray[Any], starts: NDArray[np.intp]) -> Table:
+        def fill(images: NDArray[Any], starts: NDArray[np.intp]) -> LaneTable:
             interleave(self.lanes, images, starts, table)
             return table
 
@@ -100,7 +100,7 @@ CPU = Device()
 _active: ContextVar[Device] = ContextVar("device")
 
 
-def as_bytes(table: Table) -> Table:
+def as_bytes(table: LaneTable) -> LaneTable:
     """A bulk table's memory, as more rows of one byte for each lane."""
     return table.view(np.uint8).reshape(*table.shape[:-2], -1, table.shape[-1])
 

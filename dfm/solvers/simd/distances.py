@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dfm.jit import kernel, step
 from dfm.solvers.simd.lanes import (
     Lanes,
-    Table,
+    LaneTable,
     Vector,
     call_llvm,
     elements_at,
@@ -139,8 +139,14 @@ def _interleave_block(
 
 @step
 def window(
-    lanes: Lanes, patch: Table, images: NDArray[Any], starts: Any, rows: int, words: int, line: int
-) -> tuple[Table, int]:
+    lanes: Lanes,
+    patch: LaneTable,
+    images: NDArray[Any],
+    starts: Any,
+    rows: int,
+    words: int,
+    line: int,
+) -> tuple[LaneTable, int]:
     """A rectangle of each lane's image as a table, and that table's words from row to row.
 
     `patch` needs room for `rows * words`, and for one more block of `lanes.width` words.
@@ -152,7 +158,7 @@ def window(
 
 
 @kernel
-def interleave(lanes: Lanes, images: NDArray[Any], starts: NDArray[Any], table: Table) -> None:
+def interleave(lanes: Lanes, images: NDArray[Any], starts: NDArray[Any], table: LaneTable) -> None:
     """Fill each lane of a table, but for its last block, with the words from its start on."""
     own = local_array(0, lanes)
     for lane in range(lanes.width):

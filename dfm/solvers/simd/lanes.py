@@ -30,7 +30,7 @@ from numpy.typing import NDArray
 
 from dfm.jit import CACHE_LINE
 
-Table = NDArray[Any]
+LaneTable = NDArray[Any]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 
 from dfm.jit import step
-from dfm.solvers.simd.lanes import Lanes, Table, Vector, extremes, operation, splat, where_equal
+from dfm.solvers.simd.lanes import Lanes, LaneTable, Vector, extremes, operation, splat, where_equal
 
 
 @step
@@ -35,7 +35,7 @@ def barrier() -> None:
 
 
 @step
-def own(lanes: Lanes, table: Table) -> Table:
+def own(lanes: Lanes, table: LaneTable) -> LaneTable:
     """This thread's part of a private table, or its pairs' images."""
     return table
 

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from dfm.jit import kernel, step
 from dfm.solvers.simd.distances import l1_distance, load_descriptor, squared_distance, window
-from dfm.solvers.simd.lanes import Constant, Lanes, Table, load, splat, store
+from dfm.solvers.simd.lanes import Constant, Lanes, LaneTable, load, splat, store
 from dfm.solvers.simd.work import first_lane, local_array, own, spread
 from dfm.solvers.trws.kernels import Grid
 
@@ -42,12 +42,12 @@ def sum_distances(
     run: Constant,
     grid: Grid,
     layout: Layout,
-    templates: Table,
-    patch: Table,
+    templates: LaneTable,
+    patch: LaneTable,
     corner: int,
     stride: int,
     part: Square,
-    costs: Table,
+    costs: LaneTable,
 ) -> None:
     """Add a part of a site to its costs, `run` labels at a time.
 
@@ -90,12 +90,12 @@ def fill_costs(
     run: Constant,
     grid: Grid,
     layout: Layout,
-    templates: Table,
+    templates: LaneTable,
     targets: NDArray[Any],
     corners: NDArray[Any],
     centres: NDArray[Any],
-    patches: Table,
-    costs: Table,
+    patches: LaneTable,
+    costs: LaneTable,
 ) -> None:
     """Sum each block's truncated pixel distances, for every label.
 
@@ -104,7 +104,8 @@ def fill_costs(
     at different places, each cell first gathers its own patch of the targets.
     """
     cell, starts, mine = layout.cell, local_array(0, lanes), own(lanes, templates)
-    reach, line = grid.labels // 2 * grid.step, layout.target_columns * words.value
+    span = grid.labels // 2 * grid.step  # from a window's middle to its edge
+    line = layout.target_columns * words.value
     large, small = max(cell, layout.block), min(cell, layout.block)
     across = -(-layout.columns // large)
     for item in spread(-(-layout.rows // large) * across):
@@ -115,14 +116,14 @@ def fill_costs(
                 for n in range(lanes.width):
                     lane = first_lane(lanes) + n
                     y, x = top + centres[j, i, 0, lane], left + centres[j, i, 1, lane]
-                    starts[n] = corners[lane] + (y - reach) * line + (x - reach) * words.value
+                    starts[n] = corners[lane] + (y - span) * line + (x - span) * words.value
                 patch, stride = window(
                     lanes,
                     patches,
                     targets,
                     starts,
-                    whole.rows + 2 * reach,
-                    (whole.columns + 2 * reach) * words.value,
+                    whole.rows + 2 * span,
+                    (whole.columns + 2 * span) * words.value,
                     line,
                 )
                 stride //= words.value

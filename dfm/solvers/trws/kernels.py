@@ -18,7 +18,7 @@ from dfm.jit import kernel, step
 from dfm.solvers.simd.lanes import (
     Constant,
     Lanes,
-    Table,
+    LaneTable,
     extremes,
     fraction_of,
     load,
@@ -62,20 +62,20 @@ class Precision(NamedTuple):
 
 class Scratch(NamedTuple):
     precision: Precision
-    costs: Table  # (site, dy label, dx label)
-    offsets: Table  # (site, layer)
-    messages: Table  # (site, slot, label), after one row of sites that stays 0
-    shifts: Table  # (site, layer): the result, as a displacement from the offset
-    data: Table  # (site): the data cost of the result
+    costs: LaneTable  # (site, dy label, dx label)
+    offsets: LaneTable  # (site, layer)
+    messages: LaneTable  # (site, slot, label), after one row of sites that stays 0
+    shifts: LaneTable  # (site, layer): the result, as a displacement from the offset
+    data: LaneTable  # (site): the data cost of the result
 
 
 class Buffers(NamedTuple):
     """Private tables for the node in hand."""
 
-    shares: Table  # (label)
-    given: Table  # (label)
-    sent: Table  # (label)
-    penalties: Table  # (difference of labels)
+    shares: LaneTable  # (label)
+    given: LaneTable  # (label)
+    sent: LaneTable  # (label)
+    penalties: LaneTable  # (difference of labels)
 
 
 @step
@@ -123,7 +123,7 @@ def penalty(lanes: Lanes, coupling: Coupling, difference: Any) -> Any:
 
 
 @step
-def take_share(lanes: Lanes, labels: int, messages: Table, buffers: Buffers, row: int) -> Any:
+def take_share(lanes: Lanes, labels: int, messages: LaneTable, buffers: Buffers, row: int) -> Any:
     """Set `given` to the node's share less the edge's message. Returns the least of it."""
     least = splat(lanes, lanes.infinity)
     for a in range(labels):
@@ -134,7 +134,7 @@ def take_share(lanes: Lanes, labels: int, messages: Table, buffers: Buffers, row
 
 
 @step
-def deliver(lanes: Lanes, labels: int, scratch: Scratch, sent: Table, row: int) -> Any:
+def deliver(lanes: Lanes, labels: int, scratch: Scratch, sent: LaneTable, row: int) -> Any:
     """Store `sent` as an edge's message, less its minimum, which is returned."""
     least = splat(lanes, lanes.infinity)
     for b in range(labels):
@@ -348,7 +348,7 @@ def read_label(
     grid: Grid,
     coupling: Coupling,
     scratch: Scratch,
-    costs: Table,
+    costs: LaneTable,
     y: int,
     x: int,
     layer: int,
@@ -411,7 +411,9 @@ def read_labels(
 
 
 @kernel
-def add_energy(lanes: Lanes, grid: Grid, coupling: Coupling, scratch: Scratch, rows: Table) -> None:
+def add_energy(
+    lanes: Lanes, grid: Grid, coupling: Coupling, scratch: Scratch, rows: LaneTable
+) -> None:
     """Add the energy of the labels that were read off to `rows` (y, lane), in 64 bits."""
     offsets, shifts = scratch.offsets, scratch.shifts
     for y in spread(grid.rows):

@@ -82,7 +82,7 @@ class Problem:
     channels: int
     data: DataTerm
     levels: Sequence[Level]
-    reach: int  # no displacement exceeds it
+    reach: int
 
     def words(self, lanes: Lanes) -> int:
         return descriptor_words(self.channels, lanes, squared=self.data.shift is not None)
