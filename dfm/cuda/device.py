@@ -128,9 +128,18 @@ class _Teams(Batch):
         items = min([items, *owners])
         in_block = min(items, most, self.gpu.hardware.shared_memory // (TEAM * per_thread or 1))
         # Members share out any number of items, but there must not be more of them than tables.
-        blocks = 1 if in_step else items // in_block if owners else -(-items // in_block)
-        grid = blocks, self.width // (TEAM * self.lanes.width)
-        launch = Launch(grid, (TEAM, in_block), TEAM * most, TEAM * in_block * per_thread)
+        if in_step:
+            blocks = 1
+        elif owners:
+            blocks = items // in_block
+        else:
+            blocks = -(-items // in_block)
+        launch = Launch(
+            grid=(blocks, self.width // (TEAM * self.lanes.width)),
+            block=(TEAM, in_block),
+            most_threads=TEAM * most,
+            shared_bytes=TEAM * in_block * per_thread,
+        )
         self.gpu.launch(kernel, (self.lanes, *args), launch)
 
 

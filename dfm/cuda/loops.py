@@ -43,8 +43,12 @@ def _type_range(_: Any) -> Any:
 def _make_range(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     typed = zip(args, signature.args, strict=True)
     bounds = [context.cast(builder, value, kind, types.int32) for value, kind in typed]
+    if len(bounds) == 1:
+        bounds.insert(0, I32(0))
+    if len(bounds) == 2:
+        bounds.append(I32(1))
     made = context.make_helper(builder, signature.return_type)
-    made.next, made.stop, made.step = [*[I32(0)] * (len(bounds) == 1), *bounds, I32(1)][:3]
+    made.next, made.stop, made.step = bounds
     return made._getvalue()
 
 

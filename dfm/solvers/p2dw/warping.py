@@ -4,6 +4,7 @@ Pishchulin, Gass, Dreuw and Ney's P2DW-FOSE. docs/pseudo-2d.md gives the energy.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -79,26 +80,36 @@ def solve(
         (dy, dx) from the template into the target, for the pixels inside the border.
     """
     problem = Problem.of(templates.shape[1:], targets.shape[1:], origin, warping, fields=fields)
-    device, count = active(), np.size(pairs[0])
     rows, columns, weights = problem.rows, problem.columns, problem.weights
+    template_of, target_of = pairs
+    count = np.size(template_of)
+    device = active()
     lanes = device.lanes(lanes or problem.choose_lanes())
-    batch, lengths = device.batch(lanes, count, problem.pair_bytes(lanes)), problem.lengths(lanes)
+    batch = device.batch(lanes, count, problem.pair_bytes(lanes))
+    call = partial(batch.call, rows=rows, columns=columns)
     words = Constant(descriptor_words(problem.channels, lanes))
-    context, strip = Constant(problem.context), Constant(problem.strip)
-    strips, shape = columns.template * columns.band, (rows, columns)
+    context = Constant(problem.context)
+    strip = Constant(problem.strip)
+    strips = columns.template * columns.band
 
-    sides = [
-        Packed(images.swapaxes(1, 2), indices, batch)
-        for images, indices in zip((templates, targets), pairs, strict=True)
-    ]
-    fillers = [batch.images(side.size) for side in sides]
-    distances, costs = (batch.bulk(lengths[name], np.uint8) for name in ("distances", "costs"))
-    strip_energy, totals = batch.table(strips), batch.table(strips, np.int64)
+    # The kernels take images column by column.
+    fixed = Packed(templates.swapaxes(1, 2), template_of, batch)
+    moving = Packed(targets.swapaxes(1, 2), target_of, batch)
+    interleave_fixed = batch.images(fixed.size)
+    interleave_moving = batch.images(moving.size)
+    lengths = problem.lengths(lanes)
+    distance_ring, cost_ring = problem.rings(lanes)
+    distances = batch.bulk(lengths["distances"], np.uint8)
+    costs = batch.bulk(lengths["costs"], np.uint8)
+    strip_energy = batch.table(strips)
+    totals = batch.table(strips, np.int64)
     centres = batch.table(columns.template)
-    row_sums, paths = (batch.private({n: lengths[n]}, strips)[n] for n in ("row_sums", "paths"))
-    energy, field = device.xp.zeros(count, np.int64), None
-    limits = np.zeros(0, np.int64) if limits is None or fields else limits
-    near, kept = problem.rings(lanes)
+    row_sums = batch.private({"row_sums": lengths["row_sums"]}, strips)["row_sums"]
+    paths = batch.private({"paths": lengths["paths"]}, strips)["paths"]
+    energy = device.xp.zeros(count, np.int64)
+    if limits is None or fields:
+        limits = np.zeros(0, np.int64)
+    field = None
     if fields:
         field = device.xp.empty((count, rows.template, columns.template, 2), np.int16)
         chosen = batch.each(lengths["chosen"], columns.template, np.uint8)
@@ -107,53 +118,72 @@ def solve(
 
     for start in range(0, count, batch.width):
         part = slice(start, start + batch.width)
-        own, other = (fill(s.words, s.starts(part)) for fill, s in zip(fillers, sides, strict=True))
-        scratch = Scratch(own, other, distances, near, costs, kept, strip_energy)
+        scratch = Scratch(
+            templates=interleave_fixed(fixed.words, fixed.starts(part)),
+            targets=interleave_moving(moving.words, moving.starts(part)),
+            distances=distances,
+            distance_ring=distance_ring,
+            costs=costs,
+            cost_ring=cost_ring,
+            strip_energy=strip_energy,
+        )
         if lanes.threaded:
-            slabs = near.columns * near.slabs
-            batch.run(kernels.all_distances, words, context, *shape, scratch, items=slabs)
-            batch.run(
+            slabs = distance_ring.columns * distance_ring.slabs
+            call(kernels.all_distances, words=words, context=context, scratch=scratch, items=slabs)
+            call(
                 kernels.all_costs,
-                context,
-                *shape,
-                weights.threshold,
-                scratch,
-                row_sums,
+                context=context,
+                threshold=weights.threshold,
+                scratch=scratch,
+                row_sums=row_sums,
                 items=strips,
             )
-            batch.run(kernels.all_strips, strip, *shape, weights, scratch, paths, items=strips)
+            call(
+                kernels.all_strips,
+                strip=strip,
+                weights=weights,
+                scratch=scratch,
+                paths=paths,
+                items=strips,
+            )
         else:
-            batch.run(
+            call(
                 kernels.solve_strips,
-                words,
-                context,
-                strip,
-                *shape,
-                weights,
-                scratch,
-                row_sums,
-                paths,
-                totals,
-                energy[part],
-                limits[part],
+                words=words,
+                context=context,
+                strip=strip,
+                weights=weights,
+                scratch=scratch,
+                row_sums=row_sums,
+                paths=paths,
+                totals=totals,
+                energy=energy[part],
+                limits=limits[part],
             )
             if len(limits) and (energy[part] > limits[part]).all():
                 continue
-        batch.run(kernels.join_strips, *shape, weights, strip_energy, totals, centres, energy[part])
+        call(
+            kernels.join_strips,
+            weights=weights,
+            strip_energy=strip_energy,
+            totals=totals,
+            centres=centres,
+            energy=energy[part],
+        )
         if field is not None:
-            batch.run(
+            call(
                 trace_fields,
-                strip,
-                *shape,
-                weights,
-                costs,
-                centres,
-                chosen,
-                all_paths,
-                traced,
+                strip=strip,
+                weights=weights,
+                costs=costs,
+                centres=centres,
+                all_chosen=chosen,
+                all_paths=all_paths,
+                fields=traced,
                 items=columns.template,
             )
-            field[part] = traced.T[: len(field[part])].reshape(field[part].shape)
+            out = field[part]
+            out[...] = traced.T[: len(out)].reshape(out.shape)
     return device.get(energy), None if field is None else device.get(field)
 
 
@@ -171,7 +201,14 @@ def _axis(padded_template: int, padded_target: int, origin: int, warping: Warpin
             f"more than the warp range of {reach}"
         )
     band = 2 * reach + 1
-    return Axis(template, target, origin, reach, min(band, target), min(band, padded_target))
+    return Axis(
+        template=template,
+        target=target,
+        origin=origin,
+        reach=reach,
+        band=min(band, target),
+        padded_band=min(band, padded_target),
+    )
 
 
 @dataclass(frozen=True)
@@ -198,14 +235,22 @@ class Problem:
     ) -> "Problem":
         rows, columns = (_axis(template[n], target[n], origin[n], warping) for n in (0, 1))
         weights = Weights(
-            min(warping.threshold, MAX_DISTANCE),
-            warping.step_penalty,
-            warping.column_penalty,
-            warping.deviation_penalty,
+            threshold=min(warping.threshold, MAX_DISTANCE),
+            step=warping.step_penalty,
+            column=warping.column_penalty,
+            deviation=warping.deviation_penalty,
         )
         # Each width is compiled apart, so only a wide strip is narrowed to its band.
         strip = 2 * min(warping.delta, max(3, columns.band - 1)) + 1
-        return cls(rows, columns, weights, warping.context, strip, template[2], fields)
+        return cls(
+            rows=rows,
+            columns=columns,
+            weights=weights,
+            context=warping.context,
+            strip=strip,
+            channels=template[2],
+            fields=fields,
+        )
 
     def rings(self, lanes: Lanes) -> tuple[Ring, Ring]:
         """The slabs that are kept: of distances, and of costs."""
@@ -214,32 +259,40 @@ class Problem:
         if lanes.threaded:
             return Ring(columns.template + padding, columns.padded_band), every
         diagonal = self.context * (rows.template + padding) * rows.padded_band * lanes.width
-        near = Ring(self.context, min(columns.padded_band, max(self.strip, RING_BYTES // diagonal)))
-        whole = near.slabs == columns.padded_band
-        return near, every if self.fields else Ring(1 if whole else columns.template, self.strip)
+        slabs = max(self.strip, RING_BYTES // diagonal)
+        near = Ring(self.context, min(columns.padded_band, slabs))
+        if self.fields:  # tracing reads the costs again
+            return near, every
+        if near.slabs == columns.padded_band:  # each column is finished before the next
+            return near, Ring(1, self.strip)
+        return near, Ring(columns.template, self.strip)
 
     def lengths(self, lanes: Lanes) -> dict[str, int]:
         """Of the tables that matter."""
         rows, padding = self.rows, self.context - 1
-        slab, padded_slab = rows.template * rows.band, (rows.template + padding) * rows.padded_band
+        slab = rows.template * rows.band
+        padded_slab = (rows.template + padding) * rows.padded_band
+        paths = self.strip * (rows.band + 1)
         near, kept = self.rings(lanes)
         return {
             "distances": near.columns * near.slabs * padded_slab,
             "costs": kept.columns * kept.slabs * slab + RUN,
             "row_sums": self.context * rows.padded_band,
-            "paths": self.strip * (rows.band + 1),
-            "chosen": self.strip * (slab + RUN) * self.fields,
-            "all_paths": rows.template * self.strip * (rows.band + 1) * self.fields,
+            "paths": paths,
+            "chosen": self.strip * (slab + RUN) if self.fields else 0,
+            "all_paths": rows.template * paths if self.fields else 0,
         }
 
     def pair_bytes(self, lanes: Lanes) -> int:
         rows, columns, padding = self.rows, self.columns, self.context - 1
-        lengths, word = self.lengths(lanes), lanes.dtype.itemsize
+        lengths = self.lengths(lanes)
+        word = lanes.dtype.itemsize
         tracing = lengths["chosen"] + word * lengths["all_paths"]
-        size = lengths["distances"] + lengths["costs"] + 12 * columns.template * columns.band
+        size = lengths["distances"] + lengths["costs"]
+        size += 12 * columns.template * columns.band  # each strip's energy and its 64-bit total
         if lanes.threaded:
             private = word * (lengths["row_sums"] + lengths["paths"]) * columns.band
-            traced = 2 * word * rows.template * self.fields
+            traced = 2 * word * rows.template if self.fields else 0
             return size + (tracing + private + traced) * columns.template
         pixels = (rows.template + padding) * (columns.template + padding)
         pixels += (rows.target + padding) * (columns.target + padding)
@@ -249,9 +302,9 @@ class Problem:
         # Every pixel of a strip can be reached down its own column, by at most one step a row.
         rows, weights = self.rows, self.weights
         per_row = weights.threshold + weights.step + self.strip // 2 * weights.deviation
-        largest = max(
-            rows.template * per_row + 4 * weights.step, self.context**2 * (MAX_DISTANCE + 1)
-        )
+        largest_path = rows.template * per_row + 4 * weights.step
+        largest_context = self.context**2 * (MAX_DISTANCE + 1)
+        largest = max(largest_path, largest_context)
         for lanes, limit in _LANES_AND_BYTES:
             size = lanes.width * self.pair_bytes(lanes)
             if largest < lanes.infinity and size <= limit:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -59,6 +61,20 @@ class Batch:
         It can `spread` as many `items`. `in_step` says that its members wait at barriers.
         """
         kernel(self.lanes, *args)
+
+    def call(
+        self, kernel: Callable[..., None], *, items: int = 1, in_step: bool = False, **named: Any
+    ) -> None:
+        """`run` with the kernel's arguments by name. A GPU takes them only in order."""
+        args = [named.pop(name) for name in _parameters_after_lanes(kernel)]
+        if named:
+            raise TypeError(f"{kernel.__name__} has no parameter {', '.join(named)}")
+        self.run(kernel, *args, items=items, in_step=in_step)
+
+
+@cache
+def _parameters_after_lanes(kernel: Any) -> list[str]:
+    return list(signature(kernel.py_func).parameters)[1:]
 
 
 class Device:

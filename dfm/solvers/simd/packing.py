@@ -32,22 +32,25 @@ class Packed:
     def __init__(
         self, images: NDArray[np.int8], indices: ArrayLike, batch: Batch, *, squared: bool = False
     ) -> None:
-        xp, lanes, channels = active().xp, batch.lanes, images.shape[-1]
+        xp, lanes = active().xp, batch.lanes
+        channels = images.shape[-1]
         used, position = np.unique(np.asarray(indices, np.intp), return_inverse=True)
-        shape = (*images.shape[1:-1], descriptor_words(channels, lanes, squared=squared))
-        self.size = prod(shape)
+        image_shape = images.shape[1:-1]
+        self.size = prod(image_shape) * descriptor_words(channels, lanes, squared=squared)
         # Interleaving reads a whole block of words, which may run past the last image.
         self.words = xp.zeros(len(used) * self.size + lanes.width, lanes.dtype)
-        packed = self.words[: -lanes.width].view(np.int8).reshape(len(used), *shape[:-1], -1)
+        packed = self.words[: -lanes.width].view(np.int8).reshape(len(used), *image_shape, -1)
         together = max(1, PACKED_AT_ONCE[lanes.threaded] // self.size)
         for start in range(0, len(used), together):
             part = slice(start, start + together)
-            packed[part, ..., :channels] = descriptors = xp.asarray(images[used[part]])
+            descriptors = xp.asarray(images[used[part]])
+            packed[part, ..., :channels] = descriptors
             if lanes.threaded:
                 packed[part] ^= -128
             elif not squared:
                 packed[part, ..., -lanes.dtype.itemsize] = np.einsum("...c->...", descriptors)
-        self._starts, self._width = position * self.size, batch.width
+        self._starts = position * self.size
+        self._width = batch.width
 
     def __len__(self) -> int:
         return len(self._starts)

@@ -34,24 +34,34 @@ class Decomposition:
     def __init__(self, shape: Shape, unary: Floats) -> None:
         self.shape, self.unary = shape, unary
         groups = [*shape.trees, *(clique.nodes for clique in shape.cliques), *shape.lines]
-        self._member = np.array([np.isin(np.arange(len(unary)), nodes) for nodes in groups])
-        self._slave, self._node = np.nonzero(self._member)
+        nodes, labels = unary.shape
+        # (subproblem, node): whether the node is part of it
+        self._member = np.array([np.isin(np.arange(nodes), group) for group in groups])
+        self._subproblem, self._node = np.nonzero(self._member)
         self._share = 1 / self._member.sum(axis=0)
-        self._unaries = self._member[..., None] * (unary * self._share[:, None])
-        self._costs = np.empty((*shape.trees.shape[:2], *[unary.shape[1]] * 2))
+        shared = unary * self._share[:, None]
+        self._unaries = self._member[..., None] * shared
+        self._costs = np.empty((*shape.trees.shape[:2], labels, labels))
         self.seen = unary.argmin(axis=1)[None]
 
     def solve(self, points: Floats, iterations: int) -> Indices:
         """The best labelling so far, for candidates at these `points` (node, label, 2)."""
-        shape, trees = self.shape, len(self.shape.trees)
-        for terms in zip(shape.trees, shape.means, shape.precisions, self._costs, strict=True):
-            subproblems.fill_pair_costs(points, *terms)
+        shape = self.shape
+        for tree, edges in enumerate(shape.trees):
+            subproblems.fill_pair_costs(
+                points,
+                edges=edges,
+                means=shape.means[tree],
+                precisions=shape.precisions[tree],
+                costs=self._costs[tree],
+            )
         energies = self.energy(points, self.seen)
         for n in range(iterations):
-            labels, dual = self._solve_subproblems(points, self.seen[energies.argmin()])
-            chosen, votes = labels[self._slave, self._node], np.zeros_like(self.unary)
+            labels, dual = self._solve_subproblems(points, start=self.seen[energies.argmin()])
+            chosen = labels[self._subproblem, self._node]
+            votes = np.zeros_like(self.unary)
             np.add.at(votes, (self._node, chosen), self._share[self._node])
-            proposals = np.vstack([labels[:trees], votes.argmax(axis=1)])
+            proposals = np.vstack([labels[: len(shape.trees)], votes.argmax(axis=1)])
             self.seen = np.vstack([self.seen, proposals])
             energies = np.append(energies, self.energy(points, proposals))
 
@@ -62,36 +72,52 @@ class Decomposition:
                 break
             # Cliques are only solved locally, so the dual value may pass the primal one.
             gap = max(energies.min() - dual, 1.0)
-            self._unaries[self._slave, self._node] += (
-                STEP * gap / size / np.sqrt(1 + n / 4) * gradient
-            )
+            step = STEP * gap / size / np.sqrt(1 + n / 4)
+            self._unaries[self._subproblem, self._node] += step * gradient
         return np.asarray(self.seen[energies.argmin()])
 
     def energy(self, points: Floats, labellings: Indices) -> Floats:
         """Eq. 7.1, for each labelling."""
-        shape, nodes = self.shape, np.arange(len(self.unary))
-        placed, total = points[nodes, labellings], self.unary[nodes, labellings].sum(axis=1)
-        apart = placed[:, shape.trees[..., 1]] - placed[:, shape.trees[..., 0]] - shape.means
+        shape = self.shape
+        nodes = np.arange(len(self.unary))
+        placed = points[nodes, labellings]
+        total = self.unary[nodes, labellings].sum(axis=1)
+        parents, children = shape.trees[..., 0], shape.trees[..., 1]
+        apart = placed[:, children] - placed[:, parents] - shape.means
         total += np.einsum("ntei,teij,ntej->n", apart, shape.precisions, apart)
         for clique in shape.cliques:
             off = (placed[:, clique.nodes] - clique.mean).reshape(len(placed), -1)
             total += np.einsum("ni,ij,nj->n", off, clique.precision, off)
         first, middle, last = (placed[:, shape.lines[:, n]].T for n in range(3))
-        return np.asarray(
-            total + shape.line_weight * subproblems.bends(first, middle, last).sum(axis=0)
-        )
+        bends = subproblems.bends(first, middle, last).sum(axis=0)
+        return np.asarray(total + shape.line_weight * bends)
 
     def _solve_subproblems(self, points: Floats, start: Indices) -> tuple[Indices, float]:
-        shape, labels = self.shape, np.tile(start, (len(self._member), 1))
-        each, message, dual = (
-            zip(self._unaries, labels, strict=True),
-            np.empty(points.shape[1]),
-            0.0,
-        )
-        for edges, costs, (unary, own) in zip(shape.trees, self._costs, each, strict=False):
-            dual += subproblems.solve_tree(edges, costs, unary.copy(), message, own)
-        for clique, (unary, own) in zip(shape.cliques, each, strict=False):
-            dual += subproblems.solve_clique(*clique, points, unary, own)
-        for nodes, (unary, own) in zip(shape.lines, each, strict=True):
-            dual += subproblems.solve_line(nodes, shape.line_weight, points, unary, own)
+        """Each subproblem's labels, and the sum of their energies."""
+        shape = self.shape
+        labels = np.tile(start, (len(self._member), 1))
+        message = np.empty(points.shape[1])
+        first_clique = len(shape.trees)
+        first_line = first_clique + len(shape.cliques)
+        dual = 0.0
+        for n, edges in enumerate(shape.trees):
+            dual += subproblems.solve_tree(
+                edges,
+                costs=self._costs[n],
+                beliefs=self._unaries[n].copy(),
+                message=message,
+                labels=labels[n],
+            )
+        for n, clique in enumerate(shape.cliques, first_clique):
+            dual += subproblems.solve_clique(
+                *clique, points=points, unary=self._unaries[n], labels=labels[n]
+            )
+        for n, line in enumerate(shape.lines, first_line):
+            dual += subproblems.solve_line(
+                line,
+                weight=shape.line_weight,
+                points=points,
+                unary=self._unaries[n],
+                labels=labels[n],
+            )
         return labels, dual

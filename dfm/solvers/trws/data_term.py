@@ -8,7 +8,7 @@ from dfm.jit import kernel, step
 from dfm.solvers.simd.distances import l1_distance, load_descriptor, squared_distance, window
 from dfm.solvers.simd.lanes import Constant, Lanes, LaneTable, load, splat, store
 from dfm.solvers.simd.work import first_lane, local_array, own, spread
-from dfm.solvers.trws.kernels import Grid
+from dfm.solvers.trws.graph import Grid
 
 
 class Layout(NamedTuple):

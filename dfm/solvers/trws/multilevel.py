@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import isqrt
 from typing import Any
 
@@ -12,8 +13,19 @@ from dfm.errors import InputError
 from dfm.solvers.simd.device import Batch, active, as_bytes
 from dfm.solvers.simd.lanes import Constant, Lanes
 from dfm.solvers.simd.packing import Packed, descriptor_words
-from dfm.solvers.trws import kernels as trws
 from dfm.solvers.trws.data_term import Layout, fill_costs
+from dfm.solvers.trws.graph import (
+    MAX_COST,
+    MAX_MESSAGE,
+    SLOTS,
+    Buffers,
+    Coupling,
+    Grid,
+    Precision,
+    Scratch,
+)
+from dfm.solvers.trws.labelling import add_energy, read_labels
+from dfm.solvers.trws.messages import ONE_THIRD, SPARE, pass_messages
 
 WIDE, NARROW = Lanes(32, 16), Lanes(1, 16)
 WIDE_BYTES, NARROW_BYTES = 12 * 10**8, 4 * 10**9
@@ -56,12 +68,17 @@ class Level:
     # Passing on more of each belief, pass by pass, makes the nodes commit gradually.
     sharpen: bool = False
 
-    def coupling(self, *, clamped: bool) -> trws.Coupling:
+    def coupling(self, *, clamped: bool) -> Coupling:
         """Messages see the quadratic `clamped` at MAX_MESSAGE; the energy is of the true one."""
         if self.jump is not None:
-            return trws.Coupling(self.weight, 1, self.jump)
-        limit = isqrt(trws.MAX_MESSAGE // max(1, self.weight)) if self.weight else 2**14
-        return trws.Coupling(self.weight, limit if clamped else 2**15, trws.MAX_MESSAGE)
+            return Coupling(weight=self.weight, limit=1, ceiling=self.jump)
+        if not clamped:
+            limit = 2**15  # no difference is as large
+        elif self.weight:
+            limit = isqrt(MAX_MESSAGE // self.weight)
+        else:
+            limit = 2**14
+        return Coupling(weight=self.weight, limit=limit, ceiling=MAX_MESSAGE)
 
 
 @dataclass(frozen=True)
@@ -87,12 +104,12 @@ class Problem:
     def words(self, lanes: Lanes) -> int:
         return descriptor_words(self.channels, lanes, squared=self.data.shift is not None)
 
-    def grid(self, level: Level) -> trws.Grid:
+    def grid(self, level: Level) -> Grid:
         rows, columns = (-(-n // level.block) for n in self.shape)
         radius = min(level.radius, self.reach // level.step)
-        return trws.Grid(rows, columns, 2 * radius + 1, level.step)
+        return Grid(rows=rows, columns=columns, labels=2 * radius + 1, step=level.step)
 
-    def precision(self, level: Level) -> trws.Precision:
+    def precision(self, level: Level) -> Precision:
         """Bytes halve the traffic that bounds the speed.
 
         A level before the last only places the next windows, so it can do with coarser costs.
@@ -100,37 +117,43 @@ class Problem:
         """
         largest = level.block**2 * self.data.threshold
         coarse = level is not self.levels[-1] and not level.adapted
-        move = level.jump or level.weight * ((self.grid(level).labels // 2 + 2) * level.step) ** 2
-        return trws.Precision(
-            (largest >> 8).bit_length() if coarse else 0,
-            BYTE if max(largest, move) <= BYTE else trws.MAX_MESSAGE,
+        past_edge = (self.grid(level).labels // 2 + 2) * level.step
+        move = level.jump or level.weight * past_edge**2
+        return Precision(
+            cost_shift=(largest >> 8).bit_length() if coarse else 0,
+            most_message=BYTE if max(largest, move) <= BYTE else MAX_MESSAGE,
         )
 
     def in_bytes(self, level: Level, lanes: Lanes) -> dict[str, bool]:
         """Of the two large tables. One lane stays in the cache, and is spared the compiling."""
-        shift, most = self.precision(level)
-        largest = {"costs": level.block**2 * self.data.threshold >> shift, "messages": most}
+        precision = self.precision(level)
+        largest = {
+            "costs": (level.block**2 * self.data.threshold) >> precision.cost_shift,
+            "messages": precision.most_message,
+        }
         return {name: n <= BYTE and lanes != NARROW for name, n in largest.items()}
 
     def lengths(self, lanes: Lanes) -> dict[str, int]:
         """Of each table: the most that any level needs."""
-        needs = []
-        for level in self.levels:
-            grid = self.grid(level)
-            sites = grid.rows * grid.columns
-            side = max(level.block, MOST_CELL) + (grid.labels - 1) * grid.step
-            needs.append(
-                {
-                    "patch": 0 if lanes.threaded else side**2 * self.words(lanes) + lanes.width,
-                    "costs": sites * grid.labels**2,
-                    "messages": (sites + grid.columns) * trws.SLOTS * grid.labels,
-                    "data": sites,
-                    **dict.fromkeys(("offsets", "shifts"), 2 * sites),
-                }
-            )
-            for name, halved in self.in_bytes(level, lanes).items():
-                needs[-1][name] = -(-needs[-1][name] // (1 + halved))
+        needs = [self._level_lengths(level, lanes) for level in self.levels]
         return {name: max(need[name] for need in needs) for name in needs[0]}
+
+    def _level_lengths(self, level: Level, lanes: Lanes) -> dict[str, int]:
+        grid = self.grid(level)
+        sites = grid.rows * grid.columns
+        side = max(level.block, MOST_CELL) + (grid.labels - 1) * grid.step
+        lengths = {
+            "patch": 0 if lanes.threaded else side**2 * self.words(lanes) + lanes.width,
+            "costs": sites * grid.labels**2,
+            "messages": (sites + grid.columns) * SLOTS * grid.labels,
+            "data": sites,
+            "offsets": 2 * sites,
+            "shifts": 2 * sites,
+        }
+        for name, halved in self.in_bytes(level, lanes).items():
+            if halved:
+                lengths[name] = (lengths[name] + 1) // 2
+        return lengths
 
     def pair_bytes(self, lanes: Lanes) -> int:
         image = FIELD_WORDS if lanes.threaded else self.words(lanes)
@@ -138,9 +161,9 @@ class Problem:
 
     def choose_lanes(self, pairs: int) -> Lanes:
         for level in self.levels:
-            if level.block**2 * self.data.threshold > trws.MAX_COST:
+            if level.block**2 * self.data.threshold > MAX_COST:
                 raise InputError(f"the truncation is too high for blocks of {level.block} pixels")
-            if max(level.weight, level.jump or 0) > trws.MAX_MESSAGE:
+            if max(level.weight, level.jump or 0) > MAX_MESSAGE:
                 raise InputError(f"the smoothness is too high for blocks of {level.block} pixels")
         size = self.pair_bytes(WIDE)
         if pairs > FEW_PAIRS and size * WIDE.width <= WIDE_BYTES:
@@ -175,34 +198,45 @@ def solve(
     for size, room, start in zip(shape, targets.shape[2:4], origin, strict=True):
         if start < reach or start + size + reach > room:
             raise ValueError("the target does not cover the template's reach")
-    problem = Problem(shape, templates.shape[-1], data, levels, reach)
-    device, squared = active(), data.shift is not None
-    lanes = device.lanes(lanes or problem.choose_lanes(np.size(pairs[0])))
-    batch = device.batch(lanes, np.size(pairs[0]), problem.pair_bytes(lanes))
-    xp, words, lengths = device.xp, problem.words(lanes), problem.lengths(lanes)
+    problem = Problem(shape, channels=templates.shape[-1], data=data, levels=levels, reach=reach)
+    device = active()
+    xp = device.xp
+    template_of, target_of = pairs
+    total = np.size(template_of)
+    lanes = device.lanes(lanes or problem.choose_lanes(total))
+    batch = device.batch(lanes, total, problem.pair_bytes(lanes))
 
-    fixed = Packed(templates, pairs[0], batch, squared=squared)
-    moving = Packed(targets, pairs[1], batch, squared=squared)
-    fill, patch = batch.images(shape[0] * shape[1] * words), batch.bulk(lengths.pop("patch"))
-    bulk = {name: batch.bulk(lengths.pop(name)) for name in ("costs", "messages")}
-    small = {name: batch.table(n) for name, n in lengths.items()}
+    squared = data.shift is not None
+    fixed = Packed(templates, template_of, batch, squared=squared)
+    moving = Packed(targets, target_of, batch, squared=squared)
+    words = problem.words(lanes)
+    layer_words = shape[0] * shape[1] * words
+    interleave = batch.images(layer_words)
+    lengths = problem.lengths(lanes)
+    patches = batch.bulk(lengths["patch"])
+    bulk = {name: batch.bulk(lengths[name]) for name in ("costs", "messages")}
+    small = {name: batch.table(lengths[name]) for name in ("data", "offsets", "shifts")}
     target_rows, target_columns = targets.shape[2:4]
 
-    for start in range(0, len(fixed), batch.width):
-        part = slice(start, min(start + batch.width, len(fixed)))
-        count = part.stop - start
-        # (y, x, 2, lane), for squares of `cell` pixels
-        moved, cell, layer = xp.zeros((1, 1, 2, batch.width), np.int16), max(shape), None
+    for start in range(0, total, batch.width):
+        count = min(batch.width, total - start)
+        part = slice(start, start + count)
+        # The displacements so far, as (y, x, 2, lane), for squares of `cell` pixels.
+        moved = xp.zeros((1, 1, 2, batch.width), np.int16)
+        cell = max(shape)
+        layer = None
         for level in levels:
-            grid, finer = problem.grid(level), 1 if level.adapted else level.block
-            halved, precision = problem.in_bytes(level, lanes), problem.precision(level)
+            grid = problem.grid(level)
+            sites = grid.rows * grid.columns
+            halved = problem.in_bytes(level, lanes)
             large = {name: as_bytes(t) if halved[name] else t for name, t in bulk.items()}
-            scratch = trws.Scratch(precision, **large, **small)
+            scratch = Scratch(problem.precision(level), **large, **small)
+
+            finer = 1 if level.adapted else level.block
             if level.guide is not None:
-                cells = [-(-n // finer) for n in shape]
-                guided = level.guide(_by_pair(moved, count), part)[:, : cells[0], : cells[1]]
-                moved = xp.zeros((*guided.shape[1:], batch.width), np.int16)
-                moved[..., :count] = xp.moveaxis(xp.rint(guided.clip(-reach, reach)), 0, -1)
+                rows, columns = (-(-n // finer) for n in shape)
+                guided = level.guide(_by_pair(moved, count), part)[:, :rows, :columns]
+                moved = _by_lane(xp.rint(guided.clip(-reach, reach)), batch.width)
                 cell = finer
             # Large cells save gathering patches, and small ones give threads more to share.
             side = finer
@@ -213,82 +247,99 @@ def solve(
 
             if layer != level.layer:
                 layer = level.layer
-                own = fill(fixed.words, fixed.starts(part, layer * shape[0] * shape[1] * words))
-            corner = ((layer * target_rows + origin[0]) * target_columns + origin[1]) * words
+                interleaved = interleave(fixed.words, fixed.starts(part, layer * layer_words))
+            origin_row = layer * target_rows + origin[0]
+            corner = (origin_row * target_columns + origin[1]) * words
             layout = Layout(
-                *shape,
-                target_columns,
-                level.block,
-                side,
-                data.threshold,
-                data.shift or 0,
-                precision.cost_shift,
+                rows=shape[0],
+                columns=shape[1],
+                target_columns=target_columns,
+                block=level.block,
+                cell=side,
+                threshold=data.threshold,
+                shift=data.shift or 0,
+                cost_shift=scratch.precision.cost_shift,
             )
-            run = _labels_at_once(grid.labels, lanes)
-            batch.run(
+            batch.call(
                 fill_costs,
-                Constant(words),
-                Constant(int(squared)),
-                Constant(run),
-                grid,
-                layout,
-                own,
-                moving.words,
-                moving.starts(part, corner),
-                centres,
-                patch,
-                scratch.costs,
-                items=grid.rows * grid.columns,
+                words=Constant(words),
+                squared=Constant(int(squared)),
+                run=Constant(_labels_at_once(grid.labels, lanes)),
+                grid=grid,
+                layout=layout,
+                templates=interleaved,
+                targets=moving.words,
+                corners=moving.starts(part, corner),
+                centres=centres,
+                patches=patches,
+                costs=scratch.costs,
+                items=sites,
             )
-            moved, cell = _refine(centres, side, finer, shape), finer
-            nodes = 2 * grid.rows * grid.columns
+
+            moved = _refine(centres, side, finer, shape)
+            cell = finer
+            nodes = 2 * sites
             scratch.offsets[:nodes] = 0 if level.adapted else moved.reshape(nodes, batch.width)
             lower = xp.zeros(count if bound else 0, np.int64)
-            infer(batch, grid, level, scratch, lower)
+            infer(batch, grid=grid, level=level, scratch=scratch, bound=lower)
             shifts = scratch.shifts[:nodes].reshape(grid.rows, grid.columns, 2, batch.width)
             moved += _refine(shifts, level.block, cell, shape)
 
-        energy = xp.zeros((grid.rows, count), np.int64)
-        coupling = level.coupling(clamped=False)
-        batch.run(trws.add_energy, grid, coupling, scratch, energy, items=grid.rows)
-        field = _by_pair(_refine(moved, cell, 1, shape), count)
-        yield Solution(part, energy.sum(axis=0), field, lower if bound else None)
+        row_energies = xp.zeros((grid.rows, count), np.int64)
+        batch.call(
+            add_energy,
+            grid=grid,
+            coupling=level.coupling(clamped=False),
+            scratch=scratch,
+            rows=row_energies,
+            items=grid.rows,
+        )
+        yield Solution(
+            batch=part,
+            energy=row_energies.sum(axis=0),
+            field=_by_pair(_refine(moved, cell, 1, shape), count),
+            bound=lower if bound else None,
+        )
 
 
 def infer(
-    batch: Batch, grid: trws.Grid, level: Level, scratch: trws.Scratch, bound: NDArray[np.int64]
+    batch: Batch, grid: Grid, level: Level, scratch: Scratch, bound: NDArray[np.int64]
 ) -> None:
     """Label the grid from the scratch's costs and offsets."""
-    coupling = level.coupling(clamped=True)
-    scratch.messages[..., : (grid.rows + 1) * grid.columns * trws.SLOTS * grid.labels, :] = 0
-    lengths = dict.fromkeys(("shares", "given", "sent"), grid.labels + trws.SPARE)
-    lengths["penalties"] = 2 * grid.labels + trws.SPARE
-    longest = 1 if len(bound) else min(grid.rows, grid.columns)  # of the fronts
-    buffers = trws.Buffers(**batch.private(lengths, longest))
+    message_rows = (grid.rows + 1) * grid.columns * SLOTS * grid.labels
+    scratch.messages[..., :message_rows, :] = 0
+    lengths = dict.fromkeys(("shares", "given", "sent"), grid.labels + SPARE)
+    lengths["penalties"] = 2 * grid.labels + SPARE
     local = Constant(lengths["penalties"] if grid.labels in LOCAL_LABELS else 0)
+    # A team is as large as the longest front, but only a team of one can sum the bound.
+    members = 1 if len(bound) else min(grid.rows, grid.columns)
+    call = partial(
+        batch.call,
+        coupling=level.coupling(clamped=True),
+        scratch=scratch,
+        private=Buffers(**batch.private(lengths, members)),
+        items=members,
+        in_step=True,
+    )
     passes = 2 * level.iterations
     last_plain = 0 if level.sharpen else passes - 1
     for n in range(passes):
-        rise = (LAST_PORTION - trws.ONE_THIRD) * n // (passes - 1) if level.sharpen else 0
-        batch.run(
-            trws.pass_messages,
-            local,
-            grid,
-            coupling,
-            scratch,
-            buffers,
-            n % 2 == 0,
-            trws.ONE_THIRD + rise,
-            bound if n == last_plain else bound[:0],
-            items=longest,
-            in_step=True,
+        rise = (LAST_PORTION - ONE_THIRD) * n // (passes - 1) if level.sharpen else 0
+        call(
+            pass_messages,
+            local=local,
+            any_grid=grid,
+            forward=n % 2 == 0,
+            portion=ONE_THIRD + rise,
+            bound=bound if n == last_plain else bound[:0],
         )
-    batch.run(trws.read_labels, grid, coupling, scratch, buffers, items=longest, in_step=True)
+    call(read_labels, grid=grid)
 
 
 def _labels_at_once(labels: int, lanes: Lanes) -> int:
     """Each run reads the templates again. On a GPU, whose lanes read apart, that costs the most."""
-    runs, overhead = ((3, 5, 9, 13), 16) if lanes.threaded else ((3, 5, 9), 0.5)
+    runs = (3, 5, 9, 13) if lanes.threaded else (3, 5, 9)
+    overhead = 16 if lanes.threaded else 0.5
     return min(runs, key=lambda n: -(-labels // n) * (overhead + n))
 
 
@@ -308,4 +359,13 @@ def _refine(
 
 
 def _by_pair(moved: NDArray[np.int16], count: int) -> NDArray[np.int16]:
+    """From (y, x, 2, lane) to (pair, y, x, 2)."""
     return active().put(active().xp.moveaxis(moved[..., :count], -1, 0))
+
+
+def _by_lane(fields: NDArray[Any], width: int) -> NDArray[np.int16]:
+    """The opposite of `_by_pair`. Spare lanes hold zeros."""
+    xp = active().xp
+    moved: NDArray[np.int16] = xp.zeros((*fields.shape[1:], width), np.int16)
+    moved[..., : len(fields)] = xp.moveaxis(fields, 0, -1)
+    return moved

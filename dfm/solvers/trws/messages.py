@@ -1,16 +1,6 @@
-"""Sequential tree-reweighted message passing on the two-layer grid (the thesis's Table 4.1).
+"""Sequential tree-reweighted message passing on the two-layer grid (the thesis's Table 4.1)."""
 
-Each site has two nodes, for dy (layer 0) and dx (layer 1), joined by its data table. Each node
-lies on three chains: its row, its column and that joint. Nodes are ordered by site, then by layer.
-Label a stands for the displacement `offset + step * (a - radius)`, with an offset for each lane.
-
-An edge stores one message, which points to whichever of its nodes is visited next. Messages are
-clamped to 0..MAX_MESSAGE and data costs stay within MAX_COST. Sums that include a data cost are
-lowered by BIAS, and then none leaves 16 bits. Speed is bound by memory, so either table may hold
-bytes: see `Precision`.
-"""
-
-from typing import Any, NamedTuple
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -25,57 +15,26 @@ from dfm.solvers.simd.lanes import (
     prefetch,
     splat,
     store,
-    where_equal,
 )
-from dfm.solvers.simd.work import any_equal, barrier, own, own_pairs, spread, workspace
+from dfm.solvers.simd.work import barrier, own, own_pairs, spread, workspace
+from dfm.solvers.trws.graph import (
+    BIAS,
+    JOINT,
+    SLOTS,
+    Buffers,
+    Coupling,
+    Grid,
+    Scratch,
+    edge,
+    front_span,
+    fronts,
+    penalty,
+)
 
-MAX_MESSAGE = 6000
-MAX_COST = 16000
-BIAS = 10240  # a multiple of every unit of cost
 CHAINS = 3
 ONE_THIRD = 21846  # in 65536ths: it divides every 15-bit number exactly
-SLOTS = 5  # a site's edges: to the right and down in each layer, then the joint
-JOINT = 4
 LEAD_ROWS = 48  # of the data table: about how far ahead memory is fetched
 SPARE = 2  # rows past the labels in a buffer: messages are made three labels at a time
-
-
-class Grid(NamedTuple):
-    rows: int
-    columns: int
-    labels: int
-    step: int
-
-
-class Coupling(NamedTuple):
-    """A difference d between neighbours costs `weight * d**2`, or `ceiling` past `limit`."""
-
-    weight: int
-    limit: int
-    ceiling: int
-
-
-class Precision(NamedTuple):
-    cost_shift: int  # the data table is in units of 2 ** this
-    most_message: int
-
-
-class Scratch(NamedTuple):
-    precision: Precision
-    costs: LaneTable  # (site, dy label, dx label)
-    offsets: LaneTable  # (site, layer)
-    messages: LaneTable  # (site, slot, label), after one row of sites that stays 0
-    shifts: LaneTable  # (site, layer): the result, as a displacement from the offset
-    data: LaneTable  # (site): the data cost of the result
-
-
-class Buffers(NamedTuple):
-    """Private tables for the node in hand."""
-
-    shares: LaneTable  # (label)
-    given: LaneTable  # (label)
-    sent: LaneTable  # (label)
-    penalties: LaneTable  # (difference of labels)
 
 
 @step
@@ -88,38 +47,6 @@ def specialise(lanes: Lanes, local: Constant, grid: Grid, buffers: Buffers) -> t
         workspace(lanes, own(lanes, buffers.sent), local),
         workspace(lanes, own(lanes, buffers.penalties), local),
     )
-
-
-@step
-def fronts(lanes: Lanes, grid: Grid) -> int:
-    """Sites are visited in fronts: rows, or for many threads anti-diagonals.
-
-    Either way a site comes after its left and upper neighbours, so the results are the same.
-    """
-    return grid.rows + lanes.threaded * (grid.columns - 1)
-
-
-@step
-def front_span(lanes: Lanes, grid: Grid, front: int) -> tuple[int, int]:
-    """A front's first column, and how many it has."""
-    if not lanes.threaded:
-        return 0, grid.columns
-    first = max(0, front - grid.rows + 1)
-    return first, min(grid.columns, front + 1) - first
-
-
-@step
-def edge(grid: Grid, site: int, slot: int) -> int:
-    """An edge's first row. Edges that leave the grid have rows too, which stay 0."""
-    return ((site + grid.columns) * SLOTS + slot) * grid.labels
-
-
-@step
-def penalty(lanes: Lanes, coupling: Coupling, difference: Any) -> Any:
-    beyond = splat(lanes, coupling.limit + 1)
-    size = min(max(difference, splat(lanes, 0) - difference), beyond)
-    quadratic = size * size * splat(lanes, coupling.weight)
-    return where_equal(size, beyond, splat(lanes, coupling.ceiling), quadratic)
 
 
 @step
@@ -340,93 +267,3 @@ def pass_messages(
                     m if forward else 1 - m,
                 )
         barrier()
-
-
-@step
-def read_label(
-    lanes: Lanes,
-    grid: Grid,
-    coupling: Coupling,
-    scratch: Scratch,
-    costs: LaneTable,
-    y: int,
-    x: int,
-    layer: int,
-) -> None:
-    """Ties go to the label nearest the window's centre."""
-    labels, radius, messages = grid.labels, grid.labels // 2, scratch.messages
-    site = y * grid.columns + x
-    node, joint = 2 * site + layer, edge(grid, site, JOINT)
-    for a in range(labels):
-        store(costs, a, load(lanes, messages, joint + a))
-    if layer == 1:  # each lane's row of the data table, in place of the message
-        chosen = load(lanes, scratch.shifts, node - 1)
-        (least, greatest), unit = extremes(chosen), splat(lanes, scratch.precision.cost_shift)
-        for shift in range(least, greatest + 1, grid.step):
-            here = splat(lanes, shift)
-            if any_equal(lanes, chosen, shift):
-                row = (site * labels + radius + shift // grid.step) * labels
-                for a in range(labels):
-                    cost = load(lanes, scratch.costs, row + a) << unit
-                    store(costs, a, where_equal(chosen, here, cost, load(lanes, costs, a)))
-
-    offset, right = load(lanes, scratch.offsets, node), edge(grid, site, 2 * layer)
-    to_left = to_up = offset
-    if x:
-        to_left -= load(lanes, scratch.offsets, node - 2) + load(lanes, scratch.shifts, node - 2)
-    if y:
-        up = node - 2 * grid.columns
-        to_up -= load(lanes, scratch.offsets, up) + load(lanes, scratch.shifts, up)
-    best, best_shift, data = splat(lanes, lanes.infinity), offset, offset
-    for n in range(labels):
-        rank = labels - 1 - n
-        a = radius + (rank // 2 if rank % 2 == 0 else -1 - rank // 2)
-        moved, cost = splat(lanes, (a - radius) * grid.step), load(lanes, costs, a)
-        total = cost + splat(lanes, -BIAS) + load(lanes, messages, right + a)
-        total += load(lanes, messages, right + labels + a)
-        if x:
-            total += penalty(lanes, coupling, to_left + moved)
-        if y:
-            total += penalty(lanes, coupling, to_up + moved)
-        best = min(best, total)
-        best_shift = where_equal(best, total, moved, best_shift)
-        data = where_equal(best, total, cost, data)
-    store(scratch.shifts, node, best_shift)
-    store(scratch.data, site, data)
-
-
-@kernel
-def read_labels(
-    lanes: Lanes, grid: Grid, coupling: Coupling, scratch: Scratch, private: Buffers
-) -> None:
-    """Eq. 4.11, after a backward pass: fix each node given those before it."""
-    for front in range(fronts(lanes, grid)):
-        first, count = front_span(lanes, grid, front)
-        for n in spread(count):
-            y = front - lanes.threaded * (first + n)
-            for layer in range(2):
-                costs = own(lanes, private.given)
-                read_label(lanes, grid, coupling, scratch, costs, y, first + n, layer)
-        barrier()
-
-
-@kernel
-def add_energy(
-    lanes: Lanes, grid: Grid, coupling: Coupling, scratch: Scratch, rows: LaneTable
-) -> None:
-    """Add the energy of the labels that were read off to `rows` (y, lane), in 64 bits."""
-    offsets, shifts = scratch.offsets, scratch.shifts
-    for y in spread(grid.rows):
-        for x in range(grid.columns):
-            site = y * grid.columns + x
-            for lane in own_pairs(lanes, rows.shape[1]):
-                rows[y, lane] += scratch.data[site, lane]
-            for node in range(2 * site, 2 * site + 2):
-                for vertical in range(2):
-                    if y if vertical else x:
-                        other = node - 2 * (grid.columns if vertical else 1)
-                        for lane in own_pairs(lanes, rows.shape[1]):
-                            size = offsets[node, lane] + shifts[node, lane]
-                            size = abs(size - offsets[other, lane] - shifts[other, lane])
-                            near = coupling.weight * size * size
-                            rows[y, lane] += near if size <= coupling.limit else coupling.ceiling
