@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from importlib.metadata import version
 
 import psutil
 import pytest
@@ -110,6 +111,34 @@ def test_match_prints_the_stored_energy_and_draws(call, heads, clean, tmp_path):
     energy = clean.energy.sel(gallery=images[0].name, probe=images[1].name).values.item()
     assert code == 0 and f"energy {energy:.0f}\n" in printed
     assert figure.read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_version_is_that_of_the_installed_package(call):
+    assert dfm.__version__ == version("deformable-face-matching")
+    assert call("--version") == (0, f"dfm {dfm.__version__}\n", "")
+
+
+def test_help_imports_no_slow_library():
+    done = command("--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and "--version" in done.stdout and "typer" in imported
+    assert not imported & {"xarray", "pandas", "numba", "distributed"}
+
+
+def test_every_public_name_loads():
+    functions = {
+        "landmarks",
+        "match",
+        "open",
+        "rendered_heads",
+        "resume",
+        "run",
+        "status",
+        "verify",
+    }
+    assert set(dfm.__all__) == functions | {"DfmError", "InputError", "Match"}
+    for name in dfm.__all__:
+        assert getattr(dfm, name).__name__ == name
 
 
 def test_solvers_lists_settings(call):

@@ -3,11 +3,12 @@
 import io
 import sys
 from collections import Counter
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
+from dfm import __version__
 from dfm.cli import databases, landmarks, results, solvers, sweeps
 from dfm.errors import DfmError, InputError, UserCodeError
 
@@ -48,6 +49,24 @@ for command in (
     databases.check,
 ):
     app.command(cls=StrictCommand)(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print("dfm", __version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
