@@ -9,6 +9,7 @@ from PIL import Image
 from support import command, rows_of, save_rows
 
 import dfm
+from dfm.data.scan import natural_order
 from dfm.data.source import open_source
 
 
@@ -34,6 +35,23 @@ def people_of(source):
 
 def planned(call, data, *options):
     return call("run", data, "--out", data.with_name("s"), "--dry-run", *options)[1]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["1.png", "2.png", "10.png"],
+        ["s01/2.png", "s1/1.png", "s1/3.png"],
+        ["B.png", "a.png"],
+        ["f.png", "e\u03011.png", "\u00e92.png"],
+        ["a3", "ab", "a\u00b2", "a\u0662"],
+        ["a1", "a b", "a-b", "a.b", "a/b", "a_b"],
+    ],
+    ids=["numbers", "leading zeros", "case", "accents", "other digits", "separators"],
+)
+def test_the_order_of_files_which_picks_the_gallery_is_fixed(names):
+    backwards = names[::-1]  # so that a tie would show
+    assert sorted(backwards, key=natural_order) == names
 
 
 def test_every_picture_is_read_or_fails_by_name(folder, quick, tmp_path):

@@ -90,7 +90,11 @@ def scan(root: Path) -> Tree:
 
 
 def natural_order(text: str) -> list[Any]:
-    """`2.pgm` comes before `10.pgm`."""
+    """`2.pgm` comes before `10.pgm`.
+
+    This order decides which image is the gallery, so it must not change. natsort's differs under
+    every option: it mixes `s01/` with `s1/`, puts `é` before `f`, and takes `²` for a number.
+    """
     parts: list[Any] = re.split(r"([0-9]+)", composed(text))
     parts[1::2] = [(int(digits), digits) for digits in parts[1::2]]
     return parts
