@@ -8,6 +8,7 @@ import pytest
 from support import snapshot
 
 import dfm
+from dfm.analysis.tables import ReportTable
 from dfm.synthetic.heads import Pose, write_heads
 
 NASTY = "=<b>&$x^$_{%}|"
@@ -41,6 +42,33 @@ def test_names_stay_text_in_tables(partial):
     assert (
         r"=\textless{}b\textgreater{}\&\$x\textasciicircum{}\$\_\{\%\}\textbar{}" in report.latex()
     )
+
+
+def test_titles_headings_and_cells_stay_text_in_latex():
+    table = ReportTable("95%", pd.DataFrame([["[a]", "1\n2"], ["*b", ""]], columns=["x_y", "<"]))
+    assert table.latex().splitlines() == [
+        r"\begin{table}",
+        r"\centering",
+        r"\caption{95\%}",
+        r"\begin{tabular}{ll}",
+        r"\hline",
+        r"x\_y & \textless{} \\",
+        r"\hline",
+        r"{[}a{]} & 1\textbackslash{}n2 \\",
+        r"{*}b &  \\",
+        r"\hline",
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+
+
+def test_a_table_in_html_is_escaped_and_never_shortened():
+    long = NASTY * 20
+    table = ReportTable("", pd.DataFrame([[long]] * 100, columns=[NASTY]))
+    text, parser = [], HTMLParser()
+    parser.handle_data = text.append
+    parser.feed(table.html())
+    assert [part for part in text if part.strip()] == [NASTY] + [long] * 100
 
 
 @pytest.mark.parametrize("faces", [False, True])

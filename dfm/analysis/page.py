@@ -52,8 +52,9 @@ def render_page(report: Report, faces: bool = False) -> str:
     settings, details = report.ds.dfm.settings(), []
     for title, frame in (("Settings", settings), ("Versions", report.ds.dfm.versions())):
         if len(frame):
-            rows = [[str(key), *map(str, cells)] for key, cells in frame.fillna("").T.iterrows()]
-            details.append(ReportTable(title, ["", *frame.index], rows))
+            by_config = frame.fillna("").T.map(str)
+            cells = by_config.rename_axis(columns=None).reset_index(names="")
+            details.append(ReportTable(title, cells))
     template = files("dfm.analysis").joinpath("page.html").read_text(encoding="utf-8")
     return (
         Environment(autoescape=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from dfm.analysis import metrics, resampling
@@ -183,21 +184,19 @@ class Report:
         rows = self._rows()
         keys = [key for key in HEADINGS if any(key in found for *_, found in rows)]
         title = "Percent, with 95% intervals over subjects; finished probes only"
-        tables = [
-            ReportTable(
-                title + "; incomplete database" * bool(self.ds.attrs.get("incomplete")),
-                ["config", "probes", "finished", *(HEADINGS[key] for key in keys)],
-                [
-                    [name, label, _coverage(f), *(_cell(f, key) for key in keys)]
-                    for name, label, f in rows
-                ],
-            )
+        if self.ds.attrs.get("incomplete"):
+            title += "; incomplete database"
+        headings = ["config", "probes", "finished", *(HEADINGS[key] for key in keys)]
+        cells = [
+            [name, label, _coverage(found), *(_cell(found, key) for key in keys)]
+            for name, label, found in rows
         ]
-        if published := [
-            row for p in self.protocol.get("published", ()) for row in self._beside(p)
-        ]:
+        tables = [ReportTable(title, pd.DataFrame(cells, columns=headings))]
+        published = [row for p in self.protocol.get("published", ()) for row in self._beside(p)]
+        if published:
             headings = ["source", "solver", "metric", "of", "published", "ours"]
-            tables.append(ReportTable("Published figures", headings, published))
+            beside = pd.DataFrame(published, columns=headings)
+            tables.append(ReportTable("Published figures", beside))
         return tables
 
     def _beside(self, published: dict[str, Any]) -> list[list[str]]:
