@@ -31,6 +31,8 @@ def test_report_agrees_with_the_accessor_and_states_coverage(call, partial):
     found = json.loads(printed)["p2dw@warp_range=2"]
     one = partial.sel(config="p2dw@warp_range=2").dfm
     assert code == 0 and (found["rank1"], found["eer"]) == (one.rank1().item(), one.eer().item())
+    eer = one.eer(interval=True)
+    assert found["eer_interval"] == [eer.low.item(), eer.high.item()]
     assert (found["probes"], found["pending_probes"], found["by"]["0"]["rank1"]) == (12, 6, None)
     for form in ([], ["--markdown"], ["--latex"]):
         assert "12 of 18" in call("report", partial.attrs["store"], *form)[1]

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dfm.analysis import metrics, resampling
+from dfm.analysis import metrics
 from dfm.analysis.grouping import By, groups, probe_coordinates, spelled
 from dfm.analysis.tables import ReportTable, latex_text, markdown_text, printable
 from dfm.analysis.trials import MASKED, Trials, config_names, each_config, with_dimensions
-from dfm.analysis.verification import Scores, trials_needed
+from dfm.analysis.verification import trials_needed
 from dfm.errors import MaskedError, SkippedError
 from dfm.store.status import incomplete_line
 
@@ -43,13 +43,14 @@ def _figures(ds: xr.Dataset, group: Trials, everyone: Trials) -> dict[str, Any]:
 
     def errors() -> metrics.Figures:
         claims = done.claims(ds)
-        scores = Scores.of(claims)
-        if scores.usable and len(scores.impostor) < trials_needed(FMR):
+        equal = metrics.error_figures(claims, fmr=None, interval=True)
+        strict = metrics.error_figures(claims, fmr=FMR, interval=False)
+        if not np.isnan(equal["eer"]) and strict["trials"] < trials_needed(FMR):
             too_few[FNMR_KEY] = trials_needed(FMR)
         return {
-            "eer": scores.eer(),
-            "eer_interval": list(resampling.error_interval(claims, scores, None)),
-            FNMR_KEY: scores.fnmr(FMR),
+            "eer": equal["eer"],
+            "eer_interval": [equal["low"], equal["high"]],
+            FNMR_KEY: strict["fnmr"],
         }
 
     def open_set() -> metrics.Figures:
