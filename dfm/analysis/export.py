@@ -26,7 +26,7 @@ BEE_GENUINE, BEE_IMPOSTOR = 0xFF, 0x7F
 
 def as_text(text: str) -> str:
     """What a spreadsheet will not take for a formula."""
-    return "'" * text.startswith(("=", "+", "-", "@", "\t", "\r")) + text
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
 def _cells(labels: xr.DataArray) -> list[str]:
@@ -201,7 +201,7 @@ def export(ds: xr.Dataset, kind: str, path: Path, config: str | None = None) -> 
         pending = int((whole.status == Status.PENDING).sum())
         total = int(whole.status.count())
         skipped = int((whole.status == Status.SKIPPED).sum())
-        others = f", and {skipped:,} skipped" * bool(skipped)
+        others = f", and {skipped:,} skipped" if skipped else ""
         return f"{pending:,} of {total:,} pairs are pending{others}. Lower is more alike.{label}"
 
 

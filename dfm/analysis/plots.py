@@ -25,7 +25,8 @@ MOST_CELLS = 1500  # on a side of the matrix; beyond that, each cell shows its b
 
 def _text(label: object) -> str:
     """Users' names stay text: not mathematics between dollars, nor hidden for a leading `_`."""
-    return " " * str(label).startswith("_") + str(label).replace("$", r"\$")
+    text = str(label).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
 
 
 def _labelled(name: object, found: Any) -> str:

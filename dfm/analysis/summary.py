@@ -31,4 +31,6 @@ def _figure(rate: xr.DataArray, probes: int) -> str:
         text += f" ({tied:,} ties count as misses)"
     if pending:
         text += f" ({pending:,} more pending)"
-    return text + " [incomplete database]" * ("incomplete" in rate.attrs)
+    if "incomplete" in rate.attrs:
+        text += " [incomplete database]"
+    return text

@@ -28,7 +28,8 @@ def with_dimensions(ds: xr.Dataset) -> xr.Dataset:
     for axis in ("config", "probe", "gallery"):
         if axis not in ds.dims:
             along = [n for n in ds.coords if str(n).startswith(f"{axis}_")]
-            along += ["solver"] * (axis == "config" and "solver" in ds.coords)
+            if axis == "config" and "solver" in ds.coords:
+                along.append("solver")
             ds = ds.expand_dims(axis)
             ds = ds.assign_coords({name: (axis, ds[name].values[None]) for name in along})
     if others := set(ds.status.dims) - {"config", "probe", "gallery"}:

@@ -217,9 +217,12 @@ def _listed(endings: Sequence[str], tree: Tree) -> list[str]:
         if len({tuple(tree.text(path).split()) for path in found}) > 1:
             raise InputError(f"the lists {' and '.join(found)} differ: keep one")
         if found:
-            lines = [line.split() for line in tree.text(found[0]).splitlines()]
-            # Colour FERET's lines start with the subject's number.
-            words = (w for line in lines for w in line[len(line) > 1 and line[0].isdigit() :])
+            words = []
+            for line in tree.text(found[0]).splitlines():
+                parts = line.split()
+                # Colour FERET's lines start with the subject's number.
+                numbered = len(parts) > 1 and parts[0].isdigit()
+                words += parts[1:] if numbered else parts
             return list(dict.fromkeys(map(stem, words)))
     raise InputError(f"{tree.root} has none of the lists {', '.join(endings)}: copy one into it")
 
