@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from dfm.data import images
+from dfm.api.locating import Locator, image_of
 from dfm.data.manifest import Entry, Manifest
 from dfm.data.names import some_of
 from dfm.data.source import Source
@@ -17,8 +17,6 @@ from dfm.errors import ImageError, InputError
 from dfm.faces.face import Face
 from dfm.faces.framing import Frame, picture
 from dfm.files import replace_file
-from dfm.api.locating import Locator, image_of
-from dfm.named_arrays import Arrays
 from dfm.sweep.census import copy_lines, source_lines
 from dfm.sweep.inputs import current_digests
 

@@ -16,8 +16,8 @@ from dfm.methods.users.code import Code, Named, refer_to
 from dfm.named_arrays import Arrays
 from dfm.store.root import Store
 from dfm.store.schema import AXES, Status
-from dfm.sweep.loading import ImageFile
 from dfm.sweep.code_checks import check_code
+from dfm.sweep.loading import ImageFile
 
 
 class StoredImageLookup:
@@ -33,7 +33,9 @@ class StoredImageLookup:
         if not self.config.has_model:
             raise InputError(f"{self.config.name} has no model yet: resume the store")
         self._code = code
-        method = continue_method(self.config.name, self.config.spec, code, needed=("solver", "score"))
+        method = continue_method(
+            self.config.name, self.config.spec, code, needed=("solver", "score")
+        )
         self.method = method.load_states(self.config.model.states())
         self._first_digests = store.first_digests()
 

@@ -13,10 +13,10 @@ import pandas as pd
 
 from dfm.api.given_images import Image, given_image, given_pixels, naming
 from dfm.api.locating import Locator, image_of
+from dfm.data.geometry import Box
 from dfm.data.manifest import Entry
 from dfm.data.source import PathLike, open_source
 from dfm.errors import ImageError, InputError
-from dfm.data.geometry import Box
 from dfm.faces.face import Face
 from dfm.faces.landmarks.graph import NAMED, PARTS, TREES
 from dfm.faces.landmarks.search import find_landmarks

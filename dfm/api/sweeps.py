@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
+from dfm.api.naming_code import as_list, named_code
 from dfm.data.manifest import data_folder
 from dfm.data.source import PathLike, Source, open_source
 from dfm.defaults import DEFAULT_PATIENCE, DEFAULT_SOLVER
 from dfm.errors import OutOfTimeError
-from dfm.api.naming_code import as_list, named_code
+from dfm.methods.configs import Config, expand_configs
 from dfm.methods.settings import Usage
 from dfm.methods.users.code import Code, Named
-from dfm.methods.configs import Config, expand_configs
 from dfm.store.location import is_vacant, store_path
 from dfm.store.root import Store
 from dfm.store.status import failure_lines, read_status, unfitted_lines
@@ -92,7 +92,8 @@ def run(
 
     Examples
     --------
-    >>> ds = dfm.run("faces.csv", "run.zarr", solver="rgt", settings={"descriptor": ["sift", "lbp"]})
+    >>> settings = {"descriptor": ["sift", "lbp"]}
+    >>> ds = dfm.run("faces.csv", "run.zarr", solver="rgt", settings=settings)
     >>> ds.dfm.rank1()
     """
     options = ClusterOptions(workers, cluster, client, device, max_time, patience)
@@ -120,12 +121,14 @@ def resume(
 ) -> "xr.Dataset":
     """Compute all that is pending in a store.
 
-    `data` is where the images are, if they moved. A store never makes dfm import code, so `solver` and
-    `settings` name your own classes again, as in `settings={"descriptor": Hog}`.
+    `data` is where the images are, if they moved. A store never makes dfm import code, so
+    `solver` and `settings` name your own classes again, as in `settings={"descriptor": Hog}`.
     """
     options = ClusterOptions(workers, cluster, client, device, max_time, patience)
     with suppress(OutOfTimeError):
-        execute(plan_resume(store, data, named_code(as_list(solver), settings)), options, quiet=quiet)
+        execute(
+            plan_resume(store, data, named_code(as_list(solver), settings)), options, quiet=quiet
+        )
     return open(store)
 
 

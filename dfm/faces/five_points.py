@@ -7,7 +7,9 @@ from dfm.errors import ImageError
 from dfm.faces.face import Affine
 
 # (x, y) in face units: the named points of landmarks/graph.toml.
-FIVE_POINTS = np.array([[-0.181, -0.098], [0.181, -0.098], [0, 0.098], [-0.138, 0.281], [0.138, 0.281]])
+FIVE_POINTS = np.array(
+    [[-0.181, -0.098], [0.181, -0.098], [0, 0.098], [-0.138, 0.281], [0.138, 0.281]]
+)
 DECIMALS = 6  # so that the last bits of LAPACK's result do not matter
 
 

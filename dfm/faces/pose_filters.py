@@ -39,9 +39,7 @@ def box_offset(pose: int) -> NDArray[np.float64]:
 
 def fit_filters(faces: Sequence[Face]) -> Arrays:
     faces = with_mirror_images(subsample(faces, MOST_FACES))
-    model = DESCRIPTORS.fit(
-        (FRAME.crop(f, DESCRIPTORS.border) for f in faces), "finder"
-    )
+    model = DESCRIPTORS.fit((FRAME.crop(f, DESCRIPTORS.border) for f in faces), "finder")
     rng, paints = np.random.default_rng(0), [PAINT.crop(face, 0) for face in faces]
 
     def turned(paint: Grey, pose: Pose) -> NDArray[np.int8]:

@@ -56,7 +56,7 @@ class Fitting:
         searches: bool = False,
         stored_state: Callable[[str], Arrays | None] = lambda _: None,
     ) -> None:
-        """`searches` says that the manifest marks some faces, anywhere in it, to be searched for."""
+        """`searches` says that the manifest marks some faces, of any role, to be searched for."""
         self._images, self._searches, self._stored_state = images, searches, stored_state
         self.states: dict[str, Arrays] = {}  # by key
         self._first_faces: dict[str, TrainingSet] = {}
@@ -109,7 +109,9 @@ class Fitting:
         if key in self._first_faces:
             return self._first_faces[key]
         placed = [image for image in self._images if not pipeline.searches(image)]
-        training = TrainingSet(tried=placed, failures=attempt(preparation.locate, placed), images=[])
+        training = TrainingSet(
+            tried=placed, failures=attempt(preparation.locate, placed), images=[]
+        )
         for image in without(placed, training.failures):
             training.add(image, image.address)
 

@@ -62,7 +62,9 @@ class ImageResults:
                 self._known[key][image] = result
                 if image.address is not None:
                     self._unsaved[key][image.address] = result
-        return {image: self._failures[key][image] for image in images if image in self._failures[key]}
+        return {
+            image: self._failures[key][image] for image in images if image in self._failures[key]
+        }
 
     def get(self, key: str, images: Sequence[SourceImage]) -> list[Arrays]:
         """Of images that have this result."""

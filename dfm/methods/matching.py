@@ -12,7 +12,6 @@ from dfm.methods.contracts import PrunableSolver
 from dfm.methods.image_values import Role
 from dfm.methods.pair_values import Images, Matches, PairBatch, Pairs, Solution
 from dfm.methods.pipeline import Pipeline
-from dfm.methods.spec import Part
 from dfm.named_arrays import Arrays
 from dfm.solvers.simd.device import active
 
@@ -140,7 +139,8 @@ class Matching:
 
         names = ("score", "energy", *self._score.components)
         values = {name: np.full(len(whole), np.inf) for name in names}
-        field, faults = None, {}
+        field = None
+        faults: dict[int, Fault] = {}
         for side, positions in sides.items():
             batch = replace(whole, side=side, pairs=tuple(n[positions] for n in whole.pairs))  # type: ignore[arg-type]
             found = match_side(batch, positions)

@@ -171,7 +171,10 @@ class Outline:
         return validated(Shorthands, values, self.name)
 
     def _own_descriptors(
-        self, choices: Mapping[Part, Choice], parts: Mapping[Part, StageSpec], shorthands: Shorthands
+        self,
+        choices: Mapping[Part, Choice],
+        parts: Mapping[Part, StageSpec],
+        shorthands: Shorthands,
     ) -> dict[Part, str]:
         def asked_for(part: Part) -> str | None:
             kind = choices[part].listing.kind

@@ -92,7 +92,7 @@ class Preparation:
         return found
 
     def face(self, image: SourceImage) -> Face:
-        """Of an image that has been located. If that was in an earlier task, it is decoded again."""
+        """Of a located image. If an earlier task located it, it is decoded again."""
         key = self._faces_key(image)
         if (key, image) not in self.results.faces:
             (found,) = self.results.get(key, [image])

@@ -47,7 +47,8 @@ def fit_models(training: TrainingPairs, modes: int) -> Arrays:
     """One for the whole face, and one for each half; none from too few faces."""
     if training.faces < LEAST_FACES:
         return {}
-    fields, state = training_fields(training), {}
+    fields = training_fields(training)
+    state: Arrays = {}
     for side in Side:
         model = fit_shape_model(residuals(fields, side), modes)
         state |= dict(zip(_names(side), model, strict=True))

@@ -1,7 +1,7 @@
 """One config's group: its results, its model, and the driver that owns it."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -12,23 +12,22 @@ from numpy.typing import NDArray
 
 from dfm.data.geometry import BOX, boxes_apart
 from dfm.data.manifest import Manifest, same_array
-from dfm.data.names import composed
 from dfm.errors import DamagedStoreError, DfmError
+from dfm.named_arrays import Arrays
 from dfm.store import arrays, location
 from dfm.store.arrays import ArrayGroup, create_array, create_group, read_attributes
-from dfm.named_arrays import Arrays
 from dfm.store.frozen import freeze
-from dfm.store.model import ModelRecord, StoredModel
 from dfm.store.images import NOTES, PreparedImages, create_images
 from dfm.store.location import staged_group
+from dfm.store.model import ModelRecord, StoredModel
 from dfm.store.schema import (
     AXES,
-    Outcome,
-    SHARED,
     PAIR_DIMENSIONS,
+    SHARED,
     Axis,
     ConfigSpec,
     Heartbeat,
+    Outcome,
     Run,
     Status,
     Tile,
@@ -36,7 +35,6 @@ from dfm.store.schema import (
     fill_value,
     is_unwritten,
 )
-
 
 # Zarr spends a fixed time on each chunk, but the reader of one field decodes its chunk whole.
 FIELD_CHUNK_BYTES = 2**21
@@ -97,7 +95,9 @@ class ConfigStore:
         check = None if run_id is None else self.check_owner
         self.pairs = ArrayGroup(folder, check)
         self.images = {
-            axis: PreparedImages(folder / f"{axis}_images", check, partial(self._shared_arrays, axis))
+            axis: PreparedImages(
+                folder / f"{axis}_images", check, partial(self._shared_arrays, axis)
+            )
             for axis in AXES
         }
         self.model, self.shared = StoredModel(folder / "model"), folder.parent / SHARED
@@ -166,7 +166,9 @@ class ConfigStore:
         """The images that the fit tried, by label."""
         return self.model.record.images if self.has_model else {}
 
-    def save_model(self, record: ModelRecord, known: Arrays, samples: Mapping[Axis, Arrays]) -> None:
+    def save_model(
+        self, record: ModelRecord, known: Arrays, samples: Mapping[Axis, Arrays]
+    ) -> None:
         """Freeze a model, and make room for images whose own arrays are like the `samples`."""
         assert self.spec.image_block is not None
         for axis, length in zip(PAIR_DIMENSIONS, self.pairs["status"].shape, strict=True):

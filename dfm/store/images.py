@@ -79,7 +79,9 @@ class PreparedImages(ArrayGroup):
             return [name for name in offered if name != ADDRESS and (not names or name in names)]
 
         loaded = {name: self.load_own(name, indices) for name in wanted(self.names)}
-        shared = {key: own for key, offered in self._shared_arrays().items() if (own := wanted(offered))}
+        shared = {
+            key: own for key, offered in self._shared_arrays().items() if (own := wanted(offered))
+        }
         addresses = self._addresses(indices) if shared else []
         for key, own in shared.items():
             loaded |= self._shared.read(key, addresses, own)

@@ -56,7 +56,9 @@ class _PackFile:
 
 def _packed(results: Mapping[int, Arrays]) -> bytes:
     """Small arrays go last, beside the index, so that one read from afar has them all."""
-    rows, large, small = list(results.values()), {}, {}
+    rows = list(results.values())
+    large: Arrays = {}
+    small: Arrays = {}
     for name, first in rows[0].items():
         if first.nbytes < SMALL_BYTES:
             small[name] = np.stack([row[name] for row in rows])

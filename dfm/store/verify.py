@@ -17,8 +17,8 @@ from dfm.store import arrays, location
 from dfm.store.config import ConfigStore
 from dfm.store.frozen import SharedStates, read_frozen
 from dfm.store.images import NOTES, PreparedImages
-from dfm.store.root import MANIFEST, Store
 from dfm.store.packs import SharedImages, check_file
+from dfm.store.root import MANIFEST, Store
 from dfm.store.schema import AXES, PAIR_DIMENSIONS, SHARED, Status, Tile, is_unwritten, overlap
 
 
@@ -94,7 +94,9 @@ def _against_listing(root: Path) -> Iterator[Damage]:
 def _model(config: ConfigStore) -> Iterator[Damage]:
     folder = config.folder / "model"
     if arrays.is_group(folder) or location.spare_copy(folder):
-        yield from _against_original(folder, partial(read_frozen, folder), partial(read_frozen, folder, "known"))
+        yield from _against_original(
+            folder, partial(read_frozen, folder), partial(read_frozen, folder, "known")
+        )
     elif reason := _fault(lambda: config.has_model):
         # A model that is fitted again may differ, so nothing that came from this one can stay.
         yield Damage(reason, config.start_again, hides_more=True)

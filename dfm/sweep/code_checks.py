@@ -52,7 +52,9 @@ def _check_known_images(method: Pipeline, config: ConfigStore, files: Sequence[I
             raise failure
         if isinstance(failure, StageFaultError) and not failure.fault.breaks_contract:
             raise failure.fault.as_error(f"{image.label} now fails")
-        if failure or not _agree(preparation.arrays([image], view, ["descriptor"])[array][0], before):
+        if failure or not _agree(
+            preparation.arrays([image], view, ["descriptor"])[array][0], before
+        ):
             raise InputError(
                 f"{names} no longer prepares {image.label} as it did for {config.name}. "
                 "Its code, a module that it imports or its weights have changed, or it draws "

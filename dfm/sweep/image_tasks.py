@@ -32,7 +32,9 @@ class TrainingFiles:
     are_gallery: bool  # for want of `train` images
 
 
-def fit_models(first: WorkerState, runs: Sequence[ConfigRun], training: TrainingFiles) -> TaskResult:
+def fit_models(
+    first: WorkerState, runs: Sequence[ConfigRun], training: TrainingFiles
+) -> TaskResult:
     opened = OpenedFiles(training.files)
     results = ImageResults(SharedImages(first.config.shared))
     fitting = Fitting(
@@ -67,7 +69,9 @@ def _fit(
     samples = {axis: preparation.arrays(known, method.view(axis)) for axis in AXES}
     own: dict[Axis, Arrays] = {axis: {ADDRESS: np.zeros((1, 2), np.int64)} for axis in AXES}
     if method.has_prototypes:
-        samples["gallery"][PROTOTYPE] = own["gallery"][PROTOTYPE] = no_prototypes(method, len(known))
+        samples["gallery"][PROTOTYPE] = own["gallery"][PROTOTYPE] = no_prototypes(
+            method, len(known)
+        )
     known_values = known_results(method, samples)
 
     # Nothing is stored before the whole method has worked, so a mended stage starts afresh.
@@ -141,7 +145,9 @@ class ImageBlock:
     is_apart_from_model: bool
 
 
-def prepare_images(first: WorkerState, block: ImageBlock, orders: Sequence[ImageOrder]) -> TaskResult:
+def prepare_images(
+    first: WorkerState, block: ImageBlock, orders: Sequence[ImageOrder]
+) -> TaskResult:
     opened, is_shared = OpenedFiles(block.files), first.config.model.record.links is not None
     results = ImageResults(SharedImages(first.config.shared) if is_shared else None)
     errors: list[OSError] = []

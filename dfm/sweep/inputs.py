@@ -58,8 +58,9 @@ class Inputs:
 
     @cached_property
     def _packs(self) -> list[int]:
-        """Of each row. A file that is also in the gallery goes with it there, and is prepared once."""
-        packs, of_gallery = [0] * len(self.manifest), {}
+        """Of each row. A file that is also in the gallery has its pack there."""
+        packs = [0] * len(self.manifest)
+        of_gallery: dict[str, int] = {}
         for turn, role in enumerate(ROLES):
             for place, row in enumerate(self.manifest.rows(role).tolist()):
                 packs[row] = place // self.image_block * len(ROLES) + turn

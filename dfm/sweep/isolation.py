@@ -7,15 +7,14 @@ import sys
 import time
 import weakref
 from collections import defaultdict
-from functools import lru_cache
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from multiprocessing import Pipe
 from typing import Any
 
 import psutil
 
-from dfm.errors import MatcherError
 from dfm.errors import Fault
 from dfm.methods.users.calls import fit
 from dfm.methods.users.program import Calls, Function, Instance
@@ -87,7 +86,9 @@ def _free_bytes() -> int:
     return int(min(psutil.virtual_memory().available, MEMORY_LIMIT))
 
 
-def run_isolated(run_id: str | None, instance: Instance, function: Function, each: Calls) -> list[Any]:
+def run_isolated(
+    run_id: str | None, instance: Instance, function: Function, each: Calls
+) -> list[Any]:
     """A runner for `Program`. Each run makes its objects anew, since their code may be edited."""
     return _object_of(run_id, instance).call_each(function, each)
 
@@ -104,7 +105,9 @@ class _IsolatedObject:
         self._instance, self._name = instance, instance.reference.name
         user = instance.reference.load()
         self._given_limit = user.seconds("time_limit")
-        self._slowest: dict[Function, float] = defaultdict(lambda: user.seconds("pair_seconds") or 0)
+        self._slowest: dict[Function, float] = defaultdict(
+            lambda: user.seconds("pair_seconds") or 0
+        )
         self._idle: list[_Process] = []
         self._good_call: dict[Function, Sequence[Any]] = {}
 
@@ -141,7 +144,12 @@ class _IsolatedObject:
             raise answers[0].as_error(f"{self._name} has stopped working")
 
     def _run(
-        self, function: Function, calls: Sequence[Any], answers: list[Any], *, one_by_one: bool = False
+        self,
+        function: Function,
+        calls: Sequence[Any],
+        answers: list[Any],
+        *,
+        one_by_one: bool = False,
     ) -> None:
         """Append to the `answers`, until all calls have one or the process is lost."""
         process, left = self._take_process(), len(calls)

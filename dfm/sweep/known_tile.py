@@ -45,7 +45,9 @@ def choose_known_images(
 def known_results(method: Pipeline, images: Mapping[Axis, Arrays]) -> Arrays:
     count = len(images["gallery"]["transform"])
     gallery, probes = np.divmod(np.arange(count * count), count)
-    found = Matching(method).match(images["gallery"], images["probe"], (gallery, probes), fields=True)
+    found = Matching(method).match(
+        images["gallery"], images["probe"], (gallery, probes), fields=True
+    )
     for fault in found.faults.values():
         raise fault.as_error("a pair of training faces fails")
     results = found.values | ({} if found.field is None else {"field": found.field.clip(UNMATCHED)})

@@ -17,7 +17,9 @@ SHORT_ROW = 8  # pairs, for each whose field is kept
 
 
 class PairJobs:
-    def __init__(self, plan: Plan, run: ConfigRun, images: ImageJobs, span: tuple[int, int]) -> None:
+    def __init__(
+        self, plan: Plan, run: ConfigRun, images: ImageJobs, span: tuple[int, int]
+    ) -> None:
         """One job matches `span` tiles, down and across."""
         self._plan, self._run, self._images = plan, run, images
         self._down, self._across = span

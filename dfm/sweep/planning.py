@@ -71,7 +71,11 @@ def plan_run(
                 plan.spec = plan.spec.model_copy(update={"settings": config.settings})
         else:
             spec = specs.describe(
-                config, shape, position=position, image_block=inputs.image_block, narrowing=narrowing
+                config,
+                shape,
+                position=position,
+                image_block=inputs.image_block,
+                narrowing=narrowing,
             )
             plan = Plan(config.name, spec, method, None, inputs, kept)
         plans.append(plan)

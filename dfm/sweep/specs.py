@@ -7,9 +7,9 @@ from math import ceil
 from typing import Any
 
 from dfm.errors import InputError
+from dfm.methods.configs import Config
 from dfm.methods.pipeline import Pipeline
 from dfm.methods.stored import continue_method, first_difference
-from dfm.methods.configs import Config
 from dfm.store.config import ConfigStore
 from dfm.store.schema import READING_VERSION, ConfigSpec, Narrowing
 
@@ -121,4 +121,6 @@ def _gpu_span(
 def check_same_settings(config: Config, stored: ConfigStore) -> None:
     before = continue_method(stored.name, stored.spec, config.code).spec
     if difference := first_difference(before, config.method.spec):
-        raise InputError(f"{config.name} is stored with {difference}: resume it, or use a new store")
+        raise InputError(
+            f"{config.name} is stored with {difference}: resume it, or use a new store"
+        )

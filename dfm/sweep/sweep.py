@@ -24,9 +24,9 @@ from dfm.store.status import incomplete_line
 from dfm.sweep import preflight, specs, tasks
 from dfm.sweep.census import copy_lines, source_lines
 from dfm.sweep.cluster import ClusterOptions
-from dfm.sweep.loading import ImageFile
 from dfm.sweep.image_jobs import ImageJobs
 from dfm.sweep.jobs import Job
+from dfm.sweep.loading import ImageFile
 from dfm.sweep.pair_jobs import PairJobs
 from dfm.sweep.plan import Plan
 from dfm.sweep.planning import check_manifest

@@ -29,7 +29,9 @@ class Landmarks(Descriptor[Settings]):
 
     def describe(self, crop: Crop) -> Arrays:
         model, frame, face = self.state, crop.aligned.frame, crop.aligned.face
-        rows, columns = (np.arange(0, n, NODE) + (NODE - 1) / 2 for n in (frame.rows, frame.columns))
+        rows, columns = (
+            np.arange(0, n, NODE) + (NODE - 1) / 2 for n in (frame.rows, frame.columns)
+        )
         nodes = np.stack(np.meshgrid(columns, rows), axis=-1).reshape(-1, 2)
         if isinstance(face, TurnedFace):
             located = find_landmarks(face, model)

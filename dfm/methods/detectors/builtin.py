@@ -22,7 +22,9 @@ MOST_SEARCHED = 48  # more would slow the fit without changing a mean face much
 class MeanFaceDetector(Detector[Settings]):
     """Filters for several poses, made from the training faces."""
 
-    finds_training_faces = False  # it finds turned faces too, and the later stages want frontal ones
+    finds_training_faces = (
+        False  # it finds turned faces too, and the later stages want frontal ones
+    )
 
     def first_faces(
         self, placed: int, unplaced: Sequence[SourceImage], search: Search

@@ -14,7 +14,6 @@ from dfm.scoring.projective import NODE
 from dfm.solvers.simd.device import active
 from dfm.solvers.trws.multilevel import Level
 
-
 NARROWED = 0.4  # of the range: 14 pixels at the thesis's size, well above a landmark's error
 
 

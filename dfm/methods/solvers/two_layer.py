@@ -104,7 +104,7 @@ class TwoLayerSolver(Solver[Own]):
         else:
             idle["truncation"] = "on descriptors, whose limit is `threshold`"
         if self.settings.warp_range == 0:
-            of_search = self.settings_type.model_fields.keys()
+            of_search = set(self.settings_type.model_fields)
             of_search -= {"warp_range", "threshold", "truncation"}
             idle |= dict.fromkeys(of_search, "with warp_range=0")
         return idle

@@ -29,7 +29,7 @@ class ReductionSettings(Settings):
     whitening: Whitening = 1.0
     length: Literal["auto", "unit", "kept"] = Field(
         "auto",
-        description=f"of each pixel's channels; auto is unit from {LEAST_UNIT_CHANNELS} channels on",
+        description=f"of each pixel's channels; auto is unit for {LEAST_UNIT_CHANNELS} or more",
     )
 
 

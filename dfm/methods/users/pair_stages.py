@@ -23,7 +23,7 @@ SOLVE_SECONDS, SCORE_SECONDS = 0.02, 0.001  # about what the examples in the doc
 
 def _as_floats(features: NDArray[np.int8]) -> NDArray[np.float32]:
     """In the units of the settings, where a descriptor's L1 length is 1 at most."""
-    return features / np.float32(UNIT)
+    return np.divide(features, UNIT, dtype=np.float32)
 
 
 def _parts(whole: slice, batch: PairBatch) -> Iterator[slice]:
@@ -33,7 +33,9 @@ def _parts(whole: slice, batch: PairBatch) -> Iterator[slice]:
     return (slice(start, min(start + size, stop)) for start in range(whole.start, stop, size))
 
 
-def _warped(target: NDArray[Any], field: NDArray[np.int16], origin: tuple[int, int]) -> NDArray[Any]:
+def _warped(
+    target: NDArray[Any], field: NDArray[np.int16], origin: tuple[int, int]
+) -> NDArray[Any]:
     """The target's pixel for each of the template's."""
     y, x = np.indices(field.shape[:2])
     return np.asarray(target[origin[0] + y + field[..., 0], origin[1] + x + field[..., 1]])
