@@ -16,26 +16,27 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from dfm.data import images
+from dfm.api.locating import image_of
 from dfm.data.manifest import read_manifest
-from dfm.faces.face import Face
 from dfm.methods.configs import expand_configs
-from dfm.methods.two_layer import Context
+from dfm.methods.image_values import SourceImage
+from dfm.methods.in_memory import InMemory
+from dfm.methods.matching import Matching
 from dfm.solvers.trws import multilevel
 
 SOLVERS = ["block", "deformable-block", "heuristic", "rgt"]
 
 
-def london(people: int) -> tuple[list[Face], list[Face]]:
+def london(people: int) -> tuple[list[SourceImage], list[SourceImage]]:
     """A gallery, and a smiling and a three-quarter probe of each of its people."""
     manifest = read_manifest(Path(os.environ["DFM_DATA"], "london/pose.csv"))
     columns = manifest.columns
 
-    def faces(chosen: np.ndarray) -> list[Face]:
+    def faces(chosen: np.ndarray) -> list[SourceImage]:
         entries = map(
             manifest.entry, np.flatnonzero(chosen & (columns["split"] == "check"))[:people]
         )
-        return [Face.locate(images.decode(e.path.read_bytes()), e.box) for e in entries]
+        return list(map(image_of, entries))
 
     probes = faces(columns["expression"] == "smiling") + faces(columns["view"] == "three-quarter")
     return faces(columns["role"] == "gallery"), probes
@@ -46,19 +47,17 @@ def compare(solver: str, preset: str | None) -> None:
         return expand_configs([solver], preset, {k: [v] for k, v in settings.items()})[0].method
 
     gallery, probes = london(10)
-    method = variant()
-    model = method.fit(gallery)
-    sides = method.prepare(gallery, "gallery", model), method.prepare(probes, "probe", model)
-    usual, longer, plain = (
-        other.match(*sides, np.divmod(np.arange(200), 20), model, fields=False)
-        .values["energy"]
-        .mean()
-        for other in (
-            method,
-            variant(iterations=10 * method.settings.iterations),
-            variant(sharpen=False),
-        )
-    )
+    work = InMemory(variant()).fit(gallery)
+    states = {part: stage.state for part, stage in work.method.stages.items()}
+    sides = work.prepare(gallery, "gallery"), work.prepare(probes, "probe")
+
+    def mean_energy(**settings) -> float:
+        matching = Matching(variant(**settings).load_states(states))
+        found = matching.match(*sides, np.divmod(np.arange(200), 20), fields=False)
+        return found.values["energy"].mean()
+
+    usual, plain = mean_energy(), mean_energy(sharpen=False)
+    longer = mean_energy(iterations=10 * work.method.solver.settings.iterations)
     print(
         f"{solver}: mean energy {usual:,.0f}; ten times the iterations {longer / usual - 1:+.1%}; "
         f"plain TRW-S {plain / usual - 1:+.1%}",
@@ -69,13 +68,11 @@ def compare(solver: str, preset: str | None) -> None:
 def plot(path: Path) -> None:
     """At half the thesis's size, where the single-level table fits in memory."""
     half = {"rows": [104], "columns": [80], "face_height": [120], "warp_range": [18]}
-    method = expand_configs(["rgt"], "paper", half)[0].method
-    gallery, probes = london(32)
-    templates, targets = (
-        method.describe_faces(faces, margin, {})["edges"]
-        for faces, margin in ((gallery, 0), (probes[:32], 18))
-    )
-    schedules = {"rgt": method.levels(Context(18)), "single level": [method.level(1, 18)]}
+    work = InMemory(expand_configs(["rgt"], "paper", half | {"aligner": ["none"]})[0].method)
+    method, (gallery, probes) = work.method.solver, london(32)
+    templates = work.prepare(gallery, "gallery")["edges"]
+    targets = work.prepare(probes[:32], "probe")["edges"]
+    schedules = {"rgt": method.levels(18), "single level": [method.level(1, 18)]}
     figure = Figure(layout="constrained")
     axes = figure.subplots()
     for name, levels in schedules.items():

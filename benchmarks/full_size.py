@@ -20,7 +20,8 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from dfm.methods.configs import continue_method
+from dfm.methods.matching import Matching
+from dfm.methods.stored import continue_method
 from dfm.store.root import Store
 from dfm.synthetic.heads import Head, Pose
 
@@ -82,14 +83,16 @@ def size(store: Path) -> str:
 def bare_rate(store: Path) -> float:
     """Pairs a second of the solver alone, fields included, on images that are in memory."""
     config = Store(store).config(None)
-    method, model = continue_method(config.name, config.spec), config.load_model()
+    matching = Matching(
+        continue_method(config.name, config.spec).load_states(config.model.states())
+    )
     gallery, probes = (
         config.images[a].load(np.arange(n)) for a, n in (("gallery", 128), ("probe", 16))
     )
     seconds = []
     for _ in range(5):
         start = time.perf_counter()
-        method.match(gallery, probes, np.divmod(np.arange(2048), 128)[::-1], model, fields=True)
+        matching.match(gallery, probes, np.divmod(np.arange(2048), 128)[::-1], fields=True)
         seconds.append(time.perf_counter() - start)
     return 2048 / float(np.median(seconds))
 
@@ -129,11 +132,12 @@ def scheduler(folder: Path) -> None:
     from dfm.sweep import tasks
     from dfm.sweep.cluster import ClusterOptions
     from dfm.sweep.driver import Driver
-    from dfm.sweep.plan import Job
+    from dfm.sweep.jobs import Job
     from dfm.sweep.worker_state import ConfigRun
 
     config = Store(next(folder.glob("none-*.zarr"))).config(None)
-    work = ConfigRun.of(config.take_over(config.run.renamed("timing")))
+    config = config.take_over(config.run.renamed("timing"))
+    work = ConfigRun(config, ConfigRun.key_of(config))
     with ClusterOptions(workers=2).connect(2) as connection:
         for count in (10, 4000):
             start = time.process_time()

@@ -16,13 +16,12 @@ import cv2
 import numpy as np
 from full_size import GALLERY, PROBES, manifest, watch
 
-from dfm.api.pairs import given_pixels
+from dfm.api.locating import image_of
 from dfm.cuda.discovery import first_gpu
 from dfm.data.manifest import read_manifest
 from dfm.methods.configs import expand_configs
-from dfm.methods.locating import locate
+from dfm.methods.in_memory import InMemory
 from dfm.sweep import specs
-from dfm.sweep.worker_state import ON_HOST
 
 CHECKED_PROBES = 6
 
@@ -37,34 +36,34 @@ def seconds(match, *arguments, **options) -> float:
 
 def measure(config, gallery_faces, probe_faces) -> None:
     gpu, method = first_gpu(), config.method
-    model = method.fit(gallery_faces[:16])
-    gallery = method.prepare(gallery_faces, "gallery", model)
-    probes = method.prepare(probe_faces, "probe", model)
+    work = InMemory(method).fit(gallery_faces[:16])
+    gallery, probes = work.prepare(gallery_faces, "gallery"), work.prepare(probe_faces, "probe")
+    match, on_device = work.matching.match, work.matching.device_arrays("gallery")
     pairs = np.divmod(np.arange(len(gallery_faces) * len(probe_faces)), len(gallery_faces))[::-1]
-    expected = method.match(gallery, probes, pairs, model, fields=True)
+    expected = match(gallery, probes, pairs, fields=True)
     with gpu.in_use():
-        found = method.match(gallery, probes, pairs, model, fields=True)
+        found = match(gallery, probes, pairs, fields=True)
     np.testing.assert_array_equal(found.field, expected.field)
     for name, values in expected.values.items():
         np.testing.assert_array_equal(found.values[name], values, name)
 
     probes["side"][:] = 0
     few = [indices[:128] for indices in pairs]
-    core = 128 / seconds(method.match, gallery, probes, few, model, fields=False)
-    spec, rates = specs.describe(method, PROBES, GALLERY, 0), []
+    core = 128 / seconds(match, gallery, probes, few, fields=False)
+    spec, rates = specs.describe(config, (PROBES, GALLERY), position=0, image_block=64), []
     for fields in (False, True):
         span = specs.job_span(method, spec, GALLERY, gpu.hardware.memory, fields=fields)
         rows, columns = np.minimum(np.multiply(span, spec.tile_shape), [PROBES, GALLERY])
         sides = [
             {
-                k: (np.asarray if k in ON_HOST else gpu.put)(v[np.arange(n) % len(v)])
+                k: (gpu.put if k in on_device else np.asarray)(v[np.arange(n) % len(v)])
                 for k, v in s.items()
             }
             for s, n in ((gallery, columns), (probes, rows))
         ]
         job = np.divmod(np.arange(rows * columns), columns)[::-1]
         with gpu.in_use():
-            rates.append(rows * columns / seconds(method.match, *sides, job, model, fields=fields))
+            rates.append(rows * columns / seconds(match, *sides, job, fields=fields))
     print(
         f"| `{config.name}` | {len(pairs[0])} | {core:,.0f} | {rates[0]:,.0f} | "
         f"{rates[0] / core:.0f} | {rates[1]:,.0f} |",
@@ -84,7 +83,7 @@ def main() -> None:
         london.rows("gallery"),
         london.rows("probe")[:: len(london.rows("probe")) // CHECKED_PROBES],
     )
-    faces = [[locate(given_pixels(e.path), e, None) for e in map(london.entry, r)] for r in rows]
+    faces = [[image_of(e) for e in map(london.entry, r)] for r in rows]
     print(first_gpu().hardware.name)
     print("| Config | Pairs with equal bits | One core | GPU | Times | GPU, with fields |")
     print("|---|---|---|---|---|---|")

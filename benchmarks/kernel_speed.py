@@ -23,10 +23,12 @@ from llvmlite.binding import get_host_cpu_features
 from sweep_speed import UNLIMITED
 from yardstick import beside_farneback, heading, row, seconds
 
-from dfm.api.pairs import given_pixels
+from dfm.api.locating import image_of
 from dfm.data.manifest import read_manifest
-from dfm.methods.configs import METHODS, parse_config
-from dfm.methods.locating import locate
+from dfm.methods.configs import parse_config
+from dfm.methods.in_memory import InMemory
+from dfm.methods.matching import Matching
+from dfm.methods.recipes import RECIPES
 from dfm.solvers.simd import device
 from dfm.solvers.simd.lanes import load, store
 from dfm.solvers.simd.work import local_array
@@ -116,17 +118,21 @@ NEEDS = {
 
 
 def problem(folder, name: str):
-    """A method, and the arguments with which it matches about half a second of whole faces."""
+    """A method's states, and the arguments with which it matches about half a second of whole faces."""
     method, images = parse_config(name).method, read_manifest(manifest(folder, 32, 16))
     gallery, probes = (
-        [locate(given_pixels(e.path), e, None) for e in map(images.entry, images.rows(role))]
-        for role in ("gallery", "probe")
+        [image_of(e) for e in map(images.entry, images.rows(role))] for role in ("gallery", "probe")
     )
     probes = probes[: int(np.clip(0.5 / 32 / method.pair_seconds, 2, 16))]
-    model = method.fit(gallery[:6])
-    sides = method.prepare(gallery, "gallery", model), method.prepare(probes, "probe", model)
+    work = InMemory(method).fit(gallery[:6])
+    sides = work.prepare(gallery, "gallery"), work.prepare(probes, "probe")
     sides[1]["side"][:] = 0
-    return *sides, np.divmod(np.arange(32 * len(probes)), 32)[::-1], model
+    states = {part: stage.state for part, stage in method.stages.items()}
+    return states, (*sides, np.divmod(np.arange(32 * len(probes)), 32)[::-1])
+
+
+def matching(name: str, states) -> Matching:
+    return Matching(parse_config(name).method.load_states(states))
 
 
 def kernels(args) -> None:
@@ -156,7 +162,8 @@ def kernels(args) -> None:
         "heuristic@paper",
         "rgt",
     ]:
-        method, arguments, runs = parse_config(name).method, problem(args.folder, name), []
+        states, arguments = problem(args.folder, name)
+        method, runs = matching(name, states), []
         with ExitStack() as stack:
             for owner in (device.Batch, device.Device):
                 stack.enter_context(patch.object(owner, "run", timed(owner.run)))
@@ -185,8 +192,8 @@ def avx2(args) -> None:
     features.update({name: False for name in features if name.startswith(("avx512", "avx10"))})
     heading("Config", "F with AVX-512", "F without", "Times as long", "Same bits")
     usual = os.environ | {name: str(value) for name, value in ALLOCATOR.items()}
-    papers = [f"{solver}@paper" for solver in METHODS]
-    for name in args.configs or [*papers, UNLIMITED, *METHODS]:
+    papers = [f"{solver}@paper" for solver in RECIPES]
+    for name in args.configs or [*papers, UNLIMITED, *RECIPES]:
         task = pickle.dumps((name, problem(args.folder, name), args.repeats))
         (wide, bits), (narrow, other_bits) = (
             pickle.loads(subprocess.check_output([sys.executable, __file__], input=task, env=env))
@@ -196,8 +203,8 @@ def avx2(args) -> None:
 
 
 if __name__ == "__main__":
-    name, arguments, repeats = pickle.load(sys.stdin.buffer)
-    match = partial(parse_config(name).method.match, *arguments, fields=True)
+    name, (states, arguments), repeats = pickle.load(sys.stdin.buffer)
+    match = partial(matching(name, states).match, *arguments, fields=True)
     found, pairs = match(), len(arguments[2][0])
     bits = hashlib.sha256(b"".join(a.tobytes() for a in (found.field, *found.values.values())))
     ratio = float(beside_farneback(lambda: seconds(match) / pairs, repeats)[1])

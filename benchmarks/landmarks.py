@@ -15,11 +15,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from accuracy import jittered
-from speed import time_peers
+from yardstick import farneback
 
 import dfm
-from dfm.api.pairs import given_face, given_pixels
-from dfm.faces.face import transform_points
+from dfm.api.given_images import given_pixels
+from dfm.faces.face import Face, transform_points
 from dfm.faces.landmarks.graph import FRAME, NAMED
 from dfm.faces.posing import find_pose
 
@@ -39,7 +39,7 @@ def main() -> None:
     marked = pd.read_csv(folder / "landmarks.csv").set_index(["path", "point"])
     labelled = pd.read_csv(folder / "five-points.csv", index_col="path")
     frontal = faces[faces.role == "gallery"].set_index("subject").path
-    five, farneback = list(NAMED.values()), time_peers()["Farneback"]
+    five, peer = list(NAMED.values()), farneback()
     mean = transform_points(FRAME.to_face, model.arrays["landmark_mean"][five].astype(float))
     print("| Faces | Sparse model | Mean shape in the box | Mean shape in the found pose | F |")
     print("|---|---|---|---|---|")
@@ -58,14 +58,14 @@ def main() -> None:
             start = time.perf_counter()
             found = model.locate(pixels, box).loc[five, ["x", "y"]].to_numpy()
             seconds.append(time.perf_counter() - start)
-            face = given_face(pixels, box)
+            face = Face.given(pixels, box)
             boxed = transform_points(face.placement @ model.arrays["convention"] / 1e4, mean)
             posed = find_pose(face, model.arrays).frontal(model.arrays).project(mean)
             errors.append(
                 np.linalg.norm([found, boxed, posed] - truth, axis=-1).mean(axis=1) / eyes
             )
         cells = " | ".join(f"{100 * error:.1f}" for error in np.mean(errors, axis=0))
-        print(f"| {len(errors)} {view} | {cells} | {np.median(seconds) / farneback:.0f} |")
+        print(f"| {len(errors)} {view} | {cells} | {np.median(seconds) / peer:.0f} |")
 
 
 if __name__ == "__main__":

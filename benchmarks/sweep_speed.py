@@ -19,7 +19,8 @@ from full_size import manifest
 from yardstick import beside_farneback, heading, row
 
 import dfm
-from dfm.methods.configs import METHODS, parse_config
+from dfm.methods.configs import parse_config
+from dfm.methods.recipes import RECIPES
 from dfm.sweep.cluster import ClusterOptions
 
 UNLIMITED = "p2dw-fose@paper,warp_range=unlimited"
@@ -35,16 +36,17 @@ def worker():
 
 def sweep(client, source: Path, name: str, whole_faces: bool = True, **options):
     """Seconds of matching, of preparing and of fitting; and the scores."""
-    method, spent = parse_config(name).method, Counter()
-    settings = dict(method.settings) | ({"side": "full"} if whole_faces else {})
-    options |= {"solver": method.name, "settings": settings, "client": client, "quiet": True}
+    config, spent = parse_config(name), Counter()
+    settings = dict(config.given) | ({"side": "full"} if whole_faces else {})
+    options |= {"preset": "paper" if "@paper" in name else None}
+    options |= {"solver": config.method.name, "settings": settings, "client": client, "quiet": True}
     with tempfile.TemporaryDirectory() as out, get_task_stream(client) as stream:
         ds = dfm.run(source, out, **options)[["score", "status"]].compute(scheduler="sync")
     for task in stream.data:
         spans = [span for span in task["startstops"] if span["action"] == "compute"]
         spent[task["key"].split("-")[0]] += sum(span["stop"] - span["start"] for span in spans)
     matching = spent["match_tile"] + spent["add_fields"]
-    return np.array([matching, spent["prepare_images"], spent["fit_model"]]), ds
+    return np.array([matching, spent["prepare_images"], spent["fit_models"]]), ds
 
 
 def pair_cost(client, args, name: str, gallery: int, probes: int | None = None):
@@ -61,9 +63,9 @@ def pair_cost(client, args, name: str, gallery: int, probes: int | None = None):
 
 def solvers(args) -> None:
     heading("Config", "ms a pair", "F", "ms to prepare an image", "Worker's peak, GB")
-    presets = [f"{name}@paper" for name in METHODS]
+    presets = [f"{name}@paper" for name in RECIPES]
     started = ["rgt@paper,init=landmarks", "heuristic@paper,init=landmarks"]
-    for name in args.configs or [*presets, UNLIMITED, *started, *METHODS]:
+    for name in args.configs or [*presets, UNLIMITED, *started, *RECIPES]:
         with worker() as client:
             (pair, image), (ratio, _) = pair_cost(client, args, name, 64)
             peak = max(client.run(lambda: resource.getrusage(0).ru_maxrss).values()) / 1e6

@@ -155,9 +155,11 @@ class Round:
 
     def some_chunk(self):
         """Each kind of array is as likely as another, however many chunks it has."""
-        chunks = sorted(path for path in self.out.rglob("c.*") if path.stat().st_size)
-        weights = Counter(path.parent for path in chunks)
-        shares = [(4 if weights[p.parent] > 1 else 1) / weights[p.parent] for p in chunks]
+        chunks = sorted([*self.out.rglob("c.*"), *self.out.glob("shared/images/*/[0-9]*/*.npz")])
+        chunks = [path for path in chunks if path.stat().st_size and ".partial" not in str(path)]
+        kinds = [path.parents[1 if path.suffix == ".npz" else 0] for path in chunks]
+        weights = Counter(kinds)
+        shares = [(4 if weights[kind] > 1 else 1) / weights[kind] for kind in kinds]
         return self.rng.choices(chunks, shares)[0]
 
     def check_no_false_score(self, clean):

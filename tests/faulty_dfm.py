@@ -11,7 +11,7 @@ import sys
 import time
 
 from dfm.cli.main import main
-from dfm.sweep import specs, tasks
+from dfm.sweep import inputs, specs, tasks
 
 
 def match_tile(worker, tile, *arguments):
@@ -40,6 +40,7 @@ def match_tile(worker, tile, *arguments):
 FAULT, _, AMOUNT = sys.argv.pop(1).partition(":")
 AMOUNT = float(AMOUNT or 0)
 specs.MOST_PROBES, specs.MOST_GALLERY = 4, 4
+inputs.IMAGE_BLOCK = 5
 tasks.match_tile = match_tile
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
 main()

@@ -54,7 +54,9 @@ def test_a_sweep_is_killed_repaired_extended_and_read(bucket, manifest, clean, t
     assert command("resume", out).returncode == 0
 
     (scores / "c.0.0").unlink()
-    (scores.parent / "model/pca_basis/c.0.0").write_bytes(b"spoilt")
+    next(scores.parents[1].glob("shared/fitted/descriptor-*/pca_basis/c.0.0")).write_bytes(
+        b"spoilt"
+    )
     with pytest.raises(dfm.DfmError, match="lost a chunk"):
         dfm.open(out).score.compute()
     assert len(dfm.verify(out, repair=True)) == 2

@@ -8,7 +8,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from dfm.api.given_images import given_image
 from dfm.faces.face import Face
+from dfm.methods.configs import expand_configs
+from dfm.methods.in_memory import InMemory
 from dfm.synthetic.heads import Head, Pose
 
 DFM = [sys.executable, "-m", "dfm"]
@@ -24,6 +27,16 @@ def command(*arguments, **options):
 def face_of(person, yaw=0, shot=0):
     view = Head(person).render(Pose(yaw), shot)
     return Face.locate(view.pixels.astype(np.float32), view.box)
+
+
+def image_of(person, yaw=0, shot=0):
+    view = Head(person).render(Pose(yaw), shot)
+    return given_image(view.pixels, view.box)
+
+
+def fitted(solver, images, preset=None, **settings):
+    (config,) = expand_configs([solver], preset, {key: [value] for key, value in settings.items()})
+    return InMemory(config.method).fit(images)
 
 
 def snapshot(folder):

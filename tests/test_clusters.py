@@ -20,7 +20,7 @@ from distributed import Client, LocalCluster, Security
 from support import FAULTY, assert_same_bits, edit, listeners, raw, until
 
 import dfm
-from dfm.methods.pseudo2d import Fose
+from dfm.methods.matching import Matching
 from dfm.store import config as stored
 from dfm.store import location
 from dfm.sweep import batch_queue, preflight
@@ -138,7 +138,7 @@ def test_status_shows_a_live_rate_and_sigterm_stops_cleanly(heads, tmp_path, cal
 
 def test_a_worker_that_fails_a_check_does_no_work(sweep, monkeypatch):
     done = dfm.status(sweep(where={"yaw": 5}).attrs["store"])["pairs_done"]
-    match, write = Fose.match, location.write
+    match, write = Matching.match, location.write
 
     def a_little_off(*arguments, **options):
         found = match(*arguments, **options)
@@ -151,7 +151,7 @@ def test_a_worker_that_fails_a_check_does_no_work(sweep, monkeypatch):
         write(path, content, *rest)
 
     for fault, message in (
-        ((Fose, "match", a_little_off), "worker tcp.* does not reproduce the known tile"),
+        ((Matching, "match", a_little_off), "worker tcp.* does not reproduce the known tile"),
         ((location, "write", read_only), "worker tcp.* cannot write to the store"),
     ):
         with monkeypatch.context() as patch, pytest.raises(dfm.DfmError, match=message):

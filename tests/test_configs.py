@@ -25,8 +25,10 @@ def test_spellings_of_one_value_are_one_config():
 
 
 def test_names_with_every_setting_fit_a_folder_and_stay_distinct():
-    defaults = expand_configs(["p2dw-fose"], None, {})[0].method.settings
-    found = names(["p2dw-fose"], None, {k: [v] for k, v in defaults} | {"whitening": [0, 1]})
+    defaults = expand_configs(["p2dw-fose"], None, {})[0].settings
+    found = names(
+        ["p2dw-fose"], None, {k: [v] for k, v in defaults.items()} | {"whitening": [0, 1]}
+    )
     assert len(set(found)) == 2 and max(map(len, found)) < 255
 
 

@@ -9,11 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_same_bits, command, face_of
+from support import assert_same_bits, command, fitted, image_of
 
 import dfm
 from dfm.cuda.device import Gpu, Hardware, numba_type, parameters
-from dfm.methods.configs import expand_configs
 from dfm.scoring import projective
 
 TINY = {"rows": 9, "columns": 8, "face_height": 12, "warp_range": 2, "align": False, "side": "full"}
@@ -26,6 +25,7 @@ SIMULATED = [
     ("p2dw-fose", TINY | {"step_penalty": 0, "margin": 0}, {"shared_memory": 64}),
     ("rgt", THESIS | EDGES | {"warp_range": 5}, {}),
     ("heuristic", THESIS, {"capability": (8, 0), "shared_memory": 32}),
+    ("p2dw", TINY | {"descriptor": "edges", "score": "fusion", "shape_modes": 2}, {}),
 ]
 CPU_SCHEDULES = {"interleave", "solve_strips"}
 needs_compiler = pytest.mark.skipif(not find_spec("numba_cuda"), reason="needs the cuda extra")
@@ -33,13 +33,12 @@ needs_compiler = pytest.mark.skipif(not find_spec("numba_cuda"), reason="needs t
 
 def small_match(solver, settings, preset=None):
     """Gives the function that matches three pairs."""
-    method = expand_configs([solver], preset, {k: [v] for k, v in settings.items()})[0].method
-    faces = [face_of(person) for person in range(4)]
-    model = method.fit(faces)
-    gallery = method.prepare(faces[:3], "gallery", model)
-    probes = method.prepare([face_of(0, 25, 1), face_of(1, -5, 1)], "probe", model)
+    faces = [image_of(person) for person in range(4)]
+    work = fitted(solver, faces, preset, **settings)
+    gallery = work.prepare(faces[:3], "gallery")
+    probes = work.prepare([image_of(0, 25, 1), image_of(1, -5, 1)], "probe")
     pairs = np.array([0, 2, 1]), np.array([0, 0, 1])
-    return lambda: method.match(gallery, probes, pairs, model, fields=True)
+    return lambda: work.matching.match(gallery, probes, pairs, fields=True)
 
 
 def assert_same_on(gpu, match):

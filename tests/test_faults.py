@@ -25,20 +25,20 @@ def test_a_short_campaign(start, tmp_path, client, fault):
 
 
 @pytest.mark.parametrize(
-    ("array", "pairs"),
+    ("chunks", "pairs"),
     [
-        ("p2dw-fose/score", 28),
-        ("p2dw-fose/field", 28),
-        ("p2dw-fose/probe_images/descriptors", 49),
-        ("p2dw-fose/gallery_images/status", 84),
-        ("p2dw-fose/model/pca_basis", 0),
-        ("p2dw-fose/probe_subject", 0),
-        ("manifest/yaw", 0),
+        ("p2dw-fose/score/c.*", 28),
+        ("p2dw-fose/field/c.*", 28),
+        ("shared/images/descriptors-*/1.0/*", 49),
+        ("p2dw-fose/gallery_images/status/c.*", 147),
+        ("shared/fitted/descriptor-*/pca_basis/c.*", 0),
+        ("p2dw-fose/probe_subject/c.*", 0),
+        ("manifest/yaw/c.*", 0),
     ],
 )
-def test_a_repair_redoes_only_what_was_lost(sweep, clean, client, call, matched, array, pairs):
+def test_a_repair_redoes_only_what_was_lost(sweep, clean, client, call, matched, chunks, pairs):
     sweep(fields="all")
-    min((sweep.out / array).glob("c.*")).unlink()
+    min(sweep.out.glob(chunks)).unlink()
     before = snapshot(sweep.out)
     status, output, _ = call("verify", sweep.out)
     assert (status, snapshot(sweep.out)) == (1, before) and "--repair" in output
@@ -55,6 +55,6 @@ def test_a_damaged_spare_is_renewed_but_never_from_a_damaged_original(clean, tmp
     spare.write_bytes(spare.read_bytes()[:999])
     assert len(dfm.verify(store, repair=True)) == 1 and not dfm.verify(store)
     spare.unlink()
-    (store / "p2dw-fose/model/pca_basis/c.0.0").unlink()
-    with pytest.raises(dfm.DfmError, match="pca_basis"):
+    (store / "p2dw-fose/model/result-field/c.0.0.0.0").unlink()
+    with pytest.raises(dfm.DfmError, match="result-field"):
         dfm.verify(store, repair=True)

@@ -3,8 +3,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from dfm.features import pca_sift as descriptors
-from dfm.features import sift
+from dfm.features import pca_sift, sift
 from dfm.features.pca import UNIT, fit_projection, to_unit_length
 
 IMAGE = np.random.default_rng(0).uniform(0, 2, (60, 45)).astype(np.float32)
@@ -59,8 +58,8 @@ def test_unit_length_is_exact_and_close():
 
 
 def test_describing_in_bands_changes_nothing(monkeypatch):
-    settings = descriptors.Descriptors()
-    model = settings.fit_descriptors([IMAGE])
+    settings = pca_sift.PcaSift()
+    model = settings.fit([IMAGE])
     whole = settings.describe(IMAGE, model)
-    monkeypatch.setattr(descriptors, "BAND_PIXELS", 45 * 7)
+    monkeypatch.setattr(pca_sift, "BAND_PIXELS", 45 * 7)
     np.testing.assert_array_equal(settings.describe(IMAGE, model), whole)

@@ -61,7 +61,7 @@ def digest(*arrays):
 
 
 def versions_of(ds, config):
-    return " ".join(ds.dfm.versions().loc[config, ["results"]])
+    return ds.dfm.versions().stages[config]
 
 
 def config_results(ds, config):

@@ -9,7 +9,7 @@ from PIL import Image
 from support import QUICK, rows_of, save_rows
 
 import dfm
-from dfm.methods.configs import METHODS
+from dfm.methods.recipes import RECIPES
 
 SAME = 4
 
@@ -31,7 +31,7 @@ def both_roles(manifest):
     return rows, (rows.role == "probe") | rows.path.str.endswith("-2.png")
 
 
-@pytest.mark.parametrize("solver", METHODS)
+@pytest.mark.parametrize("solver", RECIPES)
 def test_permuting_the_probes_labels_changes_no_bit(manifest, quick, tmp_path, solver):
     rows, is_probe = both_roles(manifest)
     rng, found = np.random.default_rng(list(solver.encode())), []
@@ -42,7 +42,9 @@ def test_permuting_the_probes_labels_changes_no_bit(manifest, quick, tmp_path, s
         found.append({name: ds[name].values.tobytes() for name in ds.data_vars})
     assert found[0] == found[1] == found[2]
     assert np.isfinite(ds.score).sum() == 8 * 12 - 4
-    if METHODS[solver].most_mates:  # the images that are in the gallery alone still have mates
+    if (
+        RECIPES[solver].score == "fusion"
+    ):  # the images that are in the gallery alone still have mates
         assert ds.dfm.prepared(gallery="0000-0.png")["prototype"].any()
 
 

@@ -8,7 +8,6 @@ from PIL import Image
 
 import dfm
 from dfm.faces.framing import Side
-from dfm.methods.configs import METHODS, build_method
 from dfm.synthetic.heads import Head, Pose
 
 
@@ -55,7 +54,7 @@ def test_a_pending_probe_gets_the_bits_that_it_will_have(sweep, manifest, clean)
 )
 def test_stored_results_equal_the_reference_at_full_size(sweep, preset, settings):
     ds = sweep(preset=preset, settings=settings, where={"path": "0001-1.png"}, fields="all")
-    method = build_method("p2dw-fose", {**METHODS["p2dw-fose"].presets.get(preset, {}), **settings})
+    method = ds.dfm.method().solver
     gallery, probe = ds.dfm.prepared(gallery="0004-0.png"), ds.dfm.prepared(probe="0001-1.png")
     template, target = (gallery, probe) if method.template_role == "gallery" else (probe, gallery)
     field = ds.dfm.field(probe="0001-1.png", gallery="0004-0.png").values

@@ -9,7 +9,6 @@ from PIL import Image
 from support import command, edit, rows_of, save_rows
 
 import dfm
-from dfm.methods import plugins
 
 MATCHER = """
 import errno, os, signal, sys, time
@@ -30,7 +29,7 @@ def misbehave(how):
     if how == "disk":
         raise OSError(errno.EIO, "Input/output error")
     if how == "eat":
-        held = [(bytes(range(256)) * 20_000, time.sleep(0.01)) for _ in range(300)]
+        held = [(bytes(range(256)) * 80_000, time.sleep(0.01)) for _ in range(100)]
         raise KeyError("nobody stopped it")
     return float("nan")
 
@@ -91,7 +90,6 @@ def matchers(tmp_path, monkeypatch):
 def forget_code():
     for module in ("theirs", "helper"):
         sys.modules.pop(module, None)
-    plugins.load_plugin.cache_clear()
 
 
 def mark(manifest, *names):
@@ -121,7 +119,7 @@ def fragile(quick, manifest, **settings):
 )
 def test_one_image_costs_its_row_or_column(manifest, quick, monkeypatch, how, place, name, reason):
     if how == "eat":
-        monkeypatch.setattr("dfm.sweep.isolation._free_bytes", lambda: 10**8)
+        monkeypatch.setattr("dfm.sweep.isolation._free_bytes", lambda: 6 * 10**8)
     mark(manifest, name)
     ds = fragile(quick, manifest, how=how, place=place)
     ((path, _, stored),) = ds.dfm.failures().values

@@ -8,7 +8,7 @@ from PIL import Image
 from support import command, edit
 
 import dfm
-from dfm.methods import plugins
+from dfm.methods.users import code
 
 EXAMPLE = re.search(
     r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/matchers.md").read_text(), re.DOTALL
@@ -37,7 +37,6 @@ def mine(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
     yield tmp_path / "mine.py"
     sys.modules.pop("mine", None)
-    plugins.load_plugin.cache_clear()
 
 
 def test_the_documented_matcher_runs_and_is_named_again_to_resume(mine, heads, call):
@@ -67,7 +66,7 @@ def test_scores_are_the_matchers_own(mine, sweep, manifest, client):
 
 
 def test_an_embedding_sees_colour_and_may_refuse_an_image(mine, sweep, manifest, monkeypatch):
-    monkeypatch.setattr(plugins, "installed", lambda: {"picky": "mine:Picky"})
+    monkeypatch.setattr(code, "installed", lambda: {"picky": "mine:Picky"})
     stripes = np.indices((160, 128), np.uint8)[0] % 2
     Image.fromarray(stripes).save(manifest.with_name("0000-0.png"))
     Image.fromarray(stripes[..., None] * np.uint8([18, 40, 200])).save(

@@ -46,7 +46,7 @@ def test_every_protocol_is_tested_and_its_settings_are_valid():
     assert shipped().keys() == {*PROTOCOLS, "folder"}
     for protocol in map(read_protocol, shipped().values()):
         for solver, changes in protocol.paper.items():
-            settings = expand_configs([solver], "paper", {}, protocol.paper)[0].method.settings
+            settings = expand_configs([solver], "paper", {}, protocol.paper)[0].settings
             assert changes.items() <= dict(settings).items()
         assert bool(protocol.published) <= bool(protocol.differences)
 

@@ -4,7 +4,7 @@ import pytest
 from scipy.ndimage import gaussian_filter
 from skimage.feature import local_binary_pattern
 
-from dfm.features.lbp import uniform_lbp
+from dfm.features.lbp import CODES, patterns
 from dfm.features.photometric import tan_triggs
 from dfm.scoring.projective import node_means, projective_motion
 from dfm.scoring.shape import fit_shape_model
@@ -22,7 +22,7 @@ def rng():
 def test_lbp_equals_scikit_images(rng, blur):
     image = gaussian_filter(rng.uniform(0, 2**20, (60, 70)), blur).astype(np.int64)
     expected = local_binary_pattern(image, 8, 2, "nri_uniform")[2:-2, 2:-2]
-    np.testing.assert_array_equal(uniform_lbp(image.astype(np.float32)), expected)
+    np.testing.assert_array_equal(CODES[patterns(image.astype(np.float32))], expected)
     assert len(np.unique(expected)) > 55
 
 

@@ -13,7 +13,8 @@ from dfm.api import sweeps
 from dfm.data import images
 from dfm.data.source import open_source
 from dfm.errors import DamagedStoreError
-from dfm.methods.pseudo2d import Fose
+from dfm.methods.recipes import RECIPES
+from dfm.methods.solvers.pseudo2d import Pseudo2d
 from dfm.store import arrays, location
 from dfm.store.root import Store
 from dfm.store.schema import Run, Status
@@ -73,11 +74,11 @@ def test_a_stop_after_any_write_resumes_to_the_same_bits(manifest, tmp_path, mon
     def finish(plan):
         def work(jobs):
             for job in jobs:
-                tasks.perform(job.assignment, job.function, job.arguments)
+                tasks.perform(job.run, job.function, job.arguments)
                 work(job.then())
 
         store = plan.claim(Console(quiet=True))
-        for stage in plan.stages(plan.assignments()):
+        for stage in plan.stages(plan.config_runs()):
             work(stage)
         store.consolidate()
         return dfm.open(store.path)
@@ -153,10 +154,10 @@ def test_a_changed_image_is_refused_by_name(sweep, manifest, client, name):
 def test_other_changes_are_refused_with_the_difference_named(sweep, manifest, monkeypatch):
     sweep(where={"yaw": 5}, preset="paper", fields="none")
     with monkeypatch.context() as patch, pytest.raises(dfm.InputError, match="delta=3, not 2"):
-        patch.setitem(Fose.presets["paper"], "delta", 2)
+        patch.setitem(RECIPES["p2dw-fose"].presets["paper"], "delta", 2)
         sweep(preset="paper")
     with monkeypatch.context() as patch, pytest.raises(dfm.InputError, match="results version"):
-        patch.setattr(Fose, "results_version", 99)
+        patch.setattr(Pseudo2d, "version", 99)
         dfm.resume(sweep.out)
     edit(manifest, "0002-1.png,0002", "0002-1.png,x")
     with pytest.raises(dfm.InputError, match=r"'subject' of 0002-1\.png was '0002' and is now 'x'"):
@@ -179,7 +180,9 @@ def test_an_older_driver_cannot_write(sweep):
     before, tile = snapshot(sweep.out), (slice(0, 7), slice(0, 4))
     with pytest.raises(dfm.DfmError, match="taken over"):
         tasks.add_fields(
-            WorkerState(ConfigRun.of(older)), tile, config.pairs.read("status", tile) == Status.DONE
+            WorkerState(ConfigRun(older, ConfigRun.key_of(older))),
+            tile,
+            config.pairs.read("status", tile) == Status.DONE,
         )
     assert snapshot(sweep.out) == before
 
@@ -202,15 +205,24 @@ def test_plain_xarray_opens_every_config_quietly(sweep):
 
 @pytest.mark.parametrize("lost", [False, True])
 @pytest.mark.parametrize(
-    "array", ["score", "field", "probe_images/descriptors", "probe_images/side", "model/pca_basis"]
+    "chunks",
+    [
+        "p2dw-fose/score/c.*",
+        "p2dw-fose/field/c.*",
+        "p2dw-fose/probe_images/address/c.*",
+        "shared/images/descriptors-*/1.0/*",
+        "shared/images/picture-*/1.0/*",
+        "shared/fitted/descriptor-*/pca_basis/c.*",
+    ],
 )
-def test_damage_is_never_read_as_a_result(clean, tmp_path, array, lost):
+def test_damage_is_never_read_as_a_result(clean, tmp_path, chunks, lost):
     store = shutil.copytree(clean.attrs["store"], tmp_path / "copy.zarr")
-    chunk = next((store / "p2dw-fose" / array).glob("c.*"))
+    chunk = next(store.glob(chunks))
+    damaged = chunk.parents[1] if chunk.suffix == ".npz" else chunk.parent
     content = bytearray(chunk.read_bytes())
-    content[20] ^= 1
+    content[20 if chunk.suffix != ".npz" else 500] ^= 1
     chunk.unlink() if lost else chunk.write_bytes(content)
-    with pytest.raises(DamagedStoreError, match=array):
+    with pytest.raises(DamagedStoreError, match=damaged.name):
         dfm.open(store).score.compute()
         for probe in clean.probe.values:  # a shard's chunks are in no particular order
             dfm.open(store).dfm.field(probe=probe, gallery=0)

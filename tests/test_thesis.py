@@ -1,12 +1,12 @@
 import cv2
 import numpy as np
 import pytest
-from support import edit, face_of, raw
+from support import edit, fitted, image_of, raw
 from test_match import texture
 
 import dfm
 from dfm.methods.configs import expand_configs
-from dfm.store.root import Store
+from dfm.methods.prototypes import make_prototypes
 
 SOLVERS = ["block", "deformable-block", "heuristic", "rgt"]
 SMALL = {"rows": 52, "columns": 42, "face_height": 64, "warp_range": 10}
@@ -62,15 +62,13 @@ def test_a_subjects_other_gallery_images_make_its_prototype(sweep, manifest):
     ]
 
     # Half-way to its mate, the prototype leaves a quarter of that mate's squared residual.
-    settings = {"align": [False], "side": ["full"], "prior": [False]}
-    method = expand_configs(["rgt"], None, settings)[0].method
-    model, own, mate = Store(sweep.out).config(None).load_model(), face_of(1), face_of(1, 20)
-    probes, first = method.prepare([mate], "probe", model), np.zeros(1, np.intp)
+    own, mate, first = image_of(1), image_of(1, 20), np.zeros(1, np.intp)
+    work = fitted("rgt", [own], align=False, side="full", prior=False)
+    gallery, probes = work.prepare([own], "gallery"), work.prepare([mate], "probe")
+    shaped = gallery | {"prototype": make_prototypes(work.preparation, {own: [mate]})}
     alone, enrolled = (
-        method.match(
-            method.enrol([own], [mates], model), probes, (first, first), model, fields=False
-        )
-        for mates in ([], [mate])
+        work.matching.match(each, probes, (first, first), fields=False)
+        for each in (gallery, shaped)
     )
     name = "shape_euclidean_x"
     assert enrolled.values[name] == pytest.approx(alone.values[name] / 4, rel=1e-4)
@@ -78,15 +76,11 @@ def test_a_subjects_other_gallery_images_make_its_prototype(sweep, manifest):
 
 def test_the_prior_changes_rgt_and_needs_enough_faces():
     def fields(people):
-        faces, first = [face_of(n) for n in range(people)], np.zeros(1, np.intp)
-        for config in expand_configs(["rgt"], None, {"prior": [True, False], "prior_radius": [1]}):
-            method = config.method
-            model = method.fit(faces)
-            sides = (
-                method.prepare(faces, "gallery", model),
-                method.prepare([face_of(9, 30)], "probe", model),
-            )
-            yield method.match(*sides, (first, first), model, fields=True).field
+        faces, first = [image_of(n) for n in range(people)], np.zeros(1, np.intp)
+        for prior in (True, False):
+            work = fitted("rgt", faces, prior=prior, prior_radius=1, frontalise=False)
+            sides = work.prepare(faces, "gallery"), work.prepare([image_of(9, 30)], "probe")
+            yield work.matching.match(*sides, (first, first), fields=True).field
 
     assert np.array_equal(*fields(3))
     assert not np.array_equal(*fields(5))

@@ -5,11 +5,10 @@ import pytest
 import trws_reference as reference
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import face_of
+from support import fitted, image_of
 from test_p2dw import descriptors
 
 from dfm.methods.configs import expand_configs
-from dfm.methods.two_layer import Context
 from dfm.solvers.trws.multilevel import NARROW, WIDE, DataTerm, Level, solve
 
 SQUARED, L1 = DataTerm(200, shift=4), DataTerm(170)
@@ -83,15 +82,12 @@ def test_the_optimum_lies_between_bound_and_energy(seed, weight, jump):
 
 @pytest.mark.parametrize("solver", ["block", "heuristic", "rgt"])
 def test_energies_on_faces_are_within_a_percent_of_floats(solver):
-    small = {"rows": [32], "columns": [24], "face_height": [56], "warp_range": [4]}
-    method = expand_configs([solver], None, small)[0].method
-    faces = [[face_of(person, yaw) for person in range(3)] for yaw in (0, 15)]
-    model = method.fit(faces[0])
-    templates, targets = (
-        method.describe_faces(side, margin, model)["descriptors"][:, None]
-        for side, margin in zip(faces, (0, 4), strict=True)
-    )
-    levels, pairs = method.levels(Context(4)), ([0, 1, 2, 0], [0, 1, 0, 1])
+    faces = [[image_of(person, yaw) for person in range(3)] for yaw in (0, 15)]
+    work = fitted(solver, faces[0], rows=32, columns=24, face_height=56, warp_range=4, align=False)
+    method = work.method.solver
+    templates = work.prepare(faces[0], "gallery")["descriptors"][:, None]
+    targets = work.prepare(faces[1], "probe")["descriptors"][:, None]
+    levels, pairs = method.levels(4), ([0, 1, 2, 0], [0, 1, 0, 1])
     levels = [replace(level, radius=min(level.radius, 4 // level.step)) for level in levels]
     found = run(templates, targets, pairs, method.data, levels, 4)
     floats = [
@@ -103,9 +99,9 @@ def test_energies_on_faces_are_within_a_percent_of_floats(solver):
 
 @pytest.mark.parametrize("preset", [None, "paper"])
 def test_rgt_gives_a_block_flat_labelling_the_same_energy_at_every_level(preset):
-    method = expand_configs(["rgt"], preset, {})[0].method
+    method = expand_configs(["rgt"], preset, {})[0].method.solver
     templates, targets = random_problem(4, (16, 24), method.data, 9)
-    coarse, _, *finer = method.levels(Context(9))
+    coarse, _, *finer = method.levels(9)
     # With no labels to choose from, a finer level only evaluates what it inherits.
     first = [coarse, replace(coarse, radius=0)]
     schedules = [[*first, *(replace(level, radius=0) for level in finer[:n])] for n in range(3)]

@@ -19,14 +19,11 @@ from dfm.defaults import DEFAULT_SOLVER
 from dfm.errors import ImageError, InputError
 from dfm.methods import whole_images
 from dfm.methods.configs import expand_configs
-from dfm.methods.fitting import Fitting
-from dfm.methods.image_results import ImageResults
-from dfm.methods.image_values import Role, SourceImage
-from dfm.methods.matching import PROTOTYPE, Matching
+from dfm.methods.image_values import Role
+from dfm.methods.in_memory import InMemory
+from dfm.methods.matching import Matching
 from dfm.methods.pair_values import Matches, as_displacements
 from dfm.methods.pipeline import Pipeline
-from dfm.methods.preparation import Preparation
-from dfm.methods.prototypes import no_prototypes
 from dfm.methods.settings import Usage
 from dfm.methods.users.code import Named
 from dfm.named_arrays import Arrays
@@ -127,17 +124,12 @@ def match(
     if lookup is not None:
         gallery = _recalled(lookup, template, template_box, "gallery")
         return _match_faces(method, gallery, _recalled(lookup, target, target_box, "probe"))
-    preparation = Preparation(method, ImageResults())
-    first, second = given_image(template, template_box), given_image(target, target_box)
-    if not method.searches(first):
-        with naming(template):
-            for failure in preparation.locate([first]).values():
-                raise failure
-    Fitting([first]).fit(preparation)
+    work, first = InMemory(method), given_image(template, template_box)
     with naming(template):
-        gallery = _prepared(preparation, first, "gallery")
+        gallery = work.fit([first]).prepare([first], "gallery")
+    second = given_image(target, target_box)
     with naming(target):
-        probe = _prepared(preparation, second, "probe")
+        probe = work.prepare([second], "probe")
     return _match_faces(method, gallery, probe)
 
 
@@ -197,16 +189,6 @@ def _whole(image: Image) -> Grey:
     return pixels
 
 
-def _prepared(preparation: Preparation, image: SourceImage, role: Role) -> Arrays:
-    method = preparation.pipeline
-    for failure in preparation.describe([image], method.view(role)).values():
-        raise failure
-    prepared = preparation.arrays([image], method.view(role))
-    if role == "gallery" and method.has_prototypes:
-        prepared[PROTOTYPE] = no_prototypes(method, 1)
-    return prepared
-
-
 def _recalled(lookup: "StoredImageLookup", image: Image, box: Box | None, role: Role) -> Arrays:
     """An image as a store has prepared it, or would."""
     row = None if box is not None else _row_of(image, role, lookup)
@@ -221,7 +203,7 @@ def _recalled(lookup: "StoredImageLookup", image: Image, box: Box | None, role: 
         image = entry.path if is_label else image
         source = replace(given_image(image), box=entry.box, eyes=entry.eyes, detect=entry.detect)
     with naming(image):
-        return _prepared(Preparation(lookup.method, ImageResults()), source, role)
+        return InMemory(lookup.method).prepare([source], role)
 
 
 def _row_of(image: Image, role: Role, lookup: "StoredImageLookup") -> int | None:
