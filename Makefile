@@ -8,8 +8,9 @@ demo: $(VENV)/.installed
 	$(BIN)/dfm demo
 
 # Tests on real faces run where DFM_DATA names their folder: see docs/development.md.
+# Tests often wait for other processes, so three workers keep two cores busy.
 test: $(VENV)/.dev-installed
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 3 --dist worksteal
 
 # Each of these two starts and stops its own services: see docs/development.md.
 test-slurm test-s3: test-%: $(VENV)/.dev-installed
@@ -17,14 +18,14 @@ test-slurm test-s3: test-%: $(VENV)/.dev-installed
 
 test-gpu: $(VENV)/.dev-installed
 	$(BIN)/python -m pip install --quiet --editable '.[cuda]'
-	DFM_NEEDS_GPU=1 $(BIN)/python -m pytest tests/test_cuda.py
+	DFM_NEEDS_GPU=1 $(BIN)/python -m pytest tests/cuda/test_cuda.py
 	$(BIN)/python benchmarks/gpu.py
 
 faults: $(VENV)/.dev-installed
 	$(BIN)/python tests/campaign.py
 
 coverage: $(VENV)/.dev-installed
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/coverage_simulation.py
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/analysis/coverage_simulation.py
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .

@@ -118,7 +118,7 @@ NEEDS = {
 
 
 def problem(folder, name: str):
-    """A method's states, and the arguments with which it matches about half a second of whole faces."""
+    """A method's states, and the arguments of about half a second of matching whole faces."""
     method, images = parse_config(name).method, read_manifest(manifest(folder, 32, 16))
     gallery, probes = (
         [image_of(e) for e in map(images.entry, images.rows(role))] for role in ("gallery", "probe")

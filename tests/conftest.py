@@ -11,6 +11,8 @@ from support import QUICK
 
 import dfm
 from dfm.cli.main import main
+from dfm.methods.aligners import pose
+from dfm.named_arrays import digest_of
 from dfm.sweep import inputs, specs
 from dfm.synthetic.heads import Pose, write_heads
 
@@ -18,6 +20,43 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 PEOPLE, YAWS = 7, (-40, 5, 35)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """No test can cut the power. Commands that tests start still flush what they write."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
+
+
+@pytest.fixture(scope="session")
+def known_poses():
+    return {}
+
+
+@pytest.fixture
+def remembered_poses(known_poses, monkeypatch):
+    """For tests of a sweep's bookkeeping, whose few faces' poses would take most of their time.
+
+    `clean` never uses it, and nor does any test of the stages or of their bits.
+    """
+
+    def remembering(function, key):
+        def remembered(*arguments):
+            if (found := key(*arguments)) not in known_poses:
+                known_poses[found] = function(*arguments)
+            return known_poses[found]
+
+        return remembered
+
+    def identity(face):
+        return digest_of({"kept": face.kept, "at": face.placement, "to": face.to_kept})
+
+    fit = remembering(pose.fit_poses, lambda faces: tuple(map(identity, faces)))
+    find = remembering(pose.find_pose, lambda face, state: identity(face) + digest_of(state))
+    monkeypatch.setattr(pose, "fit_poses", fit)
+    monkeypatch.setattr(pose, "find_pose", find)
 
 
 @pytest.fixture(scope="session")

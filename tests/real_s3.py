@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 import s3fs
+from campaign import EVERYTHING
 from support import FAULTY, assert_same_bits, command, free_port, until
-from test_clusters import EVERYTHING
 
 import dfm
 from dfm.store import location

@@ -4,6 +4,7 @@ import sys
 import time
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -14,6 +15,7 @@ from dfm.methods.configs import expand_configs
 from dfm.methods.in_memory import InMemory
 from dfm.synthetic.heads import Head, Pose
 
+ROOT = Path(__file__).parents[1]
 DFM = [sys.executable, "-m", "dfm"]
 FAULTY = [sys.executable, str(Path(__file__).with_name("faulty_dfm.py"))]
 # Settings under which a sweep of the heads takes a fraction of a second.
@@ -37,6 +39,11 @@ def image_of(person, yaw=0, shot=0):
 def fitted(solver, images, preset=None, **settings):
     (config,) = expand_configs([solver], preset, {key: [value] for key, value in settings.items()})
     return InMemory(config.method).fit(images)
+
+
+def texture(shape, seed=0):
+    noise = np.random.default_rng(seed).uniform(0, 255, shape).astype(np.float32)
+    return cv2.GaussianBlur(noise, (0, 0), 1.2)
 
 
 def snapshot(folder):

@@ -25,6 +25,9 @@ def idle_settings(
         name = key.rpartition(".")[2]
         if key in outline.named:
             return unused.get(key, "")
+        specific = [f"{owner}.{key}" for owner, own in outline.fields.items() if key in own]
+        if specific and resolved.given.keys() >= set(specific):
+            return f"beside {' and '.join(specific)}"
         if takers := resolved.takers[key]:
             reasons = [in_part(part, name) for part in takers]
             return reasons[0] if all(reasons) else ""

@@ -141,16 +141,13 @@ class Outline:
             least_border=self.recipe.least_border,
             searches_unplaced="detector" in self.named,
         )
-        takers = {key: _takers(key, choices) for key in given}
-        checked = {
-            key: self._checked(key, value, spec, shorthands, takers[key])
-            for key, value in given.items()
-        }
+        takers = {key: _takers(key, given, choices) for key in given}
+        checked = {key: self._checked(key, value) for key, value in given.items()}
         checked |= {stage: choice.name for stage, choice in self.named.items()}
         settings = self._flat(spec, shorthands, choices)
         # A value that reaches no part still tells two configs apart.
-        settings |= {key: checked[key] for key in given if not takers[key] and "." not in key}
-        return Resolved(spec, shorthands, settings, checked, takers)
+        unused = {key: checked[key] for key in given if not takers[key] and "." not in key}
+        return Resolved(spec, shorthands, unused | settings, checked, takers)
 
     def _refuse_ambiguous(self, given: Mapping[str, Any]) -> None:
         """dfm's stages mean one thing by a key that they share. A user's stage may mean another."""
@@ -191,18 +188,16 @@ class Outline:
             names["score_descriptor"] = "sift"
         return {part: name for part, name in names.items() if name}
 
-    def _checked(
-        self, key: str, value: Any, spec: MethodSpec, shorthands: Shorthands, takers: list[Part]
-    ) -> Any:
-        name = key.rpartition(".")[2]
-        if takers:
-            return spec.parts[takers[0]].all_settings[name]
-        if name in self.fields[FRAME]:
-            return getattr(spec.frame, name)
-        if name in self.recipe.shorthands:
-            return getattr(shorthands, name)
-        (unused,) = (choice for choice in self._descriptors_by_shorthand if name in choice.fields)
-        return unused.spec({}, {name: value}, self.name).settings[name]
+    def _checked(self, key: str, value: Any) -> Any:
+        """The value as the first stage that takes it reads it."""
+        owner, _, name = key.rpartition(".")
+        chosen = [*{**self.defaults, **self.named}.items()]
+        chosen += [("descriptor", choice) for choice in self._descriptors_by_shorthand]
+        for stage, choice in chosen:
+            if owner in ("", stage) and name in choice.fields:
+                return choice.spec({}, {name: value}, self.name).all_settings[name]
+        kind = FrameSettings if name in FrameSettings.model_fields else Shorthands
+        return getattr(validated(kind, {name: value}, self.name), name)
 
     def _flat(
         self, spec: MethodSpec, shorthands: Shorthands, choices: Mapping[Part, Choice]
@@ -228,9 +223,10 @@ def _meant_for(owner: str, given: Mapping[str, Any]) -> dict[str, Any]:
     return for_all | {k.removeprefix(prefix): v for k, v in given.items() if k.startswith(prefix)}
 
 
-def _takers(key: str, choices: Mapping[Part, Choice]) -> list[Part]:
+def _takers(key: str, given: Mapping[str, Any], choices: Mapping[Part, Choice]) -> list[Part]:
+    name, itself = key.rpartition(".")[2], {each: each for each in given}
     return [
         part
         for part, choice in choices.items()
-        if _meant_for(part, {key: None}).keys() & choice.fields.keys()
+        if name in choice.fields and _meant_for(part, itself).get(name) == key
     ]

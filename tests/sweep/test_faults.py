@@ -9,6 +9,8 @@ from support import assert_same_bits, snapshot
 
 import dfm
 
+pytestmark = pytest.mark.usefixtures("remembered_poses")
+
 
 @pytest.fixture(scope="module")
 def start(tmp_path_factory):

@@ -1,8 +1,7 @@
 import cv2
 import numpy as np
 import pytest
-from support import edit, fitted, image_of, raw
-from test_match import texture
+from support import edit, fitted, image_of, raw, texture
 
 import dfm
 from dfm.methods.configs import expand_configs
@@ -25,7 +24,10 @@ def test_whole_images_recover_a_smooth_warp_of_25_pixels(solver):
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("preset", [None, "paper"])
 def test_a_pair_alone_has_the_sweeps_bits(sweep, solver, preset):
-    ds = sweep(solver=solver, preset=preset, settings=SMALL, where={"yaw": [5, 35]}, fields="all")
+    settings = SMALL | {"frontalise": solver == "rgt" and not preset}  # poses take the most time
+    ds = sweep(
+        solver=solver, preset=preset, settings=settings, where={"yaw": [5, 35]}, fields="all"
+    )
     for probe in ("0002-2.png", "0004-3.png"):
         pair = ds.sel(probe=probe, gallery="0004-0.png").compute()
         alone = dfm.match("0004-0.png", probe, model=sweep.out)

@@ -1,7 +1,7 @@
 """Every bit of every built-in recipe's results, which may change only with a stage's version.
 
-After raising a version, `python tests/test_golden.py` records the new results. It never replaces
-the record of unchanged versions.
+After raising a version, running this file records the new results. It never replaces the
+record of unchanged versions.
 """
 
 import hashlib

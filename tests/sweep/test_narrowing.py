@@ -7,6 +7,8 @@ from support import assert_same_bits, raw
 import dfm
 from dfm.store.schema import Status
 
+pytestmark = pytest.mark.usefixtures("remembered_poses")
+
 CHEAP = "none@context=1"
 LISTED = f"p2dw-fose@shortlist=3,by={CHEAP}"
 SHORTLIST = {"shortlist": "40%", "shortlist_by": CHEAP}
@@ -63,7 +65,7 @@ def test_half_written_rows_resume_to_the_same_bits(sweep, heads, client, tmp_pat
 
 
 @pytest.mark.parametrize("options", [{"best": 1}, {"shortlist": 1}])
-def test_an_image_takes_no_place_in_its_own_row_and_a_mended_one_can(sweep, manifest, options):
+def test_an_image_is_never_its_own_best_and_a_mended_one_can_be(sweep, manifest, options):
     header, *rows = manifest.read_text().splitlines()
     twin = next(row for row in rows if row.startswith("0002-0")).replace("gallery", "probe")
     manifest.write_text("\n".join([header, *rows[:16], f"./{twin}"]))
@@ -86,7 +88,7 @@ def test_an_image_takes_no_place_in_its_own_row_and_a_mended_one_can(sweep, mani
     [
         ({"best": 0}, "from 1 on"),
         ({"best": 1.5}, "whole number"),
-        ({"best": 1, "solver": "rgt"}, "energy itself"),
+        ({"best": 1, "solver": "rgt"}, "whose energy is the score"),
         ({"best": 1, "shortlist": 2}, "only one"),
         ({"shortlist": 0.08}, "share like 8%"),
         ({"shortlist": "101%"}, "share like 8%"),

@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 import xarray as xr
 from release_stores import KINDS, contents, options_of
-from support import snapshot
+from support import ROOT, snapshot
 
 import dfm
 from dfm.errors import DamagedStoreError
+from dfm.store.root import Store
 
 FORMAT_1 = "12a0a2f"
 WRONG = {
@@ -30,11 +31,12 @@ def released(tmp_path_factory):
     """The folder of the stores that the release's own code has made."""
     folder, code = tmp_path_factory.mktemp("released"), tmp_path_factory.mktemp("code")
     here = Path(__file__).parent
-    source = subprocess.run(["git", "archive", FORMAT_1], cwd=here.parent, capture_output=True)
+    source = subprocess.run(["git", "archive", FORMAT_1], cwd=ROOT, capture_output=True)
     if source.returncode:
         pytest.skip(f"this checkout lacks the commit {FORMAT_1}")
     subprocess.run(["tar", "-x", "-C", code], input=source.stdout, check=True)
     settings = {"PYTHONPATH": str(code), "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"}
+    settings["NUMBA_OPT"] = "0"  # compiling takes far longer than these few pairs
     script = [sys.executable, here / "release_stores.py", folder]
     subprocess.run(script, env=os.environ | settings, check=True)
     return folder
@@ -66,6 +68,16 @@ def test_stores_of_format_1(released, client, tmp_path, monkeypatch):
         xr.testing.assert_equal(resumed.drop_attrs(), fresh.drop_attrs())
         assert (resumed.dfm.versions().reading == ("1" if kind == "whole" else "2")).all()
         assert dfm.verify(store) == []
+
+    # A config of today's format, beside those of format 1.
+    store = shutil.copytree(released / "whole.zarr", tmp_path / "mixed")
+    assert Store(store).format == 1
+    options = options_of("whole") | {"solver": "p2dw", "client": client}
+    mixed = dfm.run(released / "whole/faces.csv", store, **options)
+    before = dfm.open(released / "whole.zarr")
+    xr.testing.assert_equal(mixed.isel(config=[0, 1]), before)
+    xr.testing.assert_equal(mixed.dfm.field(1, 3, 2), before.dfm.field(1, 3, 2))
+    assert mixed.score.notnull().all() and Store(store).format == 2 and dfm.verify(store) == []
 
     for dot_files in (True, False):
         store = shutil.copytree(released / "whole.zarr", tmp_path / f"copy-{dot_files}")

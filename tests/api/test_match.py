@@ -1,19 +1,14 @@
 import shutil
 
-import cv2
 import numpy as np
 import pytest
 from p2dw_reference import Problem
 from PIL import Image
+from support import texture
 
 import dfm
 from dfm.faces.framing import Side
 from dfm.synthetic.heads import Head, Pose
-
-
-def texture(shape, seed=0):
-    noise = np.random.default_rng(seed).uniform(0, 255, shape).astype(np.float32)
-    return cv2.GaussianBlur(noise, (0, 0), 1.2)
 
 
 def match_views(a, b, **options):

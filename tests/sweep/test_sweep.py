@@ -21,16 +21,9 @@ from dfm.store.schema import Run, Status
 from dfm.sweep import tasks
 from dfm.sweep.worker_state import ConfigRun, WorkerState
 
+pytestmark = pytest.mark.usefixtures("remembered_poses")
+
 EVERYTHING = ("score", "energy", "status", "has_field", "field")
-
-
-def test_tiles_change_no_bit(sweep, clean):
-    ds = sweep(fields="all")
-    assert raw(ds).attrs["tile_shape"] == [7, 4] != raw(clean).attrs["tile_shape"]
-    assert_same_bits(ds, clean, EVERYTHING)
-    assert ds.score.dims == ("config", "probe", "gallery")
-    assert list(ds.probe.values[:2]) == ["0000-1.png", "0000-2.png"]
-    assert ds.dfm.rank1().item() == 1
 
 
 def test_where_leaves_the_rest_pending_and_nothing_is_matched_twice(sweep, clean, client, matched):
@@ -83,15 +76,20 @@ def test_a_stop_after_any_write_resumes_to_the_same_bits(manifest, tmp_path, mon
         store.consolidate()
         return dfm.open(store.path)
 
-    out, stops, write = tmp_path / "run.zarr", [], location.write_durably
+    out, stops = tmp_path / "run.zarr", []
 
-    def write_and_copy(path, *arguments):
-        write(path, *arguments)
-        if out.exists() and ".partial" not in str(path):
-            stops.append(shutil.copytree(out, tmp_path / f"stop-{len(stops)}"))
+    def copying(write):
+        def write_and_copy(path, *arguments):
+            result = write(path, *arguments)
+            if out.exists() and ".partial" not in str(path):
+                stops.append(shutil.copytree(out, tmp_path / f"stop-{len(stops)}"))
+            return result
+
+        return write_and_copy
 
     with monkeypatch.context() as patch:
-        patch.setattr(location, "write_durably", write_and_copy)
+        for name in ("write_durably", "create_once"):
+            patch.setattr(location, name, copying(getattr(location, name)))
         whole = finish(sweeps.plan(open_source(manifest), out, **options))
     assert len(stops) > 20
     for stop in stops:

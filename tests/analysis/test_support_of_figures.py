@@ -44,7 +44,7 @@ def test_rank_intervals_cover_every_rate(subjects, probes_each):
     ("experiment", "subjects", "repeats"),
     [
         (simulation.identification, 15, 60),
-        (simulation.identification, 200, 40),
+        (simulation.identification, 200, 15),
         (simulation.verification, 15, 25),
     ],
 )

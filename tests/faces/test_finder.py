@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from test_match import texture
+from support import texture
 
 import dfm
 from dfm.data import images

@@ -1,18 +1,14 @@
 import re
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
-from support import command, edit
+from support import ROOT, command, edit
 
 import dfm
-from dfm.methods.users import code
 
-EXAMPLE = re.search(
-    r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/matchers.md").read_text(), re.DOTALL
-)[1]
+EXAMPLE = re.search(r"```python\n(.*?)```", (ROOT / "docs/matchers.md").read_text(), re.DOTALL)[1]
 OTHERS = """
 class Picky:
     def prepare(self, photograph):
@@ -66,7 +62,10 @@ def test_scores_are_the_matchers_own(mine, sweep, manifest, client):
 
 
 def test_an_embedding_sees_colour_and_may_refuse_an_image(mine, sweep, manifest, monkeypatch):
-    monkeypatch.setattr(code, "installed", lambda: {"picky": "mine:Picky"})
+    (package := mine.with_name("mine-1.dist-info")).mkdir()
+    (package / "METADATA").write_text("Name: mine\nVersion: 1\n")
+    (package / "entry_points.txt").write_text("[dfm.solvers]\npicky = mine:Picky\n")
+    monkeypatch.syspath_prepend(mine.parent)
     stripes = np.indices((160, 128), np.uint8)[0] % 2
     Image.fromarray(stripes).save(manifest.with_name("0000-0.png"))
     Image.fromarray(stripes[..., None] * np.uint8([18, 40, 200])).save(

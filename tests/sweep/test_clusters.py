@@ -27,6 +27,8 @@ from dfm.sweep import batch_queue, preflight
 from dfm.sweep.cluster import ClusterOptions, seconds
 from dfm.sweep.profiles import SHIPPED, read_profile
 
+pytestmark = pytest.mark.usefixtures("remembered_poses")
+
 EVERYTHING = ("score", "energy", "status", "has_field", "field")
 
 

@@ -40,10 +40,14 @@ def everything(store):
         "field": lambda ds: ds.dfm.field(-1, 0, 0).values.tolist(),
         "failures": lambda ds: ds.dfm.failures(-1).to_dict(),
     }
+    try:
+        ds = dfm.open(store)
+    except dfm.DfmError as error:
+        return dict.fromkeys(readers, error)
     found = {}
     for name, read in readers.items():
         try:
-            found[name] = repr(read(dfm.open(store)))
+            found[name] = repr(read(ds))
         except dfm.DfmError as error:
             found[name] = error
     return found

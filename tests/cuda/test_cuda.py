@@ -53,7 +53,10 @@ def assert_same_on(gpu, match):
 
 @needs_compiler
 def test_the_simulator_gives_the_bits_of_the_cpu():
-    environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
+    environment = os.environ | {
+        "NUMBA_ENABLE_CUDASIM": "1",
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
     subprocess.run([sys.executable, __file__], env=environment, check=True)
 
 
