@@ -2,6 +2,9 @@
 
 Linear filters for several poses propose places and sizes. The mean face is then warped onto each
 proposal, as in alignment, and the one with the best response and fit wins.
+
+No paper gives the constants. They were set by trial, on London's faces pasted onto clutter as in
+benchmarks/detection.py.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,8 +22,8 @@ from dfm.faces.framing import extend, picture
 from dfm.faces.mean_face import align, fit_alignment
 from dfm.named_arrays import Arrays
 
-SCALE_STEP = 1.2
-CANDIDATES = 12
+SCALE_STEP = 1.2  # between the sizes that are searched
+CANDIDATES = 12  # proposals that the mean face is warped onto, in each stage
 MOST_ELONGATED = 10
 FIT_WEIGHT = 40  # a proposal's merit is its response plus this times (1 - its distance)
 LEAST_MERIT = 2.75  # scenes without people seldom pass 2.5

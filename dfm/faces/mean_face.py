@@ -21,7 +21,7 @@ REACH = 10
 WARPING = p2dw.Warping(delta=1, warp_range=REACH, step_penalty=6, column_penalty=6)
 # A face counts as turned when one half fits the mean face better by this distance per pixel.
 ASYMMETRY = 0.025
-SCALES = (0.75, 1.33)
+SCALES = (0.75, 1.33)  # the least and the most by which a probe is scaled
 
 
 def fit_alignment(faces: Sequence[Face]) -> Arrays:

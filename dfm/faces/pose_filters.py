@@ -27,14 +27,14 @@ POSES = [
     *(Pose(yaw) for yaw in (-72, 72)),
 ]
 MOST_FACES = 32
-PIVOT = 0.3  # the frame follows the eyes and mouth, not the skull
+FOLLOWED_DEPTH = 0.3  # before the head's axis: the frame follows eyes and mouth, not the skull
 CLUTTER_SCENES, CLUTTER_SIDE = 200, 32  # descriptors on a side
 RIDGE = 3  # of the mean power: damps what the clutter hardly has
 
 
 def box_offset(pose: int) -> NDArray[np.float64]:
     """From the centre of a pose's filter to that of the face box, in face heights."""
-    return np.array([-0.35 * PIVOT * POSES[pose].rotation()[0, 2], 0.0])
+    return np.array([-0.35 * FOLLOWED_DEPTH * POSES[pose].rotation()[0, 2], 0.0])
 
 
 def fit_filters(faces: Sequence[Face]) -> Arrays:
@@ -44,7 +44,9 @@ def fit_filters(faces: Sequence[Face]) -> Arrays:
 
     def turned(paint: Grey, pose: Pose) -> NDArray[np.int8]:
         background = np.exp(rng.uniform(-0.7, 0.7))
-        return describe(turn(paint, pose, FRAME, DESCRIPTORS.border, background, PIVOT), model)
+        return describe(
+            turn(paint, pose, FRAME, DESCRIPTORS.border, background, FOLLOWED_DEPTH), model
+        )
 
     means = np.array([np.mean([turned(paint, pose) for paint in paints], 0) for pose in POSES])
     clutter = np.array([describe(_clutter(rng), model) for _ in range(CLUTTER_SCENES)], float)

@@ -2,6 +2,9 @@
 
 The model comes from frontal training faces alone. All likenesses are sums of whole numbers, which
 BLAS gives exactly.
+
+No paper gives the constants. They were set by trial, on London's `tune` people and with a look at
+Pointing'04 and ORL: see docs/accuracy.md.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,18 +29,18 @@ POSES = [
     *(Pose(yaw, pitch) for yaw in (0, -25, 25, -45, 45, -65, 65) for pitch in (0, -20, 20)),
     *(Pose(yaw) for yaw in (-85, 85)),
 ]
-MOST_FACES = 24
+MOST_FACES = 24  # each is painted at every pose
 BACKGROUNDS = (0.6, 1.6)  # times a face's mean level
+# Sizes of a face over its box: from boxes of whole heads to boxes of eyes and mouth.
 CONVENTIONS, FINER_CONVENTIONS = 1.07 ** np.arange(-7, 9), 1.03 ** np.arange(-4, 5)
 
 SEARCHED_HEIGHT = 96  # pixels of a face that its many crops are taken from
 SCALES = (0.8, 0.9, 1.0, 1.11, 1.24)
-REACH = np.array(
-    [6, 10]
-)  # in descriptors, down and across: a turned face lies off its box's centre
+# In descriptors, down and across: a turned face lies off its box's centre.
+REACH = np.array([6, 10])
 # What a likeness loses for the squares of a log scale, and of shifts down and across.
 SCALE_COST, SHIFT_COSTS = 300, np.array([150, 40])
-ROLL_STEP, SCALE_STEP = 0.1, 1.06
+ROLL_STEP, SCALE_STEP = 0.1, 1.06  # between the three tries that refine each; roll in radians
 BLEND = 0.04  # poses whose likeness is within about this share of the best are averaged
 TURNED = 15  # degrees of yaw, past which only the nearer half of a face is matched
 PLACES = 10**4  # what is computed in floats is rounded to these, so that all nodes agree

@@ -115,11 +115,14 @@ class Descriptor(Stage[OwnSettings], ABC):
     """Turns a crop into what pairs are compared by."""
 
     array: ClassVar[str] = "descriptors"  # of its results, the one that is matched
-    depends_on_role = False
     depends_on_crop: ClassVar[bool] = True  # if not, on the aligned face and its frame alone
     needs_face: ClassVar[bool] = False  # and so has no use for whole images
     # Whether the fit goes on to describe the gallery images that it has decoded.
     is_quick: ClassVar[bool] = True
+
+    @property
+    def depends_on_role(self) -> bool:
+        return False
 
     @property
     def kind(self) -> FeatureKind:

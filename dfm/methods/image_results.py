@@ -40,17 +40,20 @@ class ImageResults:
         self._known: dict[str, dict[SourceImage, Arrays]] = defaultdict(dict)
         self._failures: dict[str, Failures] = defaultdict(dict)
         self._unsaved: dict[str, dict[Address, Arrays]] = defaultdict(dict)
-        self._in_store: dict[str, set[SourceImage]] = defaultdict(set)
+        self._in_store: dict[str, dict[SourceImage, bool]] = defaultdict(dict)
         self.faces: dict[tuple[str, SourceImage], Face] = {}  # by the key of where they are
 
     def lacking(self, key: str, images: Sequence[SourceImage]) -> list[SourceImage]:
         """Those that have neither this result nor a failure."""
-        settled = self._known[key].keys() | self._failures[key].keys() | self._in_store[key]
-        unknown = [image for image in dict.fromkeys(images) if image not in settled]
-        if self._stored is not None and unknown:
-            held = self._stored.holds(key, [image.address for image in unknown if image.address])
-            self._in_store[key].update(image for image in unknown if image.address in held)
-        return [image for image in unknown if image not in self._in_store[key]]
+        known, failures, in_store = self._known[key], self._failures[key], self._in_store[key]
+        unknown = [
+            image for image in dict.fromkeys(images) if image not in known and image not in failures
+        ]
+        unsought = {image: image.address for image in unknown if image not in in_store}
+        addresses = [address for address in unsought.values() if address]
+        held = self._stored.holds(key, addresses) if self._stored and addresses else set()
+        in_store |= {image: address in held for image, address in unsought.items()}
+        return [image for image in unknown if not in_store[image]]
 
     def require(self, key: str, images: Sequence[SourceImage], compute: Compute) -> Failures:
         """Compute what is lacking. Returns the images that have no result."""
@@ -84,5 +87,5 @@ class ImageResults:
             self._stored.add(key, results)
         self._unsaved.clear()
         for key, known in self._known.items():
-            self._in_store[key].update(image for image in known if image.address is not None)
+            self._in_store[key] |= {image: image.address is not None for image in known}
             self._known[key] = {image: known[image] for image in known if image.address is None}

@@ -142,7 +142,8 @@ class Matching:
         field = None
         faults: dict[int, Fault] = {}
         for side, positions in sides.items():
-            batch = replace(whole, side=side, pairs=tuple(n[positions] for n in whole.pairs))  # type: ignore[arg-type]
+            own_pairs = whole.pairs[0][positions], whole.pairs[1][positions]
+            batch = replace(whole, side=side, pairs=own_pairs)
             found = match_side(batch, positions)
             faults |= {int(positions[n]): fault for n, fault in found.faults.items()}
             better = found.values["score"] < values["score"][positions]

@@ -12,7 +12,7 @@ from dfm.methods.choices import Choice, validated
 from dfm.methods.contracts import PairStage
 from dfm.methods.recipes import CHOOSES, RECIPES, Recipe, Shorthands
 from dfm.methods.settings import FrameSettings
-from dfm.methods.spec import STAGES, MethodSpec, Part, StageName, StageSpec
+from dfm.methods.spec import STAGES, MethodSpec, Part, StageName, StageSpec, stage_of
 from dfm.methods.users import matcher
 from dfm.methods.users.code import CodeReference, Named, installed, is_users, refer_to
 
@@ -97,7 +97,7 @@ class Outline:
         for key in self.recipe.shorthands:
             fields[CHOOSES[key]][key] = Shorthands.model_fields[key]
         for stage, choice in {**self.defaults, **self.named}.items():
-            fields[stage] |= choice.fields
+            fields[_owner(stage, choice)] |= choice.fields
         for choice in self._descriptors_by_shorthand:
             fields["descriptor"] |= choice.fields
         return fields
@@ -128,7 +128,9 @@ class Outline:
         choices |= {**self.defaults, **self.named}.items()
 
         def spec_of(part: Part) -> StageSpec:
-            return choices[part].spec(preset, _meant_for(part, given), self.name)
+            return choices[part].spec(
+                preset, _meant_for(_owner(part, choices[part]), given), self.name
+            )
 
         parts = {part: spec_of(part) for part in choices}
         for part, name in self._own_descriptors(choices, parts, shorthands).items():
@@ -151,10 +153,10 @@ class Outline:
 
     def _refuse_ambiguous(self, given: Mapping[str, Any]) -> None:
         """dfm's stages mean one thing by a key that they share. A user's stage may mean another."""
-        for stage, choice in {**self.defaults, **self.named}.items():
+        for choice in {**self.defaults, **self.named}.values():
             for key in choice.arguments.keys() & given.keys():
                 owners = [owner for owner, own in self.fields.items() if key in own]
-                if owners != [stage] and not (choice.is_matcher and len(owners) == 2):
+                if len(owners) > 1:
                     either = " or ".join(f"{owner}.{key}" for owner in owners)
                     raise InputError(f"setting {key!r} of {self.name} is ambiguous: say {either}")
 
@@ -207,7 +209,7 @@ class Outline:
         for key in self.recipe.shorthands:
             if CHOOSES[key] not in self.named:
                 flat[key] = getattr(shorthands, key)
-        for part, choice in choices.items():
+        for part, choice in sorted(choices.items(), key=lambda item: item[0] == "score"):
             for key in choice.fields:
                 value = spec.parts[part].all_settings[key]
                 is_of_named_class = key in choice.arguments and part in self.named
@@ -216,9 +218,14 @@ class Outline:
         return flat
 
 
+def _owner(part: Part, choice: Choice) -> StageName:
+    """A matcher plays two parts with one object, and so has one set of settings."""
+    return "solver" if choice.is_matcher else stage_of(part)
+
+
 def _meant_for(owner: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """A key that names its owner wins over the same key for all."""
-    prefix = f"{owner.rpartition('_')[2]}."
+    prefix = f"{owner}."
     for_all = {key: value for key, value in given.items() if "." not in key}
     return for_all | {k.removeprefix(prefix): v for k, v in given.items() if k.startswith(prefix)}
 
@@ -228,5 +235,5 @@ def _takers(key: str, given: Mapping[str, Any], choices: Mapping[Part, Choice]) 
     return [
         part
         for part, choice in choices.items()
-        if name in choice.fields and _meant_for(part, itself).get(name) == key
+        if name in choice.fields and _meant_for(_owner(part, choice), itself).get(name) == key
     ]

@@ -1,7 +1,7 @@
 """The work on each image: finding, aligning and describing its face."""
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -50,14 +50,17 @@ class Preparation:
 
     def align(self, images: Sequence[SourceImage], role: Role) -> Failures:
         def compute(lacking: Sequence[SourceImage]) -> list[Arrays | Failure]:
-            faces = {image: self._attempt_face(image) for image in lacking}
-            usable = {image: face for image, face in faces.items() if isinstance(face, Face)}
-            aligned = self.pipeline.aligner.align(list(usable.values()), role) if usable else []
-            outcomes = faces | dict(zip(usable, aligned, strict=True))
-            return [
-                outcome.as_arrays() if isinstance(outcome, Alignment) else outcome  # type: ignore[misc]
-                for outcome in outcomes.values()
-            ]
+            faces: dict[SourceImage, Face] = {}
+            outcomes: dict[SourceImage, Arrays | Failure] = {}
+            for image in lacking:
+                try:
+                    faces[image] = self.face(image)
+                except (ImageError, OSError) as error:
+                    outcomes[image] = error
+            aligned = self.pipeline.aligner.align(list(faces.values()), role) if faces else []
+            for image, found in zip(faces, aligned, strict=True):
+                outcomes[image] = found.as_arrays() if isinstance(found, Alignment) else found
+            return [outcomes[image] for image in lacking]
 
         failures = self.locate(images)
         key = self.keys.alignments(role)
@@ -73,10 +76,13 @@ class Preparation:
         lacking = {image for key in keys.values() for image in self.results.lacking(key, usable)}
         self.results.get(self.keys.alignments(view.role), list(lacking))  # in one read
         crop = lru_cache(maxsize=1)(lambda image: self._crop(image, view))
+
+        def describe(part: Part, image: SourceImage) -> Arrays:
+            return self.pipeline.descriptors[part].describe(crop(image))
+
         for image in usable:
             for part, key in keys.items():
-                describe = self.pipeline.descriptors[part].describe
-                compute = one_by_one(lambda image, describe=describe: describe(crop(image)))  # type: ignore[misc]
+                compute = one_by_one(partial(describe, part))
                 if failed := self.results.require(key, [image], compute):
                     failures |= failed
                     break
@@ -126,12 +132,6 @@ class Preparation:
         self.results.faces[self._faces_key(image), image] = _face_in(pixels, image, detection)
         found = {PIXELS: np.frombuffer(bytes.fromhex(image.pixels_sha256), np.uint8)}
         return found | (detection.as_arrays() if detection else {})
-
-    def _attempt_face(self, image: SourceImage) -> Face | Failure:
-        try:
-            return self.face(image)
-        except (ImageError, OSError) as error:
-            return error
 
     def _crop(self, image: SourceImage, view: View) -> Crop:
         pipeline, aligned = self.pipeline, self.aligned(image, view.role)

@@ -38,8 +38,8 @@ def check_takes_whole_images(pipeline: Pipeline) -> None:
 
 
 def fit_whole(pipeline: Pipeline, image: Grey) -> None:
-    for part in ("solver", "score"):
-        if (program := pipeline.programs.get(part)) and program.traits.has_fit:  # type: ignore[call-overload]
+    for part, program in pipeline.programs.items():
+        if part in ("solver", "score") and program.traits.has_fit:
             raise InputError(f"{program.who} is fitted on faces: give a store as the model")
     for part in pipeline.compared_parts:
         descriptor = pipeline.descriptors[part]

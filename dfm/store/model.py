@@ -2,8 +2,9 @@
 
 from functools import cached_property
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from dfm.data.names import composed
 from dfm.named_arrays import Arrays
@@ -16,13 +17,16 @@ _OF_SHAPE = ("full_", "left_", "right_", "shape_scale")
 _PER_IMAGE = ("detector", "aligner", "descriptor", "solver_descriptor", "score_descriptor")
 
 
+Key = Annotated[str, Field(pattern=r"^[a-z_]+-[0-9a-z]+$")]  # it names a folder
+
+
 class Links(BaseModel):
     """From a config to the store's shared results."""
 
-    states: dict[str, str]  # the key of each part's fitted state, if it has one
-    known_images: str  # the key of the known tile's prepared images
-    keys: dict[str, str]  # of each kind of result for an image
-    arrays: dict[Axis, dict[str, list[str]]]  # the prepared arrays under each of those keys
+    states: dict[str, Key]  # the key of each part's fitted state, if it has one
+    known_images: Key  # the key of the known tile's prepared images
+    keys: dict[str, Key]  # of each kind of result for an image
+    arrays: dict[Axis, dict[Key, list[str]]]  # the prepared arrays under each of those keys
     is_learned: bool  # whether the results depend on the training images
 
 

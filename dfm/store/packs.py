@@ -9,7 +9,7 @@ import io
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
@@ -109,7 +109,7 @@ class SharedImages:
         """With a row for each address."""
         found: dict[Address, Arrays] = {}
         for pack, stamps in _by_pack(addresses).items():
-            with closing(self._files(key, pack)) as files:  # type: ignore[type-var]
+            with closing(self._files(key, pack)) as files:
                 for file in files:
                     here = [s for s in stamps if s in file.rows and (pack, s) not in found]
                     with _reporting_damage(self.folder / key):
@@ -135,7 +135,7 @@ class SharedImages:
     def _path(self, key: str, pack: int, place: int) -> Path:
         return self.folder / key / f"{pack}.{place}" / FILE
 
-    def _files(self, key: str, pack: int) -> Iterator[_PackFile]:
+    def _files(self, key: str, pack: int) -> Generator[_PackFile, None, None]:
         for path in (self._path(key, pack, place) for place in count()):
             try:
                 opened = location.open_frozen(path)

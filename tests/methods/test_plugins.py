@@ -61,6 +61,14 @@ def test_scores_are_the_matchers_own(mine, sweep, manifest, client):
         ds.dfm.field(probe=0, gallery=0)
 
 
+def test_a_matchers_settings_are_those_of_its_solver(mine, heads):
+    pair = heads.with_name("0000-0.png"), heads.with_name("0000-1.png"), "mine:Correlation"
+    bare, named = (dfm.match(*pair, settings={key: 9}).score for key in ("size", "solver.size"))
+    assert bare == named != dfm.match(*pair).score
+    with pytest.raises(dfm.InputError, match="no setting"):
+        dfm.match(*pair, settings={"descriptor.size": 9})
+
+
 def test_an_embedding_sees_colour_and_may_refuse_an_image(mine, sweep, manifest, monkeypatch):
     (package := mine.with_name("mine-1.dist-info")).mkdir()
     (package / "METADATA").write_text("Name: mine\nVersion: 1\n")

@@ -35,7 +35,7 @@ class MatcherFeatures(Descriptor[Settings]):
     program: Program
 
     @property
-    def depends_on_role(self) -> bool:  # type: ignore[override]
+    def depends_on_role(self) -> bool:
         return self.program.traits.has_score
 
     def fit(self, training: TrainingFaces) -> Arrays:
