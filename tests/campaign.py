@@ -75,8 +75,8 @@ class Round:
         worker = [*dask, "worker", address, "--host=127.0.0.1", "--nthreads=1", "--no-nanny"]
         lines = [[*dask, "scheduler", "--host", address], worker]
         processes = [psutil.Popen([*line, *local], **QUIET) for line in lines]
-        until(lambda: len(processes[0].net_connections()) > 2)
         try:
+            until(lambda: len(processes[0].net_connections()) > 2)
             yield address, processes[0]
         finally:
             for process in processes:

@@ -76,7 +76,8 @@ def test_a_config_starts_again_and_lost_metadata_is_restored(bucket, manifest, c
     out, image = f"{bucket}/again.zarr", manifest.with_name("0003-0.png")
     run = "run", manifest, "--out", out, "--fields", "all", "--workers", 1
     hidden = image.rename(image.with_suffix(".hidden"))
-    assert command(*run).returncode == 3
+    done = command(*run)
+    assert done.returncode == 3, done.stderr
     hidden.rename(image)
     assert "starts again" in command(*run).stdout
     assert_same_bits(dfm.open(out), clean, EVERYTHING)
