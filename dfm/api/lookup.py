@@ -1,18 +1,20 @@
 """Recognising the images of a single match among those of a store."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from dfm.api.naming_code import named_code
 from dfm.data import images
 from dfm.data.columns import cells_equal_to
 from dfm.data.names import composed, from_system
 from dfm.errors import InputError
 from dfm.methods.image_values import Role
 from dfm.methods.stored import continue_method
-from dfm.methods.users.code import Code, Named, refer_to
+from dfm.methods.users.code import Named, refer_to
 from dfm.named_arrays import Arrays
 from dfm.store.root import Store
 from dfm.store.schema import AXES, Status
@@ -22,7 +24,11 @@ from dfm.sweep.loading import ImageFile
 
 class StoredImageLookup:
     def __init__(
-        self, path: str | os.PathLike[str], name: str | None, named: Named | None, code: Code
+        self,
+        path: str | os.PathLike[str],
+        name: str | None,
+        named: Named | None,
+        settings: Mapping[str, Any] | None,
     ) -> None:
         """`named` is the solver, if the user has named one."""
         solver = None if named is None else refer_to(named).name
@@ -32,7 +38,7 @@ class StoredImageLookup:
             raise InputError(f"{self.config.name} is a config of another solver than {solver}")
         if not self.config.has_model:
             raise InputError(f"{self.config.name} has no model yet: resume the store")
-        self._code = code
+        self._code = code = named_code([named] if named else [], settings, [self.config.spec])
         method = continue_method(
             self.config.name, self.config.spec, code, needed=("solver", "score")
         )

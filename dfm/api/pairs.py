@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dfm.api.given_images import Image, given_image, given_pixels, naming
-from dfm.api.naming_code import named_code
 from dfm.data.geometry import Box
 from dfm.data.images import Grey
 from dfm.defaults import DEFAULT_SOLVER
@@ -108,8 +107,7 @@ def match(
 
         if preset:
             raise InputError("a store's config fixes the settings: leave out the preset")
-        code = named_code([solver] if solver else [], settings)
-        lookup = StoredImageLookup(model, config, solver, code)
+        lookup = StoredImageLookup(model, config, solver, settings)
         method = lookup.method
     elif config is not None:
         raise InputError("a config needs the store that holds it, as the model")

@@ -13,7 +13,7 @@ from dfm.defaults import DEFAULT_PATIENCE, DEFAULT_SOLVER
 from dfm.errors import OutOfTimeError
 from dfm.methods.configs import Config, expand_configs
 from dfm.methods.settings import Usage
-from dfm.methods.users.code import Code, Named
+from dfm.methods.users.code import Named
 from dfm.store.location import is_vacant, store_path
 from dfm.store.root import Store
 from dfm.store.status import failure_lines, read_status, unfitted_lines
@@ -126,9 +126,7 @@ def resume(
     """
     options = ClusterOptions(workers, cluster, client, device, max_time, patience)
     with suppress(OutOfTimeError):
-        execute(
-            plan_resume(store, data, named_code(as_list(solver), settings)), options, quiet=quiet
-        )
+        execute(plan_resume(store, data, as_list(solver), settings), options, quiet=quiet)
     return open(store)
 
 
@@ -187,10 +185,16 @@ def _remarks(configs: Sequence[Config], usage: Usage) -> Iterator[str]:
         yield f"With detector={name}, every face without a box or eyes is searched for"
 
 
-def plan_resume(store: PathLike, data: PathLike | None, code: Code | None = None) -> Sweep:
+def plan_resume(
+    store: PathLike,
+    data: PathLike | None,
+    solvers: Sequence[Named] = (),
+    settings: Mapping[str, Any] | None = None,
+) -> Sweep:
     opened = Store(store).require_faces()
-    plans = planning.plan_resume(opened, data_folder(data), code or {})
-    return Sweep(opened.path, plans, Source(opened.manifest), code or {})
+    code = named_code(solvers, settings, [config.spec for config in opened.configs().values()])
+    plans = planning.plan_resume(opened, data_folder(data), code)
+    return Sweep(opened.path, plans, Source(opened.manifest), code)
 
 
 def execute(

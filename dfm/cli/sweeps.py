@@ -134,12 +134,11 @@ def resume(
 ) -> None:
     """Compute all that is pending in a store."""
     from dfm.api import sweeps
-    from dfm.api.naming_code import named_code
     from dfm.sweep.cluster import ClusterOptions
 
     options = ClusterOptions(workers, cluster, None, device, max_time, patience)
-    code = named_code(solver or (), assignments("--set", settings))
-    _execute(sweeps.plan_resume(store, data, code), options)
+    stages = assignments("--set", settings)
+    _execute(sweeps.plan_resume(store, data, solver or (), stages), options)
 
 
 def status(

@@ -75,7 +75,7 @@ class Choice:
         kind, values = self.listing.kind, {**preset, **given, **arguments, **self.listing.fixed}
         return StageSpec(
             name=self.name,
-            version=self.user.version if self.user else kind.version,
+            version=self.user.traits.version if self.user else kind.version,
             settings=validated(kind.settings_type, values, owner).model_dump(mode="json"),
             user=self.user and user_spec(self.user, arguments, is_matcher=self.is_matcher),
         )

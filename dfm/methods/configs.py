@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from itertools import product
 from math import prod
 from typing import Any
@@ -14,6 +15,7 @@ from dfm.methods.idle import idle_settings
 from dfm.methods.outline import Outline
 from dfm.methods.pipeline import Pipeline
 from dfm.methods.settings import Usage
+from dfm.methods.spec import STAGES
 from dfm.methods.users.code import Code, Named, code_of
 
 MAX_CONFIGS = 1000
@@ -53,9 +55,7 @@ def expand_configs(
     every_grid = [grid for own in grids.values() for grid in own]
     for key in settings:
         if not any(key in grid.used for grid in every_grid):
-            raise InputError(
-                f"no setting {key!r} in {', '.join(recipes)}; `dfm solvers NAME` lists them"
-            )
+            raise _unknown_setting(key, list(recipes.values()), every_grid)
     if sum(prod(map(len, grid.swept.values())) for grid in every_grid) > MAX_CONFIGS:
         raise InputError(f"these settings make over {MAX_CONFIGS} configs")
     code_of(reference for grid in every_grid for reference in grid.outline.references)
@@ -97,6 +97,21 @@ def _grids(recipe: Outline, settings: Swept) -> Iterator[_Grid]:
         swept = {key: own[key] for key in own if key not in stages and outline.takes(key)}
         used = {key for key in typed if key.removeprefix(prefix) in (*stages, *swept)}
         yield _Grid(outline, swept, used)
+
+
+def _unknown_setting(key: str, recipes: Sequence[Outline], grids: Sequence[_Grid]) -> InputError:
+    named = [f"{stage}={c.name}" for grid in grids for stage, c in grid.outline.named.items()]
+    solvers, stages = ", ".join(recipe.name for recipe in recipes), list(dict.fromkeys(named))
+    known: set[str] = set(STAGES)
+    for owner, own in (item for grid in grids for item in grid.outline.fields.items()):
+        known |= {*own, *(f"{owner}.{name}" for name in own)}
+    message = f"no setting {key!r} in {solvers}"
+    if stages:
+        message += f" with {' or '.join(stages)}"
+    if close := get_close_matches(key, known - {key}, n=1, cutoff=0.8):
+        message += f" (there is {close[0]!r})"
+    listing = " --set ".join(["dfm solvers NAME", *stages[:1]])
+    return InputError(f"{message}; `{listing}` lists them")
 
 
 def _preset(recipe: Outline, preset: str | None, experiment: Experiment) -> dict[str, Any]:

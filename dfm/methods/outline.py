@@ -86,7 +86,7 @@ class Outline:
     @property
     def references(self) -> list[CodeReference]:
         chosen = {**self.defaults, **self.named}.values()
-        return [choice.user.reference for choice in chosen if choice.user]
+        return [choice.user.checked_reference for choice in chosen if choice.user]
 
     @cached_property
     def fields(self) -> dict[str, dict[str, FieldInfo]]:

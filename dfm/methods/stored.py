@@ -60,17 +60,20 @@ def continue_method(
             raise _needs_code(name, stage.name, "solver" if stage.name == spec.recipe else part)
         today = _version_today(part, stage, code)
         if today != stage.version and (stage.name, stage.version, today) not in SAME_MATCHING:
-            raise InputError(
+            message = (
                 f"{name} has results version {stage.version} of {stage.name}, which now has "
                 f"{today}: use the code that made it, or a new store"
             )
+            if stage.user and not stage.user.has_version:
+                message += ". Unless a class has a `version`, any edit of its file changes that"
+            raise InputError(message)
         parts[part] = stage.model_copy(update={"version": today})
     return Pipeline(spec.model_copy(update={"parts": parts}), code, runner)
 
 
 def _version_today(part: Part, stage: StageSpec, code: Code) -> int:
     if stage.user:
-        return code[stage.name].load().version
+        return code[stage.name].traits().version
     listings = CATALOGUE[stage_of(part)]
     if stage.name not in listings:
         raise InputError(f"this dfm has no {stage_of(part)} {stage.name}: use a later release")

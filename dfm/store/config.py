@@ -146,6 +146,10 @@ class ConfigStore:
         return prepared
 
     @property
+    def has_results(self) -> bool:
+        return any(arrays.chunk_files(self.folder / name) for name in ("status", "score"))
+
+    @property
     def has_fitted_arrays(self) -> bool:
         """A user's matcher has none, unless faces are searched for."""
         return self.has_model and self.model.is_learned

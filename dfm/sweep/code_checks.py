@@ -56,7 +56,7 @@ def _check_known_images(method: Pipeline, config: ConfigStore, files: Sequence[I
             preparation.arrays([image], view, ["descriptor"])[array][0], before
         ):
             raise InputError(
-                f"{names} no longer prepares {image.label} as it did for {config.name}. "
+                f"{names} no longer prepares {image.label} as it did for this store. "
                 "Its code, a module that it imports or its weights have changed, or it draws "
                 "random numbers: restore it, or use a new store"
             )

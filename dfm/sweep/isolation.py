@@ -103,11 +103,9 @@ class _IsolatedObject:
 
     def __init__(self, instance: Instance) -> None:
         self._instance, self._name = instance, instance.reference.name
-        user = instance.reference.load()
-        self._given_limit = user.seconds("time_limit")
-        self._slowest: dict[Function, float] = defaultdict(
-            lambda: user.seconds("pair_seconds") or 0
-        )
+        traits = instance.reference.traits()
+        self._given_limit = traits.time_limit
+        self._slowest: dict[Function, float] = defaultdict(lambda: traits.pair_seconds or 0)
         self._idle: list[_Process] = []
         self._good_call: dict[Function, Sequence[Any]] = {}
 

@@ -43,12 +43,17 @@ def plan_run(
         manifest = manifest.in_order_of(store.manifest)
         check_manifest(store, manifest)
     probes = manifest.select_probes(where)
+    outdated = set()  # configs that have only a model, as after a run that another config stopped
     for config, _ in configs:
         if config.name in (MANIFEST, SHARED):
             raise InputError(f"a store has a folder {config.name} of its own: rename the solver")
-        # One without a model has no results, as after a matcher that failed on every image.
         if config.name in stored and stored[config.name].has_model:
-            specs.check_same_settings(config, stored[config.name])
+            try:
+                specs.check_same_settings(config, stored[config.name])
+            except InputError:
+                if stored[config.name].has_results or not config.code:
+                    raise
+                outdated.add(config.name)
     inputs = Inputs.of(manifest, probes, store)
     leaks.refuse_training_on_probes(inputs)
     for other in stored.values():  # added probes go into every config
@@ -66,8 +71,10 @@ def plan_run(
         else:
             kept = fields or FieldPolicy(found.run.fields if found else DEFAULT_FIELDS)
         if found:
-            plan = _continued(found, method, inputs, kept)
-            if not found.has_model:  # the code's defaults may have changed
+            plan = _continued(found, method, inputs, kept, is_outdated=config.name in outdated)
+            if (
+                config.name in outdated or not found.has_model
+            ):  # the code's defaults may have changed
                 plan.spec = plan.spec.model_copy(update={"settings": config.settings})
         else:
             spec = specs.describe(
@@ -115,8 +122,12 @@ def _continued(
     method: Callable[[], Pipeline],
     inputs: Inputs,
     fields: FieldPolicy,
+    *,
+    is_outdated: bool = False,
 ) -> Plan:
     restart = reason_to_start_again(config, inputs)
+    if is_outdated:
+        restart = "its code has changed, and it has no results yet"
     unchecked = ""
     if config.spec.reading_version < READING_VERSION and not restart:
         unchecked = check_earlier_results(config, inputs)

@@ -100,8 +100,8 @@ class Sweep:
                 )
                 store = Store(self.path) if self.claimed else self.claim(console)
                 try:
-                    for stage in self.stages(runs, memory):
-                        driver.run(stage)
+                    for phase in self.phases(runs, memory):
+                        driver.run(phase)
                 finally:
                     with suppress(*io_errors(DfmError)):  # a full disk, or a newer driver
                         store.consolidate()
@@ -150,11 +150,12 @@ class Sweep:
         for plan in self.plans:
             planned_on = plan.stored.spec if plan.stored else plan.spec
             config = store.claim(plan.name, planned_on, self._run(plan))
-            if plan.restart:
+            if plan.restart and config.has_results:
                 kept = keep_earlier_scores(store, plan.name)
                 console.out(
                     f"The earlier scores of {plan.name} are kept in {kept}", highlight=False
                 )
+            if plan.restart:
                 config.start_again()
             if planned_on != plan.spec:
                 config.record_versions(plan.spec)
@@ -164,14 +165,19 @@ class Sweep:
         self.claimed = True
         return store
 
-    def stages(
+    def phases(
         self, runs: Mapping[str, ConfigRun], gpu_memory: int | None = None
     ) -> list[Iterator[Job]]:
-        """The jobs, in stages that run one after the other: shortlists wait for their scores."""
+        """The jobs, in phases that run one after the other.
+
+        All fits come first, so that a broken stage stops the run before any result ties the store
+        to its file. Shortlists wait for their scores.
+        """
         waiting = [plan for plan in self.plans if plan.spec.narrowing and plan.spec.narrowing.by]
         first = [plan for plan in self.plans if plan not in waiting]
         images = ImageJobs(self.plans, runs)
-        return [_jobs(plans, runs, images, gpu_memory) for plans in (first, waiting)]
+        matching = (_jobs(plans, runs, images, gpu_memory) for plans in (first, waiting))
+        return [images.fit_jobs(), *matching]
 
     def _run(self, plan: Plan) -> Run:
         folder = from_system(str(plan.inputs.manifest.folder))
@@ -230,7 +236,6 @@ class Sweep:
 def _jobs(
     plans: Sequence[Plan], runs: Mapping[str, ConfigRun], images: ImageJobs, gpu_memory: int | None
 ) -> Iterator[Job]:
-    yield from images.fit_jobs()
     for plan in plans:
         span, gallery = (1, 1), len(plan.inputs.manifest.rows("gallery"))
         if plan.pairs_left:

@@ -103,7 +103,8 @@ def test_a_key_sweeps_only_the_stages_that_have_it(mine):
         ({"descriptor": "hog"}, "no descriptor 'hog'; there are sift, edges, grey, lbp, and"),
         ({"descriptor": "picture"}, "no descriptor 'picture'"),
         ({"descriptor": "mine:Median"}, "a `describe` method; .* --set score=mine:Median"),
-        ({"descriptor": "lbp", "cell": 4}, "no setting 'cell'"),
+        ({"descriptor": "lbp", "cell": 4}, "no setting 'cell' in rgt with descriptor=lbp"),
+        ({"descripter": "lbp"}, "there is 'descriptor'"),
         ({"rows": 30, "frame.rows": 40}, "rows=30 of rgt cannot act beside frame.rows"),
         ({"solver.cell": 4}, "no setting 'solver.cell'"),
         ({"descriptor": "mine:Gradients", "descriptor.bins": "many"}, "bins='many'"),
@@ -141,6 +142,11 @@ def test_the_documented_stages_run_together_and_are_named_again(mine, manifest, 
     status, _, errors = call("resume", "s", *named[:-2], *cluster)
     assert status == 2 and "name it again: --set score=mine:Median" in errors
     assert call("resume", "s", *named, *cluster)[0] == 0
+    for other in ("descriptor=lbp", "descriptor=mine:Gradients", "score=mine:Centred"):
+        status, _, errors = call(
+            "match", "0001-0.png", "0001-1.png", "--model", "s", "--set", other
+        )
+        assert status == 2 and "fixes its stages" in errors
 
     ds = dfm.open("s").isel(config=0)
     assert ds.score.notnull().all() and ds.dfm.model()["descriptor_spread"] > 0
@@ -231,7 +237,7 @@ def test_a_cells_version_follows_all_that_its_class_uses(old, new):
     )
 
     def version(text):
-        return refer_to(cell(text, "A")).load().version
+        return refer_to(cell(text, "A")).traits().version
 
     assert version(code) == version("\n# moved\n" + code.replace("), 0", "), 1"))
     assert version(code) != version(code.replace(old, new))
@@ -266,6 +272,58 @@ def test_a_broken_contract_stops_a_sweep_until_it_is_mended(heads, quick, tmp_pa
     mended = cell(code.replace("[1:]", ""), "Mine")
     ds = quick(heads, tmp_path / "s", settings=QUICK | {"descriptor": mended})
     assert ds.score.notnull().all() and dfm.verify(tmp_path / "s") == []
+
+
+def test_a_class_sees_its_notebooks_later_edits(heads, quick, tmp_path):
+    namespace = {"__name__": "__main__", "np": np}
+    exec("POWER = 1\nclass Mine:\n def describe(self, crop): return crop**POWER", namespace)
+    settings, pair = (
+        QUICK | {"descriptor": namespace["Mine"]},
+        sorted(heads.parent.glob("0001*"))[:2],
+    )
+
+    def scores(out):
+        swept = quick(heads, tmp_path / out, settings=settings).score.values.sum()
+        return swept, dfm.match(*pair, "none", settings=settings).score
+
+    before = scores("first")
+    namespace["POWER"] = 3
+    assert all(np.not_equal(before, scores("second")))
+    with pytest.raises(dfm.InputError, match="results version"):
+        scores("first")
+
+
+def test_a_module_that_was_edited_after_its_import_is_refused(mine, heads, quick):
+    settings = QUICK | {"descriptor": "mine:Gradients"}
+    expand_configs(["none"], None, {"descriptor": ["mine:Gradients"]})
+    edit(mine, "bins=8", "bins=12")
+    with pytest.raises(dfm.DfmError, match="edited after it was imported: reload"):
+        quick(heads, "s", settings=settings)
+
+
+def test_a_config_without_results_takes_an_edited_module(mine, heads, quick):
+    settings = QUICK | {"descriptor": ["mine:Gradients", "mine:Standardised"]}
+    edit(mine, "crop.std()", "crop.stdev()")
+    with pytest.raises(dfm.DfmError, match="stdev"):
+        quick(heads, "s", settings=settings)
+    assert dfm.open("s").dfm.model(0) and dfm.status("s")["pairs_done"] == 0
+    edit(mine, "crop.stdev()", "crop.std()")
+    assert quick(heads, "s", settings=settings).score.notnull().all() and dfm.verify("s") == []
+
+
+def test_a_fitted_state_comes_back_as_it_was_returned(heads, quick, tmp_path):
+    code = """
+STATE = {"mask": np.array([False, True]), "levels": np.uint8([[0, 9]]), "gain": 1.5, "count": 2}
+class Mine:
+    def fit(self, crops):
+        return STATE
+    def describe(self, crop):
+        for name, value in STATE.items():
+            np.testing.assert_array_equal(self.state[name], value, strict=True)
+        return crop
+"""
+    ds = quick(heads, tmp_path / "s", settings=QUICK | {"descriptor": cell(code, "Mine")})
+    assert ds.score.notnull().all()
 
 
 def test_a_stage_that_fails_on_one_image_costs_that_image(manifest, quick, tmp_path):

@@ -71,8 +71,8 @@ def test_a_stop_after_any_write_resumes_to_the_same_bits(manifest, tmp_path, mon
                 work(job.then())
 
         store = plan.claim(Console(quiet=True))
-        for stage in plan.stages(plan.config_runs()):
-            work(stage)
+        for phase in plan.phases(plan.config_runs()):
+            work(phase)
         store.consolidate()
         return dfm.open(store.path)
 

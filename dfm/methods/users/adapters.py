@@ -49,7 +49,6 @@ def check_plays(user: UserClass, stage: StageName) -> None:
 
 
 def user_spec(user: UserClass, arguments: dict[str, Any], *, is_matcher: bool) -> UserSpec:
-    user.seconds("time_limit")
     border = None if is_matcher else getattr(user.kind, "border", None)
     if not (border is None or (isinstance(border, int) and 0 <= border <= MOST_BORDER)):
         raise InputError(f"{user.name}: `border` must be a whole number from 0 to {MOST_BORDER}")
@@ -60,5 +59,5 @@ def user_spec(user: UserClass, arguments: dict[str, Any], *, is_matcher: bool) -
         has_score=user.has("score"),
         has_version=getattr(user.kind, "version", None) is not None,
         border=border,
-        pair_seconds=user.seconds("pair_seconds"),
+        pair_seconds=user.traits.pair_seconds,
     )

@@ -84,10 +84,10 @@ def fit(stage: Any, samples: list[Any]) -> Arrays:
         raise _broken(returned, expected)
     state = {}
     for name, values in returned.items():
-        array = np.atleast_1d(_numbers(values, expected))
+        array = _numbers(values, expected)
         if not (isinstance(name, str) and name.isascii() and name.isidentifier() and array.size):
             raise _broken({name: values}, expected)
-        state[name] = array.astype(array.dtype if array.dtype.kind == "f" else np.int64)
+        state[name] = array
     return state
 
 
@@ -106,7 +106,7 @@ def describe(descriptor: Any, crop: Grey, border: int, stride: int) -> NDArray[n
         f"finite floats with the shape ({rows}, {columns}, channels): the crop's rows and "
         f"columns, and 1 to {MOST_CHANNELS:,} channels"
     )
-    returned = descriptor.describe(crop)
+    returned = descriptor.describe(crop.copy())
     array = _numbers(returned, expected)
     if array.ndim == 2:
         array = array[..., None]
@@ -125,8 +125,7 @@ def solve(
         f"a field with the shape {shape} and values within -{reach}..{reach}, "
         "or such a field and its energy"
     )
-    template.flags.writeable = target.flags.writeable = False  # other pairs use them too
-    field, energy = solver.solve(template, target), None
+    field, energy = solver.solve(template.copy(), target.copy()), None  # other pairs use them too
     if isinstance(field, tuple) and len(field) == 2:
         field, energy = field[0], _number(field[1], "one finite number as the energy")
     whole_pixels = np.rint(_numbers(field, expected))
@@ -140,8 +139,7 @@ def solve(
 def score(
     stage: Any, template: NDArray[np.float32], warped: NDArray[np.float32], field: NDArray[np.int16]
 ) -> float:
-    template.flags.writeable = False
-    return _number(stage.score(template, warped, field), "one finite number")
+    return _number(stage.score(template, warped, field.copy()), "one finite number")
 
 
 def prepare(matcher: Any, photograph: Photograph) -> NDArray[Any] | None:

@@ -5,12 +5,12 @@ import importlib
 import inspect
 import pickle
 import sys
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 from pydantic import create_model
@@ -27,18 +27,44 @@ VERSION_DIGITS = 8  # hexadecimal, of a digest that stands in for a version
 Named = str | type  # MODULE:CLASS or a registered name, or the class itself
 
 
+class Traits(NamedTuple):
+    """What a worker must know of a class in order to run it in another process."""
+
+    version: int
+    time_limit: float | None
+    pair_seconds: float | None
+
+
+@dataclass(frozen=True)
+class SentClass:
+    """A class that cannot be imported, as from a notebook's cell.
+
+    Only a process of its own may unpickle it. Where the class exists already, cloudpickle would
+    replace its methods with copies, which no longer see the notebook's variables.
+    """
+
+    pickled: bytes = field(repr=False)
+    traits: Traits
+    original: type | None  # in the process that has defined it
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SentClass, (self.pickled, self.traits, None)
+
+
 @dataclass(frozen=True)
 class CodeReference:
     """How another process gets a user's class. It is never stored."""
 
     name: str
-    # Of a class that cannot be imported, as from a notebook's cell:
-    pickled: bytes | None = field(default=None, repr=False)
-    fingerprint: int | None = None
+    sent: SentClass | None = None
+    declared: str = ""  # what the driver's import of it says, if a config was made from that
+
+    def traits(self) -> Traits:
+        return self.sent.traits if self.sent else self.load().traits
 
     def load(self) -> "UserClass":
-        if self.pickled is not None:
-            return UserClass(self, pickle.loads(self.pickled))
+        if self.sent is not None:
+            return UserClass(self, self.sent.original or pickle.loads(self.sent.pickled))
         module, _, attribute = installed().get(self.name, self.name).partition(":")
         if str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))
@@ -79,16 +105,32 @@ class UserClass:
         return create_model("Arguments", __base__=Settings, **fields)
 
     @cached_property
-    def version(self) -> int:
-        """Without one of its own, any edit counts as a change of results."""
+    def traits(self) -> Traits:
+        if self.reference.sent is not None:
+            return self.reference.sent.traits
+        return self.read_traits(lambda: Path(inspect.getfile(self.kind)).read_bytes())
+
+    def read_traits(self, source: Callable[[], bytes]) -> Traits:
+        """Without a version of its own, any change to its `source` counts as one of results."""
         version = getattr(self.kind, "version", None)
-        if version is None and self.reference.fingerprint is not None:
-            return self.reference.fingerprint
         if version is None:
-            return _as_version(Path(inspect.getfile(self.kind)).read_bytes())
+            version = int(hashlib.sha256(source()).hexdigest()[:VERSION_DIGITS], 16)
         if not isinstance(version, int):
             raise InputError(f"{self.name}: `version` must be a whole number")
-        return version
+        return Traits(version, self.seconds("time_limit"), self.seconds("pair_seconds"))
+
+    @property
+    def declared(self) -> str:
+        """What a config takes from the class, and not from its file."""
+        defaults = {key: own.default for key, own in self.arguments_type.model_fields.items()}
+        attributes = [getattr(self.kind, name, None) for name in ("version", "border")]
+        numbers = [value if isinstance(value, int) else None for value in attributes]
+        return repr((defaults, numbers, self.has("fit"), self.has("score")))
+
+    @property
+    def checked_reference(self) -> CodeReference:
+        """With which another process notices that the file was edited after this one's import."""
+        return replace(self.reference, declared=self.declared)
 
     def seconds(self, attribute: str) -> float | None:
         value = getattr(self.kind, attribute, None)
@@ -130,16 +172,14 @@ def refer_to(named: Named) -> CodeReference:
             f"{named.__name__} and the variables that it uses take over "
             f"{MOST_PICKLED_BYTES // 10**6} MB: load large data in its constructor"
         )
-    return CodeReference(named.__name__, pickled, _as_version(fingerprint(named)))
+    traits = UserClass(CodeReference(named.__name__), named).read_traits(lambda: fingerprint(named))
+    return CodeReference(named.__name__, SentClass(pickled, traits, original=named))
 
 
 def code_of(references: Iterable[CodeReference]) -> dict[str, CodeReference]:
     code: dict[str, CodeReference] = {}
     for reference in references:
-        if code.setdefault(reference.name, reference).fingerprint != reference.fingerprint:
+        first = code.setdefault(reference.name, reference)
+        if first.sent and reference.sent and first.sent.original is not reference.sent.original:
             raise InputError(f"two classes are both named {reference.name}: rename one")
     return code
-
-
-def _as_version(content: bytes) -> int:
-    return int(hashlib.sha256(content).hexdigest()[:VERSION_DIGITS], 16)

@@ -7,7 +7,7 @@ from typing import Any
 
 from dfm.errors import Fault, InputError, StageFaultError
 from dfm.methods.spec import StageSpec, UserSpec
-from dfm.methods.users import calls
+from dfm.methods.users import calls, user_state
 from dfm.methods.users.code import CodeReference
 from dfm.named_arrays import Arrays, digest_of
 
@@ -45,9 +45,14 @@ class Instance:
     @cached_property
     def made(self) -> Any:
         assert self.spec.user is not None
-        made = self.reference.load().kind(**self.spec.user.arguments)
+        user = self.reference.load()
+        if self.reference.declared not in ("", user.declared):
+            raise InputError(
+                f"{user.name} was edited after it was imported: reload it, or restart Python"
+            )
+        made = user.kind(**self.spec.user.arguments)
         if self.state:
-            made.state = {name: values.copy() for name, values in self.state.items()}
+            made.state = user_state.as_returned(self.state)
         return made
 
     def call(self, function: Function, arguments: Sequence[Any]) -> Any:
@@ -102,7 +107,9 @@ class Program:
             state = self.call(calls.fit, list(samples()), state={})
         except StageFaultError as error:
             raise error.fault.as_error("the fit failed") from None
-        return {f"{self._stage}_{name}": values for name, values in state.items()}
+        return {
+            f"{self._stage}_{name}": values for name, values in user_state.as_stored(state).items()
+        }
 
     def source_digests(self, state: Arrays) -> dict[str, str]:
         """Of the modules in which any edit counts as a change; none if there is a `version`."""
