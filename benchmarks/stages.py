@@ -19,10 +19,11 @@ from yardstick import heading, row
 
 from dfm.methods.configs import parse_config
 from dfm.methods.recipes import RECIPES
+from dfm.sweep.local import ALLOCATOR
 
 HERE = Path(__file__).parents[1]
-RUN_SECONDS = 3  # roughly, of matching
-# Run by either code. For each line that it reads, it prints the seconds of one sweep's pairs.
+RUN_SECONDS = 0.5  # roughly, of matching: many short turns even out a shared machine's noise
+# Run by either code. For each line that it reads, it prints the seconds of one sweep's tiles.
 PAIR_TIMER = """
 import sys, tempfile
 import dfm
@@ -33,7 +34,8 @@ with Client(processes=False, n_workers=1, threads_per_worker=1, **local) as clie
     for line in sys.stdin:
         name, source = line.rstrip().split(" ", 1)
         solver, _, preset = name.partition("@")
-        options = {"solver": solver, "preset": preset or None, "settings": {"side": "full"}}
+        settings = {"side": "full", "align": False}  # poses would take most of the time
+        options = {"solver": solver, "preset": preset or None, "settings": settings}
         with tempfile.TemporaryDirectory() as out, get_task_stream(client) as stream:
             dfm.run(source, out, fields="all", client=client, quiet=True, **options)
         tiles = [task for task in stream.data if task["key"].startswith("match_tile")]
@@ -53,6 +55,7 @@ def checked_out(commit: str, folder: Path) -> Path:
 
 def using(code: Path) -> dict:
     settings = {"PYTHONPATH": str(code), "OPENBLAS_NUM_THREADS": "1"}
+    settings |= {name: str(value) for name, value in ALLOCATOR.items()}
     settings["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
     return {"env": os.environ | settings, "cwd": code}
 
@@ -96,12 +99,12 @@ def pairs(args, earlier: Path) -> None:
         subprocess.Popen(line, **pipes, **using(HERE)) as now,
     ):
         for name in args.configs or [*RECIPES, *(f"{solver}@paper" for solver in RECIPES)]:
-            probes = int(np.clip(RUN_SECONDS / parse_config(name).method.pair_seconds / 64, 2, 64))
-            source = manifest(args.folder, 64, probes)
+            probes = int(np.clip(RUN_SECONDS / parse_config(name).method.pair_seconds / 32, 1, 64))
+            source = manifest(args.folder, 32, probes)
             runs = [
                 [timed(each, name, source) for each in (before, now)] for _ in range(args.repeats)
             ]
-            first, second = 1e3 * np.min(runs, axis=0) / (64 * probes)
+            first, second = 1e3 * np.min(runs, axis=0) / (32 * probes)
             row(f"`{name}`", first, second, second / first)
 
 
