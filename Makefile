@@ -2,15 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint test-slurm test-s3 test-gpu faults coverage
+.PHONY: demo test test-all lint test-slurm test-s3 test-gpu faults coverage
 
 demo: $(VENV)/.installed
 	$(BIN)/dfm demo
 
 # Tests on real faces run where DFM_DATA names their folder: see docs/development.md.
 # Tests often wait for other processes, so three workers keep two cores busy.
-test: $(VENV)/.dev-installed
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 3 --dist worksteal
+test: CHOSEN := -m "not slow"
+test test-all: $(VENV)/.dev-installed
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 3 --dist worksteal $(CHOSEN)
 
 # Each of these two starts and stops its own services: see docs/development.md.
 test-slurm test-s3: test-%: $(VENV)/.dev-installed

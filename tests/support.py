@@ -9,6 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pandas as pd
+import pytest
 import xarray as xr
 
 from dfm.api.given_images import given_image
@@ -22,6 +23,11 @@ DFM = [sys.executable, "-m", "dfm"]
 FAULTY = [sys.executable, str(Path(__file__).with_name("faulty_dfm.py"))]
 # Settings under which a sweep of the heads takes a fraction of a second.
 QUICK = {"rows": 24, "columns": 20, "face_height": 32, "align": False, "side": "full"}
+
+
+def slow_but_for(cases, *quick):
+    """Parameters of a test, of which `make test` runs only some."""
+    return [pytest.param(case, marks=[] if case in quick else pytest.mark.slow) for case in cases]
 
 
 def command(*arguments, **options):

@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 
 from dfm.errors import InputError, StageFaultError
 from dfm.methods.image_results import ImageResults
+from dfm.methods.image_values import SourceImage
 from dfm.methods.pipeline import Pipeline
 from dfm.methods.preparation import Preparation
 from dfm.methods.spec import Part
+from dfm.named_arrays import Arrays
 from dfm.store.config import ConfigStore
 from dfm.store.model import images_of
 from dfm.sweep.loading import ImageFile
@@ -29,8 +31,9 @@ def source_digests(method: Pipeline) -> dict[Part, dict[str, str]]:
 
 def check_code(method: Pipeline, config: ConfigStore, known: Sequence[ImageFile]) -> None:
     """`known` are the files of the known tile's images, if they are at hand."""
-    if known and any(part in method.programs for part in PER_IMAGE):
-        _check_known_images(method, config, known)
+    if known:
+        images = [file.pinned().source_image() for file in known]
+        check_known_images(method, images, images_of(config.model.known_tile())["gallery"])
     for part, digests in source_digests(method).items():
         for module, digest in config.model.record.sources.items():
             if digests.get(module, digest) != digest:
@@ -40,13 +43,14 @@ def check_code(method: Pipeline, config: ConfigStore, known: Sequence[ImageFile]
                 )
 
 
-def _check_known_images(method: Pipeline, config: ConfigStore, files: Sequence[ImageFile]) -> None:
+def check_known_images(method: Pipeline, images: Sequence[SourceImage], stored: Arrays) -> None:
+    """Prepare some gallery images again, if a user's code has a part in that."""
     names = " or ".join(method.programs[part].name for part in PER_IMAGE if part in method.programs)
+    if not names:
+        return
     preparation, view = Preparation(method, ImageResults()), method.view("gallery")
     array = method.descriptor.array
-    stored = images_of(config.model.known_tile())["gallery"][array]
-    for file, before in zip(files, stored, strict=False):
-        image = file.pinned().source_image()
+    for image, before in zip(images, stored[array], strict=False):
         failure = preparation.describe([image], view, ["descriptor"]).get(image)
         if isinstance(failure, OSError):
             raise failure

@@ -19,7 +19,7 @@ from dfm.store.images import ADDRESS
 from dfm.store.model import Links, ModelRecord
 from dfm.store.packs import SharedImages
 from dfm.store.schema import AXES, Axis, Status
-from dfm.sweep.code_checks import source_digests
+from dfm.sweep.code_checks import check_known_images, source_digests
 from dfm.sweep.known_tile import choose_known_images, known_results
 from dfm.sweep.loading import ImageFile, OpenedFiles
 from dfm.sweep.worker_state import ConfigRun, TaskResult, WorkerState, worker_state
@@ -67,6 +67,8 @@ def _fit(
     usable = without(fitted.training.tried, fitted.training.failures)
     known = choose_known_images(preparation, usable)
     samples = {axis: preparation.arrays(known, method.view(axis)) for axis in AXES}
+    # They may be an earlier config's, from other weights. Then none of this fit may be shared.
+    check_known_images(method, known, samples["gallery"])
     own: dict[Axis, Arrays] = {axis: {ADDRESS: np.zeros((1, 2), np.int64)} for axis in AXES}
     if method.has_prototypes:
         samples["gallery"][PROTOTYPE] = own["gallery"][PROTOTYPE] = no_prototypes(

@@ -72,9 +72,8 @@ def plan_run(
             kept = fields or FieldPolicy(found.run.fields if found else DEFAULT_FIELDS)
         if found:
             plan = _continued(found, method, inputs, kept, is_outdated=config.name in outdated)
-            if (
-                config.name in outdated or not found.has_model
-            ):  # the code's defaults may have changed
+            # The code's defaults may have changed.
+            if config.name in outdated or not found.has_model:
                 plan.spec = plan.spec.model_copy(update={"settings": config.settings})
         else:
             spec = specs.describe(

@@ -40,6 +40,7 @@ def test_rank_intervals_cover_every_rate(subjects, probes_each):
         assert binom.pmf(counts, subjects, rate)[(low <= rate) & (rate <= high)].sum() >= 0.93
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("experiment", "subjects", "repeats"),
     [

@@ -5,12 +5,14 @@ from pathlib import Path
 import nbformat
 import pytest
 from nbclient import NotebookClient
-from support import ROOT
+from support import ROOT, slow_but_for
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", slow_but_for(NOTEBOOKS, *NOTEBOOKS[1:3]), ids=lambda path: path.stem
+)
 def test_notebook_runs_and_draws(path, tmp_path, heads, clean, monkeypatch):
     notebook = nbformat.read(path, 4)
     assert not any(cell.get("outputs") for cell in notebook.cells)

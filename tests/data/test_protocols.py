@@ -5,6 +5,7 @@ import mock_databases as mock
 import numpy as np
 import pytest
 from mock_databases import DECOY, Shot
+from support import slow_but_for
 
 import dfm
 from dfm.api import sweeps
@@ -65,7 +66,10 @@ def test_a_whole_database_has_the_expected_counts_and_no_decoy(tree, name):
     assert len(people) == len(dict(people)) == len({person for _, person in people})
 
 
-@pytest.mark.parametrize("name", sorted(PROTOCOLS.keys() - {"xm2vts-ii"}))  # it has xm2vts's images
+DISTINCT = sorted(PROTOCOLS.keys() - {"xm2vts-ii"})  # which has xm2vts's images
+
+
+@pytest.mark.parametrize("name", slow_but_for(DISTINCT, "feret", "pie-pose", "orl"))
 def test_part_of_a_database_runs_and_is_labelled(tree, name, client, tmp_path, capsys):
     layout, options = PROTOCOLS[name]
     data, contents = tree(layout, 3), layout(3)

@@ -32,6 +32,7 @@ def test_boxes_of_whole_heads_and_of_inner_faces(
     assert dfm.run(real_data / manifest, tmp_path / "s", **options).dfm.rank1() >= least
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("solver", "scene"), [("rgt", "RubberWhale"), ("heuristic", "Venus")])
 def test_middlebury(real_data, solver, scene):
     folder = real_data / "middlebury" / scene

@@ -21,6 +21,7 @@ def test_whole_images_recover_a_smooth_warp_of_25_pixels(solver):
     assert np.linalg.norm(field - truth, axis=-1).mean() < 0.6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("preset", [None, "paper"])
 def test_a_pair_alone_has_the_sweeps_bits(sweep, solver, preset):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from support import QUICK, assert_same_bits, raw, rows_of, save_rows
+from support import QUICK, assert_same_bits, raw, rows_of, save_rows, snapshot
 
 import dfm
 from dfm.data import images
@@ -108,6 +108,20 @@ def test_a_replaced_image_never_gets_the_results_of_its_earlier_file(manifest, q
     )
     probe.write_bytes(original)
     xr.testing.assert_equal(quick(manifest, tmp_path / "s", settings=settings).score, clean.score)
+
+
+def test_other_weights_leave_nothing_for_later_configs(heads, quick, tmp_path):
+    weights, namespace = tmp_path / "weights.txt", {"__name__": "__main__"}
+    code = f"class Mine:\n def describe(s, crop): return crop ** int(open({str(weights)!r}).read())"
+    exec(code, namespace)
+    settings = QUICK | {"descriptor": namespace["Mine"]}
+    weights.write_text("1")
+    quick(heads, tmp_path / "s", settings=settings)
+    before = snapshot(tmp_path / "s/shared")
+    weights.write_text("3")
+    with pytest.raises(dfm.InputError, match="no longer prepares"):
+        quick(heads, tmp_path / "s", solver="p2dw", settings=settings)
+    assert snapshot(tmp_path / "s/shared") == before
 
 
 def test_a_lost_state_starts_all_its_configs_again(heads, quick, client, tmp_path):

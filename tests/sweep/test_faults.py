@@ -17,6 +17,7 @@ def start(tmp_path_factory):
     return campaign.clean_run(tmp_path_factory.mktemp("campaign"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault",
     [Round.killed_at_creation, Round.disk_full],

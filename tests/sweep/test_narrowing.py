@@ -51,6 +51,7 @@ def test_a_shortlist_matches_only_the_cheap_configs_best(sweep, clean, matched, 
     assert code == 0 and f"{LISTED} skipped 84 pairs" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "config"), [({"best": 2}, "p2dw-fose@best=2"), (SHORTLIST, LISTED)]
 )
