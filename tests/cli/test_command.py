@@ -13,6 +13,7 @@ from support import DFM, FAULTY, assert_same_bits, command, edit, snapshot, unti
 import dfm
 
 
+@pytest.mark.slow
 def test_killed_and_interrupted_runs_resume_to_the_same_bits(heads, clean, tmp_path):
     out = tmp_path / "run.zarr"
     arguments = ["slow:0.3", "run", str(heads), "--out", str(out), "--fields", "all", "--workers=1"]

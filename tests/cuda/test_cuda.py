@@ -84,6 +84,7 @@ class Compiling(Gpu):
 
 @needs_compiler
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # of results that nothing computed
+@pytest.mark.slow
 def test_every_kernel_compiles_to_ptx():
     new, old = Compiling((9, 0)), Compiling((7, 5))
     for gpu, case in ((new, 1), (new, 3), (old, 0), (old, 4)):

@@ -189,6 +189,7 @@ def test_added_probes_may_change_a_columns_type(manifest, quick, tmp_path, cell)
     assert dfm.verify(tmp_path / "s") == []
 
 
+@pytest.mark.slow
 def test_names_match_in_any_unicode_form_and_under_any_locale(manifest, quick, tmp_path):
     rows = rows_of(manifest)[:8]
     clean = quick(save_rows(rows, manifest), tmp_path / "clean", settings={}, preset="paper")

@@ -25,6 +25,7 @@ def test_london(real_data, tmp_path, client):
         ("pointing04/pose.csv", {"pan": [-45, 30], "tilt": [-15, 15]}, 0.85),
     ],
 )
+@pytest.mark.slow
 def test_boxes_of_whole_heads_and_of_inner_faces(
     real_data, tmp_path, client, manifest, where, least
 ):

@@ -72,6 +72,7 @@ def test_tiles_change_no_bit(sweep, clean):
     assert ds.dfm.rank1().item() == 1
 
 
+@pytest.mark.slow
 def test_configs_that_share_have_the_bits_of_configs_alone(heads, quick, tmp_path):
     base = SMALL | {"frontalise": False}
     grid = {"components": [12, 30], "margin": [2, 6], "shading_sigma": [0, 1.5]}

@@ -125,6 +125,7 @@ def test_no_workers_and_a_time_limit_stop_a_run_that_resumes(sweep, manifest, cl
     assert_same_bits(sweep(), clean)
 
 
+@pytest.mark.slow
 def test_status_shows_a_live_rate_and_sigterm_stops_cleanly(heads, tmp_path, call):
     out = tmp_path / "run.zarr"
     arguments = ["slow:1", "run", heads, "--out", out, "--workers", "1"]

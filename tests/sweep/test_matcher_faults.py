@@ -127,6 +127,7 @@ def test_one_image_costs_its_row_or_column(manifest, quick, monkeypatch, how, pl
     assert (ds.score.isnull() == ((ds.probe == name) | (ds.gallery == name))).all()
 
 
+@pytest.mark.slow
 def test_a_crash_on_a_local_cluster_names_the_image(manifest):
     mark(manifest, "0003-1.png")
     options = "--solver", "theirs:Fragile", "--set", "how=crash", "--workers", 1
