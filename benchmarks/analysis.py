@@ -54,7 +54,7 @@ def fill(path: Path, gallery: int, probes: int) -> None:
     manifest = Manifest(
         {name: np.array(cells).astype(TEXT) for name, cells in columns.items()}, path
     )
-    spec = describe(config, (probes, gallery), position=0, image_block=64)
+    spec = describe(config, manifest, position=0, image_block=64)
     run = Run(id="", fields="none", folder="")
     store = Store.create(path, manifest, [""] * len(subjects), {config.name: spec}, run, {})
     stored = store.claim(config.name, spec, run)

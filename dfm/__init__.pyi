@@ -1,5 +1,6 @@
 # lazy_loader reads these imports at run time, and takes only relative ones.
 from .api.demo import rendered_heads as rendered_heads
+from .api.importing import import_scores as import_scores
 from .api.pairs import Match as Match
 from .api.pairs import match as match
 from .api.points import landmarks as landmarks

@@ -11,11 +11,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from rich.console import Console
 
+import dfm
 from dfm.api.given_images import given_image
 from dfm.faces.face import Face
 from dfm.methods.configs import expand_configs
 from dfm.methods.in_memory import InMemory
+from dfm.sweep import tasks
 from dfm.synthetic.heads import Head, Pose
 
 ROOT = Path(__file__).parents[1]
@@ -52,6 +55,21 @@ def fitted(solver, images, preset=None, **settings):
 def texture(shape, seed=0):
     noise = np.random.default_rng(seed).uniform(0, 255, shape).astype(np.float32)
     return cv2.GaussianBlur(noise, (0, 0), 1.2)
+
+
+def in_turn(sweep):
+    """Run a planned sweep's jobs one after the other, in this thread."""
+
+    def work(jobs):
+        for job in jobs:
+            tasks.perform(job.run, job.function, job.arguments)
+            work(job.then())
+
+    store = sweep.claim(Console(quiet=True))
+    for phase in sweep.phases(sweep.config_runs()):
+        work(phase)
+    store.consolidate()
+    return dfm.open(store.path)
 
 
 def snapshot(folder):

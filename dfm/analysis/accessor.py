@@ -14,12 +14,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dfm.analysis import export, fusion, metrics
+from dfm.analysis import export, folds, fusion, metrics
 from dfm.analysis.grouping import By
 from dfm.analysis.metrics import at_rate, check_rate, evaluate, single
 from dfm.analysis.report import Report
 from dfm.analysis.stored import StoredDetails
-from dfm.analysis.trials import Trials, with_dimensions
+from dfm.analysis.trials import Trials, is_list, with_dimensions
 from dfm.analysis.verification import CURVE_POINTS
 
 if TYPE_CHECKING:
@@ -65,6 +65,22 @@ class Accessor(StoredDetails):
         )
         return single(found, "eer")
 
+    def auc(self, by: By = None) -> xr.DataArray:
+        """The area under the ROC curve."""
+        found = evaluate(self._ds, lambda t, _: metrics.auc_figures(self._claims(t)), by)
+        return single(found, "auc")
+
+    def accuracy(self, by: By = None) -> xr.DataArray:
+        """Of a list with folds: their mean accuracy, with its standard error as `accuracy_se`.
+
+        Each fold is decided at the threshold that is best on all the others.
+        """
+        fold = folds.fold_codes(with_dimensions(self._ds))
+        found = evaluate(
+            self._ds, lambda t, everyone: folds.accuracy_figures(t, everyone, fold), by
+        )
+        return single(found, "accuracy")
+
     def fnmr(self, fmr: float, by: By = None, *, interval: bool = False) -> xr.DataArray:
         """The false non-match rate where the false match rate is at most `fmr`.
 
@@ -101,7 +117,12 @@ class Accessor(StoredDetails):
         )
 
     def compare(self, first: str, second: str, *, rank: int = 1) -> dict[str, Any]:
-        """The first config's rank-k less the second's, with an interval and a paired p-value."""
+        """The first config's rank-k less the second's, with an interval and a paired p-value.
+
+        For a list with folds, it is the difference in accuracy.
+        """
+        if is_list(self._ds):
+            return folds.compare(self._ds, first, second)
         return metrics.compare(self._ds, first, second, rank)
 
     def errors(self, config: str | None = None, most: int | None = 20) -> pd.DataFrame:

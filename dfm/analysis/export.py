@@ -8,20 +8,24 @@ from urllib.parse import quote
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import xarray as xr
+from numpy.typing import NDArray
 
 from dfm.analysis.metrics import pick_config
-from dfm.analysis.trials import Trials, with_dimensions
+from dfm.analysis.trials import Trials, coverage_names, is_list, result_dimensions, with_dimensions
+from dfm.data.manifest import FOLD
+from dfm.data.score_files import BEE_GENUINE, BEE_IMPOSTOR, BEE_MARK
 from dfm.errors import InputError
 from dfm.files import staged_files
-from dfm.store.config import coordinates
+from dfm.store.coordinates import coordinates
 from dfm.store.root import Store
 from dfm.store.schema import AXES, Status
 from dfm.store.sharing import copy_scores
 
 FORMATS = ("csv", "bob", "bee", "pyeer", "zarr")
-BLOCK_PAIRS = 2**20
-BEE_GENUINE, BEE_IMPOSTOR = 0xFF, 0x7F
+BLOCK_PAIRS = 2**16
+MOST_BEE_CELLS = 2**28  # for a list, which this format spreads over a whole matrix
 
 
 def as_text(text: str) -> str:
@@ -43,26 +47,27 @@ def _csv(whole: xr.Dataset, path: Path) -> None:
         axis: list(zip(_cells(whole[axis]), _cells(whole[f"{axis}_subject"]), strict=True))
         for axis in ("probe", "gallery")
     }
-    words, step = (
-        [status.name.lower() for status in Status],
-        max(1, BLOCK_PAIRS // whole.sizes["gallery"]),
-    )
+    words, dimension = [status.name.lower() for status in Status], result_dimensions(whole)[0]
+    step = max(1, BLOCK_PAIRS // whole.sizes.get("gallery", 1))
+    folds = [FOLD] if is_list(whole) and FOLD in whole.coords else []
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow(
-            ["config", "probe", "probe_subject", "gallery", "gallery_subject", "status", *names]
-        )
+        identities = ["config", "probe", "probe_subject", "gallery", "gallery_subject"]
+        writer.writerow([*identities, "status", *names, *folds])
         for n, config in enumerate(_cells(whole.config)):
-            for start in range(0, whole.sizes["probe"], step):
-                block = whole.isel(config=n, probe=slice(start, start + step)).compute()
-                status, values = block.status.values, [block[name].values for name in names]
-                for row, probe in enumerate(labels["probe"][start : start + step]):
-                    numbers = (np.where(np.isnan(v[row]), "", v[row].astype(str)) for v in values)
+            for start in range(0, whole.sizes[dimension], step):
+                rows = slice(start, start + step)
+                block = whole.isel({"config": n, dimension: rows}).compute()
+                status = block.status.values.reshape(len(block.status), -1)
+                values = [block[name].values for name in names]
+                cells = [np.where(np.isnan(v), "", v.astype(str)) for v in values]
+                cells += [np.array(_cells(block[name])) for name in folds]
+                for row, probe in enumerate(labels["probe"][rows]):
+                    met = [labels["gallery"][start + row]] if is_list(whole) else labels["gallery"]
+                    own = (np.atleast_1d(each[row]).tolist() for each in cells)
                     writer.writerows(
-                        (config, *probe, *gallery, words[int(state)], *cells)
-                        for gallery, state, *cells in zip(
-                            labels["gallery"], status[row], *numbers, strict=True
-                        )
+                        (config, *probe, *gallery, words[int(state)], *numbers)
+                        for gallery, state, *numbers in zip(met, status[row], *own, strict=True)
                         if state == state  # not dropped by `where`
                     )
 
@@ -93,13 +98,29 @@ def _bob(one: xr.Dataset, trials: Trials, path: Path) -> None:
                     gallery_subject[column],
                     similarity,
                 )
-                for column, similarity in zip(claims.column[kept], similarities, strict=True)
+                for column, similarity in zip(claims.references(n)[kept], similarities, strict=True)
             )
 
 
 def _bee(one: xr.Dataset, trials: Trials, path: Path) -> None:
     trials, sigsets = trials.claims(one), []
-    for axis, indices in (("gallery", trials.column), ("probe", trials.row)):
+    mask = BEE_GENUINE * trials.genuine.astype("u1") + BEE_IMPOSTOR * trials.impostor.astype("u1")
+    similarity = np.nan_to_num(-trials.score.astype(np.float32)).astype("<f4")
+    rows, columns = trials.row, trials.column
+    if is_list(one):
+        (rows, down), (columns, across) = (
+            _distinct(one[a], trials.row) for a in ("probe", "gallery")
+        )
+        if len(rows) * len(columns) > MOST_BEE_CELLS:
+            raise InputError(f"BEE's matrix would have over {MOST_BEE_CELLS:,} cells: use CSV")
+
+        def spread(values: NDArray[Any]) -> NDArray[Any]:
+            matrix = np.zeros((len(rows), len(columns)), values.dtype)
+            matrix[down, across] = values[:, 0]
+            return matrix
+
+        mask, similarity = spread(mask), spread(similarity)
+    for axis, indices in (("gallery", columns), ("probe", rows)):
         root = ElementTree.Element("biometric-signature-set")
         for label, subject in zip(
             one[axis].values[indices], one[f"{axis}_subject"].values[indices], strict=True
@@ -110,11 +131,15 @@ def _bee(one: xr.Dataset, trials: Trials, path: Path) -> None:
         ElementTree.ElementTree(root).write(
             path.with_name(sigsets[-1]), "utf-8", xml_declaration=True
         )
-    mask = BEE_GENUINE * trials.genuine.astype("u1") + BEE_IMPOSTOR * trials.impostor.astype("u1")
-    similarity = np.nan_to_num(-trials.score.astype(np.float32)).astype("<f4")
     for target, kind, values in ((path, "MF", similarity), (path.with_suffix(".mask"), "MB", mask)):
         header = "S2\n{}\n{}\n{} {} {} ".format(*sigsets, kind, *values.shape).encode()
-        target.write_bytes(header + (0x12345678).to_bytes(4, "little") + b"\n" + values.tobytes())
+        target.write_bytes(header + BEE_MARK.to_bytes(4, "little") + b"\n" + values.tobytes())
+
+
+def _distinct(labels: xr.DataArray, pairs: NDArray[np.intp]) -> tuple[Any, Any]:
+    """Of some pairs' images on one side: a pair that has each, and each pair's among them."""
+    codes, _ = pd.factorize(labels.values[pairs])
+    return pairs[np.unique(codes, return_index=True)[1]], codes
 
 
 def _pyeer(one: xr.Dataset, trials: Trials, folder: Path) -> None:
@@ -128,7 +153,8 @@ def _pyeer(one: xr.Dataset, trials: Trials, folder: Path) -> None:
     def similarities(scores: Any) -> list[float]:
         return list(np.maximum(-scores.astype(np.float64), floor).tolist())
 
-    trials.within(1)  # its CMC files need whole rows
+    if not is_list(one):
+        trials.within(1)  # its CMC files need whole rows
     folder.mkdir()
     claims = trials.claims(one)
     for name, mask in (("genuine.txt", claims.genuine), ("impostor.txt", claims.impostor)):
@@ -140,6 +166,8 @@ def _pyeer(one: xr.Dataset, trials: Trials, folder: Path) -> None:
                 for s in similarities(row[kept])
             ),
         )
+    if is_list(one):
+        return
     # By subject, since pyeer counts a probe once for each true image. It breaks ties by file
     # order, so impostors come first.
     known = trials.take(trials.enrolled).by_subject()
@@ -185,12 +213,12 @@ def export(ds: xr.Dataset, kind: str, path: Path, config: str | None = None) -> 
     with staged_files(path.parent) as staged:
         if kind in WRITERS:
             one = pick_config(whole, None)
-            tests = Trials.of(one).tests()
+            tests, (unit, _) = Trials.of(one).tests(), coverage_names(one)
             done = tests.take(tests.complete).require_all(f"the {kind} format")
             if not len(done):
-                raise InputError(f"{one.config.item()} has no finished probe")
+                raise InputError(f"{one.config.item()} has no finished {unit[:-1]}")
             WRITERS[kind](one, done, staged / path.name)
-            about = f"{one.config.item()}: {len(done):,} of {len(tests):,} probes finished."
+            about = f"{one.config.item()}: {len(done):,} of {len(tests):,} {unit} finished."
             about += f" Higher is more alike.{label}"
             (staged / f"{path.name}.about.txt").write_text(about + "\n", encoding="utf-8")
             return about

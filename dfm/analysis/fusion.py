@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from dfm.analysis.metrics import pick_config
-from dfm.analysis.trials import Trials, each_config, with_dimensions
+from dfm.analysis.trials import Trials, each_config, require_matrix, with_dimensions
 from dfm.data.manifest import same_file
 from dfm.errors import InputError
 from dfm.store.schema import Status
@@ -75,6 +75,7 @@ def _finished(one: xr.Dataset, choice: str) -> Trials:
 
 
 def fit_fusion(ds: xr.Dataset, first: str, second: str, on: str) -> xr.Dataset:
+    require_matrix(ds, "fitting a fusion by rank-1")
     whole = with_dimensions(ds)
     part = whole.isel(probe=_fitting_probes(whole, on)).compute()
     a, b = (_finished(fuse(part, {key: 1}).isel(config=0), on) for key in (first, second))
@@ -118,6 +119,7 @@ def _of_two_images(ds: xr.Dataset) -> xr.DataArray:
 
 
 def z_normalise(ds: xr.Dataset, cohort: str) -> xr.Dataset:
+    require_matrix(ds, "Z-norm")
     whole = with_dimensions(ds)
     part = whole.isel(probe=_fitting_probes(whole, cohort))
     for n in range(part.sizes["config"]):
@@ -129,6 +131,7 @@ def z_normalise(ds: xr.Dataset, cohort: str) -> xr.Dataset:
 
 
 def t_normalise(ds: xr.Dataset, cohort: Sequence[str] | None) -> xr.Dataset:
+    require_matrix(ds, "T-norm")
     whole = with_dimensions(ds)
     if cohort is not None:
         cohort = np.atleast_1d(cohort).tolist()

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from dfm.analysis.trials import Trials, labels_along
+from dfm.analysis.trials import Trials, is_list, labels_along, result_dimensions
 from dfm.data.table import column_name
 from dfm.errors import InputError
 
@@ -26,15 +26,18 @@ def by_names(by: By) -> list[str]:
 
 def probe_coordinates(ds: xr.Dataset, by: By, *, columns_first: bool = False) -> list[str]:
     """From coordinates' names, or from a manifest's headings as they were typed."""
-    found = []
+    found, dimension = [], result_dimensions(ds)[0]
     for name in by_names(by):
         choices = [f"probe_{column_name(name)}", name]
         if name.startswith("probe_") and not columns_first:
             choices.reverse()
-        known = [full for full in choices if full in ds.coords and "probe" in ds[full].dims]
+        if is_list(ds):  # its own columns come first
+            choices = [column_name(name), f"pair_{column_name(name)}", *choices]
+        known = [full for full in choices if full in ds.coords and dimension in ds[full].dims]
         if not known:
-            names = ", ".join(str(n) for n in ds.coords if str(n).startswith("probe_"))
-            raise InputError(f"the probes have no {name!r}; they have {names}")
+            along = (n for n in ds.coords if n != dimension and dimension in ds[n].dims)
+            names = ", ".join(map(str, along))
+            raise InputError(f"the {dimension}s have no {name!r}; they have {names}")
         found.append(known[0])
     return list(dict.fromkeys(found))
 

@@ -10,7 +10,14 @@ import xarray as xr
 
 from dfm.analysis import resampling
 from dfm.analysis.grouping import By, distinct_values, groups, probe_coordinates
-from dfm.analysis.trials import Trials, config_names, each_config, with_dimensions
+from dfm.analysis.trials import (
+    Trials,
+    config_names,
+    coverage_names,
+    each_config,
+    require_matrix,
+    with_dimensions,
+)
 from dfm.analysis.verification import Scores, threshold_at, trials_needed
 from dfm.errors import InputError
 
@@ -31,11 +38,12 @@ def evaluate(
     whole, along = with_dimensions(ds), dict(along or {})
     columns = probe_coordinates(whole, by)
     rows: list[Figures] = []
+    finished, pending = coverage_names(whole)
     for _, trials in each_config(whole):
         for _, group in groups(whole, trials, columns):
             group = group.take(group.enrolled) if enrolled_only else group
             done = group.take(group.complete)
-            coverage = {"probes": len(done), "pending_probes": len(group) - len(done)}
+            coverage = {finished: len(done), pending: len(group) - len(done)}
             rows.append(measure(done, trials) | coverage)
     if not rows:
         raise InputError("this selection holds no config or no probe")
@@ -47,7 +55,7 @@ def evaluate(
         dimensions = [*outer, *along][: len(outer) + stacked.ndim - 1]
         variables[name] = dimensions, stacked.reshape(*shape, *stacked.shape[1:])
     labels = {"incomplete": ds.attrs["incomplete"]} if ds.attrs.get("incomplete") else {}
-    found = xr.Dataset(variables, outer | along, labels).set_coords(["probes", "pending_probes"])
+    found = xr.Dataset(variables, outer | along, labels).set_coords([finished, pending])
     return found if "config" in ds.dims else found.isel(config=0)
 
 
@@ -74,7 +82,7 @@ def _mean(values: Any) -> float:
     return float(np.mean(values)) if np.size(values) else np.nan
 
 
-def _bounds(interval: resampling.Interval) -> Figures:
+def bounds(interval: resampling.Interval) -> Figures:
     return dict(zip(("low", "high"), interval, strict=True))
 
 
@@ -91,7 +99,7 @@ def rank_figures(trials: Trials, k: int, interval: bool) -> Figures:
     found: Figures = {f"rank{k}": _mean(hits)}
     if k == 1:
         found["tied_probes"] = int(trials.tied.sum())
-    return found | _bounds(resampling.rate_interval(trials.subject, hits)) if interval else found
+    return found | bounds(resampling.rate_interval(trials.subject, hits)) if interval else found
 
 
 def cmc_figures(trials: Trials, most: int) -> Figures:
@@ -112,8 +120,12 @@ def error_figures(claims: Trials, fmr: float | None, interval: bool) -> Figures:
         return found
     # An FMR of 0 holds for the given trials alone, and so has no interval.
     if fmr == 0 or np.isnan(found["threshold"]):
-        return found | _bounds(resampling.NO_INTERVAL)
-    return found | _bounds(resampling.error_interval(claims, scores, fmr))
+        return found | bounds(resampling.NO_INTERVAL)
+    return found | bounds(resampling.error_interval(claims, scores, fmr))
+
+
+def auc_figures(claims: Trials) -> Figures:
+    return {"auc": Scores.of(claims).auc()}
 
 
 def curve_figures(claims: Trials, points: int) -> Figures:
@@ -129,6 +141,8 @@ def hter_figures(claims: Trials, dev: Trials, per_client: bool) -> Figures:
     """Errors at the threshold that equalises them on the evaluation set."""
     if not len(dev):
         raise InputError("thresholds need an evaluation set: no selected probe has the role dev")
+    if per_client and dev.partner is not None:
+        raise InputError("a threshold for each client needs a whole matrix, not a list of pairs")
     threshold: Any = Scores.of(dev).equal_error_threshold() if dev.complete.all() else np.nan
     if per_client and not np.isnan(threshold):
         own = {}
@@ -171,7 +185,7 @@ def compare(ds: xr.Dataset, first: str, second: str, k: int) -> Figures:
     gains = a.take(both).within(k).astype(int) - b.take(both).within(k)
     return {
         "difference": _mean(gains),
-        **_bounds(resampling.mean_interval(a.subject[both], gains, least=-1, most=1)),
+        **bounds(resampling.mean_interval(a.subject[both], gains, least=-1, most=1)),
         "p_value": resampling.sign_flip_p(a.subject[both], gains) if both.any() else np.nan,
         "only_first": int((gains > 0).sum()),
         "only_second": int((gains < 0).sum()),
@@ -191,6 +205,7 @@ def pick_config(whole: xr.Dataset, name: str | None) -> xr.Dataset:
 
 
 def worst_errors(ds: xr.Dataset, config: str | None, most: int | None) -> pd.DataFrame:
+    require_matrix(ds, "a table of missed probes")
     one = pick_config(with_dimensions(ds), config)
     tests = Trials.of(one).tests()
     known = tests.take(tests.complete & tests.enrolled)

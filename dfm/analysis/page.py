@@ -10,6 +10,8 @@ from matplotlib.figure import Figure
 
 from dfm.analysis.report import Report
 from dfm.analysis.tables import ReportTable
+from dfm.analysis.trials import is_list
+from dfm.store.schema import IMPORTED
 
 MOST_DETAILED = 6  # configs that get plots of their own
 MOST_ERRORS = 4
@@ -17,22 +19,29 @@ MOST_ERRORS = 4
 
 def _figures(report: Report, faces: bool) -> Iterator[tuple[str, Figure]]:
     ds, plot = report.ds, report.ds.dfm.plot
-    if whole := [name for name, found in report.figures.items() if "skipped_pairs" not in found]:
+    whole = [name for name, found in report.figures.items() if "skipped_pairs" not in found]
+    ranked = (
+        [] if is_list(ds) else [n for n, f in report.figures.items() if "masked_pairs" not in f]
+    )
+    if deep := [name for name in whole if name in ranked]:
+        yield "Cumulative match characteristic", ds.sel(config=deep).dfm.plot.cmc()
+    if whole:
         curves = ds.sel(config=whole).dfm.plot
-        yield "Cumulative match characteristic", curves.cmc()
         yield "Detection error trade-off", curves.det()
         yield "Receiver operating characteristic", curves.roc()
-    for column in report.by:
-        yield "Rank-1, with 95% intervals", plot.rank1(column)
+    for column in report.by if ranked else ():
+        yield "Rank-1, with 95% intervals", ds.sel(config=ranked).dfm.plot.rank1(column)
     settings = ds.dfm.settings()
-    for key in settings:
+    for key in settings if ranked else ():
         if sum(f"{key}=" in name for name in settings.index) > 1 and settings[key].nunique() > 1:
-            yield f"Error against {key}", plot.setting(key)
+            yield f"Error against {key}", ds.sel(config=ranked).dfm.plot.setting(key)
     for name in list(report.figures)[:MOST_DETAILED]:
         if name in whole:
             yield f"Scores of {name}", plot.distributions(name)
+        if name not in ranked:
+            continue
         yield f"Score matrix of {name}", plot.matrix(name)
-        if faces and name in settings.index:
+        if faces and name in settings.index and ds.solver.sel(config=name) != IMPORTED:
             errors = ds.dfm.errors(name, None).dropna(subset=["genuine", "chosen"])[:MOST_ERRORS]
             for probe, genuine, chosen in zip(
                 errors.probe, errors.genuine, errors.chosen, strict=True

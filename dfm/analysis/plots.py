@@ -14,7 +14,7 @@ from scipy.special import ndtr, ndtri
 from dfm.analysis import metrics
 from dfm.analysis.grouping import By, probe_coordinates, spelled
 from dfm.analysis.pair_figure import ShownFigure, pair_figure
-from dfm.analysis.trials import Trials, with_dimensions
+from dfm.analysis.trials import Trials, coverage_names, require_matrix, with_dimensions
 from dfm.analysis.verification import Scores
 from dfm.errors import InputError
 
@@ -30,9 +30,10 @@ def _text(label: object) -> str:
 
 
 def _labelled(name: object, found: Any) -> str:
-    probes, pending = int(np.sum(found.probes)), int(np.sum(found.pending_probes))
+    unit = "pairs" if hasattr(found, "pairs") else "probes"
+    finished, pending = (int(np.sum(found[name])) for name in (unit, f"pending_{unit}"))
     label = _text(textwrap.fill(str(name), LINE_LENGTH, break_on_hyphens=False))
-    return label + f" ({probes:,} probes" + (f", {pending:,} pending)" if pending else ")")
+    return label + f" ({finished:,} {unit}" + (f", {pending:,} pending)" if pending else ")")
 
 
 class Plots:
@@ -91,6 +92,7 @@ class Plots:
 
     def matrix(self, config: str | None = None) -> Figure:
         """Both axes are sorted by subject, so genuine pairs form a diagonal. Grey has no score."""
+        require_matrix(self._ds, "this plot")
         _, tests, title = self._one(config)
         figure, axes = self._start("gallery, by subject", "probes, by subject")
         score = tests.score
@@ -166,9 +168,8 @@ class Plots:
     def _one(self, config: str | None) -> tuple[xr.Dataset, Trials, str]:
         one = metrics.pick_config(self._ds, config)
         tests = Trials.of(one).tests()
-        coverage = xr.Dataset(
-            {"probes": tests.complete.sum(), "pending_probes": (~tests.complete).sum()}
-        )
+        finished, pending = coverage_names(one)
+        coverage = xr.Dataset({finished: tests.complete.sum(), pending: (~tests.complete).sum()})
         return one, tests, _labelled(one.config.item(), coverage)
 
     def _curves(self, found: Any, by: By) -> list[tuple[str, Any]]:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dfm.analysis.trials import config_names, with_dimensions
+from dfm.analysis.trials import config_names, is_list, with_dimensions
 from dfm.store.config import ConfigStore
 from dfm.store.root import Store
 from dfm.store.schema import AXES, Status
@@ -46,13 +46,18 @@ def _reads_only(array: xr.DataArray, store: Path) -> bool:
 
 def comes_from(ds: xr.Dataset, store: Store, config: ConfigStore, probe: str | None = None) -> bool:
     """Judged by one row's values: `probe`'s, or else the first finished one's and the last's."""
-    name = next((name for name in ("energy", "score") if name in ds), None)
+    name = next(
+        (name for name in ("energy", "score") if name in ds and name in config.spec.values), None
+    )
     if name is None or "status" not in ds or config.name not in config_names(ds):
         return True
     if _reads_only(ds[name], store.path):
         return True
     one = with_dimensions(ds[[name, "status"]]).sel(config=config.name)
-    labels = {axis: store.manifest.columns["path"][store.manifest.rows(axis)] for axis in AXES}
+    if is_list(one) or config.spec.is_list:
+        here = one[name].values
+        return bool(np.isin(here[~np.isnan(here)], config.read_finished(name, ...)).all())
+    labels = {axis: store.manifest.labels(axis) for axis in AXES}
     rows = pd.Index(labels["probe"].tolist()).get_indexer(one.probe.values)
     columns = pd.Index(labels["gallery"].tolist()).get_indexer(one.gallery.values)
     asked = [] if probe is None else np.flatnonzero(one.probe.values == probe).tolist()

@@ -7,11 +7,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dfm.analysis import metrics
+from dfm.analysis import folds, metrics
 from dfm.analysis.grouping import By, groups, probe_coordinates, spelled
 from dfm.analysis.tables import ReportTable, latex_text, markdown_text, printable
-from dfm.analysis.trials import MASKED, Trials, config_names, each_config, with_dimensions
+from dfm.analysis.trials import (
+    MASKED,
+    Trials,
+    config_names,
+    coverage_names,
+    each_config,
+    is_list,
+    with_dimensions,
+)
 from dfm.analysis.verification import trials_needed
+from dfm.data.manifest import FOLD
 from dfm.errors import MaskedError, SkippedError
 from dfm.store.status import incomplete_line
 
@@ -21,6 +30,8 @@ FNMR_KEY, DIR_KEY = f"fnmr_at_fmr_{FMR}", f"dir_at_far_{FAR}"
 HEADINGS = {
     "rank1": "rank-1",
     "rank5": "rank-5",
+    "accuracy": "accuracy",
+    "auc": "AUC",
     "eer": "EER",
     FNMR_KEY: "FNMR at FMR 0.1%",
     "far": "FAR",
@@ -59,17 +70,23 @@ def _figures(ds: xr.Dataset, group: Trials, everyone: Trials) -> dict[str, Any]:
             too_few[DIR_KEY] = trials_needed(FAR)
         return {DIR_KEY: found["dir"]}
 
-    measures: dict[tuple[str, ...], Callable[[], metrics.Figures]] = {
-        ("rank1",): first,
-        ("rank5",): lambda: metrics.rank_figures(known, 5, interval=False),
-        ("eer", FNMR_KEY): errors,
-        ("failure_rate",): lambda: metrics.failure_figures(done),
-    }
+    measures: dict[tuple[str, ...], Callable[[], metrics.Figures]] = {}
+    if is_list(ds):
+        measures["auc",] = lambda: metrics.auc_figures(done.claims(ds))
+    else:
+        measures["rank1",] = first
+        measures["rank5",] = lambda: metrics.rank_figures(known, 5, interval=False)
+    measures["eer", FNMR_KEY] = errors
+    measures["failure_rate",] = lambda: metrics.failure_figures(done)
+    if is_list(ds) and FOLD in ds.coords:
+        measures["accuracy", "accuracy_se"] = lambda: folds.accuracy_figures(
+            done, everyone, folds.fold_codes(ds)
+        )
     if everyone.dev.any() and not group.dev.any():
         measures["far", "frr", "hter"] = lambda: metrics.hter_figures(
             done.claims(ds), everyone.take(everyone.dev).claims(ds), False
         )
-    if not group.enrolled.all():
+    if not (is_list(ds) or group.enrolled.all()):
         measures[DIR_KEY,] = open_set
     found: dict[str, Any] = {}
     lacking: list[str] = []
@@ -81,8 +98,12 @@ def _figures(ds: xr.Dataset, group: Trials, everyone: Trials) -> dict[str, Any]:
             lacking += keys
         except MaskedError:
             found |= dict.fromkeys(keys)
-    found |= {"probes": len(done), "enrolled_probes": len(known)}
-    found["pending_probes"] = len(group) - len(done)
+    finished, pending = coverage_names(ds)
+    found |= {
+        finished: len(done),
+        "genuine_pairs" if is_list(ds) else "enrolled_probes": len(known),
+    }
+    found[pending] = len(group) - len(done)
     if too_few:
         found["needs_trials"] = too_few
     if group.masked:
@@ -163,7 +184,13 @@ class Report:
             )
         if any("masked_pairs" in figures for figures in everything):
             notes.append(f"There are no ranks: {MASKED}.")
-        if strangers := max(f["probes"] - f["enrolled_probes"] for f in self.figures.values()):
+        if any("accuracy" in figures for figures in everything):
+            notes.append(
+                "Accuracy is the mean over the folds, with its standard error. Each fold's "
+                "threshold is chosen on the others, once all are finished."
+            )
+        counts = (f.get("probes", 0) - f.get("enrolled_probes", 0) for f in self.figures.values())
+        if strangers := max(counts):
             notes.append(
                 f"Probes without another image of their subject in the gallery, left out of the "
                 f"ranks: {strangers:,}."
@@ -184,12 +211,18 @@ class Report:
     def tables(self) -> list[ReportTable]:
         rows = self._rows()
         keys = [key for key in HEADINGS if any(key in found for *_, found in rows)]
-        title = "Percent, with 95% intervals over subjects; finished probes only"
+        unit, pending = coverage_names(self.ds)
+        title = f"Percent, with 95% intervals over subjects; finished {unit} only"
         if self.ds.attrs.get("incomplete"):
             title += "; incomplete database"
-        headings = ["config", "probes", "finished", *(HEADINGS[key] for key in keys)]
+        headings = ["config", unit, "finished", *(HEADINGS[key] for key in keys)]
         cells = [
-            [name, label, _coverage(found), *(_cell(found, key) for key in keys)]
+            [
+                name,
+                label,
+                f"{found[unit]:,} of {found[unit] + found[pending]:,}",
+                *(_cell(found, key) for key in keys),
+            ]
             for name, label, found in rows
         ]
         tables = [ReportTable(title, pd.DataFrame(cells, columns=headings))]
@@ -252,10 +285,6 @@ def probe_sets(ds: xr.Dataset) -> list[str]:
     return [] if ds.attrs.get("impostors") else [n for n in names if f"probe_{n}" in ds.coords]
 
 
-def _coverage(found: dict[str, Any]) -> str:
-    return f"{found['probes']:,} of {found['probes'] + found['pending_probes']:,}"
-
-
 def _cell(found: dict[str, Any], key: str) -> str:
     if key in found.get("needs_skipped_pairs", ()):
         return "skipped"
@@ -266,4 +295,6 @@ def _cell(found: dict[str, Any], key: str) -> str:
     digits = 1 if key.startswith(("rank", "dir")) else 2
     low, high = found.get(f"{key}_interval", (None, None))
     interval = "" if low is None else f" ({100 * low:.{digits}f} to {100 * high:.{digits}f})"
+    if (error := found.get(f"{key}_se")) is not None:
+        interval = f" (SE {100 * error:.{digits}f})"
     return f"{100 * found[key]:.{digits}f}{interval}"

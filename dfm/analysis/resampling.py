@@ -74,7 +74,8 @@ def error_interval(trials: Trials, scores: Scores, fmr: float | None) -> Interva
     if not scores.usable:
         return NO_INTERVAL
     grid, rng = scores.thresholds(GRID_POINTS), np.random.default_rng(0)
-    unit, units = _units(np.concatenate([trials.subject, trials.reference_subject]))
+    references = trials.reference_subject if trials.partner is None else trials.partner
+    unit, units = _units(np.concatenate([trials.subject, references]))
     probe_unit, reference_unit = np.split(unit, [len(trials)])
     weights = rng.standard_exponential((ERROR_DRAWS, units))
 
@@ -88,14 +89,15 @@ def error_interval(trials: Trials, scores: Scores, fmr: float | None) -> Interva
     least_fnmr, most_fnmr = (genuine - hits) / genuine_and_one, 1 - hits / genuine_and_one
 
     # A false match involves two people, so the weight of each moves the rate.
-    by_reference = _accepted(trials.score.T, trials.impostor.T, reference_unit, units, grid)
+    score, impostor = trials.score, trials.impostor
+    if trials.partner is None:
+        score, impostor = score.T, impostor.T
+    by_reference = _accepted(score, impostor, reference_unit, units, grid)
     observed = by_reference.sum(axis=0)
     shift = np.divide(*drawn(by_reference)) / np.maximum(observed[:-1] / observed[-1], 1e-300)
     matches, impostors = drawn(_accepted(trials.score, trials.impostor, probe_unit, units, grid))
     # Here a single pair of people is made up: a whole subject would rule out every low FMR.
-    pair = _usual_size(trials.subject, trials.impostor.sum(axis=1))
-    pair /= max(1, len(np.unique(trials.reference_subject)) - 1)
-    made_up = rng.standard_exponential((ERROR_DRAWS, 1)) * pair
+    made_up = rng.standard_exponential((ERROR_DRAWS, 1)) * _trials_of_two_people(trials)
     least_fmr = matches * shift / (impostors + made_up)
     most_fmr = least_fmr + made_up / (impostors + made_up)
 
@@ -110,6 +112,16 @@ def error_interval(trials: Trials, scores: Scores, fmr: float | None) -> Interva
         figure = scores.fnmr(fmr)
     low, high = _ends(lows, highs)
     return min(low, figure), min(1.0, max(high, figure))
+
+
+def _trials_of_two_people(trials: Trials) -> float:
+    """How many impostor trials the two people of one have together, on average."""
+    impostors = trials.impostor.sum(axis=1)
+    if trials.partner is None:
+        others = max(1, len(np.unique(trials.reference_subject)) - 1)
+        return _usual_size(trials.subject, impostors) / others
+    couples = trials.subject * (trials.partner.max() + 1) + trials.partner
+    return _usual_size(np.unique(couples, return_inverse=True)[1], impostors)
 
 
 def _accepted(

@@ -25,7 +25,9 @@ from dfm.store.status import failed_images
 Label = str | int | None
 
 
-def _narrowing(spec: ConfigSpec) -> dict[str, Any]:
+def _besides_settings(spec: ConfigSpec) -> dict[str, Any]:
+    if spec.imported:
+        return {"imported_from": spec.imported.file, "negated": spec.imported.is_negated}
     if spec.narrowing is None:
         return {}
     keep, by = spec.narrowing.keep, spec.narrowing.by
@@ -75,7 +77,9 @@ class StoredDetails:
 
     def settings(self) -> pd.DataFrame:
         """A row for each selected config that is stored."""
-        rows = {name: spec.settings | _narrowing(spec) for name, spec in self._specs().items()}
+        rows = {
+            name: spec.settings | _besides_settings(spec) for name, spec in self._specs().items()
+        }
         return pd.DataFrame.from_dict(rows, "index", object)
 
     def versions(self) -> pd.DataFrame:
@@ -110,11 +114,12 @@ class StoredDetails:
         """
         stored = self._config(config, probe=self._label("probe", probe))
         row, column = self._index("probe", probe), self._index("gallery", gallery)
-        status = Status(stored.pairs.read("status", (row, column)).item())
+        position = self._position(row, column)
+        status = Status(stored.pairs.read("status", position).item())
         if status != Status.DONE:
             state = "of one image" if status == Status.SAME else status.name.lower()
             raise InputError(f"this pair has no field: it is {state}")
-        field = stored.read_field(row, column)
+        field = stored.read_field(*position)
         if field is None:
             field = _field_again(stored, row, column)
         dimensions, components = ("y", "x", "component"), {"component": ["dy", "dx"]}
@@ -156,7 +161,7 @@ class StoredDetails:
 
     def failures(self, config: Label = None) -> pd.DataFrame:
         """The images that failed, with their reasons."""
-        failed = failed_images(self._store, self._config(config))
+        failed = failed_images(self._store, self._config(config, needs_faces=False))
         return pd.DataFrame(failed, columns=["path", "role", "reason"])
 
     @property
@@ -180,9 +185,13 @@ class StoredDetails:
         label = np.asarray(0 if label is None else label).item()
         return str(here[label] if isinstance(label, int) else label)
 
-    def _config(self, name: Label, probe: str | None = None) -> ConfigStore:
+    def _config(
+        self, name: Label, probe: str | None = None, *, needs_faces: bool = True
+    ) -> ConfigStore:
         store = self._store.require_faces()
         stored = store.config(self._label("config", name))
+        if needs_faces and stored.spec.imported:
+            raise InputError(f"{stored.name} holds imported scores: no faces, fields or model")
         if not comes_from(self._ds, store, stored, probe):
             raise InputError(
                 f"the results of {stored.name} here are not those in {store.path}: "
@@ -192,7 +201,17 @@ class StoredDetails:
 
     def _index(self, axis: Axis, label: Label) -> int:
         manifest, name = self._store.manifest, self._label(axis, label)
-        found = np.flatnonzero(cells_equal_to(manifest.columns["path"][manifest.rows(axis)], name))
+        found = np.flatnonzero(cells_equal_to(manifest.labels(axis), name))
         if not len(found):
             raise InputError(f"there is no {axis} image {name!r}")
         return int(found[0])
+
+    def _position(self, probe: int, gallery: int) -> tuple[int, ...]:
+        """Of two images' pair, among the results."""
+        pairs = self._store.manifest.pairs
+        if pairs is None:
+            return probe, gallery
+        listed = np.flatnonzero((pairs.probe == probe) & (pairs.gallery == gallery))
+        if not len(listed):
+            raise InputError("this pair is not in the list")
+        return (int(listed[0]),)

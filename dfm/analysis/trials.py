@@ -10,31 +10,56 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from dfm.data.manifest import same_file
+from dfm.data.manifest import file_codes
 from dfm.data.names import composed
 from dfm.errors import InputError, MaskedError, SkippedError
-from dfm.store.schema import Status
+from dfm.store.schema import PAIR, PAIR_DIMENSIONS, Status
 
 Mask = NDArray[np.bool_]
 
 MASKED = (
-    "the selection masks some pairs of its probes and gallery images, so the probes would meet "
-    "different candidates"
+    "the selection masks some pairs of its probes and gallery images, or only claims were "
+    "imported, so the probes would meet different candidates"
 )
+
+
+def is_list(ds: xr.Dataset) -> bool:
+    return PAIR in ds.coords
+
+
+def result_dimensions(ds: xr.Dataset) -> tuple[str, ...]:
+    """Of one config's results. The first is that of the trials' rows."""
+    return (PAIR,) if is_list(ds) else PAIR_DIMENSIONS
+
+
+def require_matrix(ds: xr.Dataset, what: str) -> None:
+    if is_list(ds):
+        raise InputError(f"{what} needs a whole matrix, and this is a list of pairs")
+
+
+def coverage_names(ds: xr.Dataset) -> tuple[str, str]:
+    """Of the counts of finished rows and of pending ones."""
+    unit = "pairs" if is_list(ds) else "probes"
+    return unit, f"pending_{unit}"
 
 
 def with_dimensions(ds: xr.Dataset) -> xr.Dataset:
     """Undo the dropping of axes by a selection of one label."""
-    for axis in ("config", "probe", "gallery"):
+    axes = ("config", *result_dimensions(ds))
+    for axis in axes:
         if axis not in ds.dims:
-            along = [n for n in ds.coords if str(n).startswith(f"{axis}_")]
-            if axis == "config" and "solver" in ds.coords:
-                along.append("solver")
+            along = [name for name in map(str, ds.coords) if _lies_along(ds, name, axis)]
             ds = ds.expand_dims(axis)
             ds = ds.assign_coords({name: (axis, ds[name].values[None]) for name in along})
-    if others := set(ds.status.dims) - {"config", "probe", "gallery"}:
+    if others := set(ds.status.dims) - set(axes):
         raise InputError(f"this dataset has a dimension {min(map(str, others))!r}: select from it")
-    return ds.transpose("config", "probe", "gallery", ...)
+    return ds.transpose(*axes, ...)
+
+
+def _lies_along(ds: xr.Dataset, name: str, axis: str) -> bool:
+    if axis == PAIR:
+        return not ds[name].ndim and name not in (PAIR, "config", "solver")
+    return name.startswith(f"{axis}_") or (axis, name) == ("config", "solver")
 
 
 def config_names(ds: xr.Dataset) -> list[str]:
@@ -71,7 +96,10 @@ def _codes(probe: Any, gallery: Any) -> tuple[NDArray[np.intp], NDArray[np.intp]
 
 @dataclass(frozen=True)
 class Trials:
-    """Probes by references. A reference is a gallery image or, `by_subject`, a subject."""
+    """Probes by references. A reference is a gallery image or, `by_subject`, a subject.
+
+    In a list, each pair is a probe with one reference of its own.
+    """
 
     score: NDArray[np.floating]  # infinite where a pair failed, was skipped or does not count
     genuine: Mask
@@ -86,25 +114,35 @@ class Trials:
     column: NDArray[np.intp]  # each reference's first image
     config: str
     masked: bool  # by a selection of pairs, which leaves nothing to rank among
+    partner: NDArray[np.intp] | None = None  # in a list: the subject of each pair's reference
 
     @classmethod
     def of(cls, ds: xr.Dataset) -> "Trials":
         """From a dataset of one config, with both its axes."""
-        loaded = ds[["score", "status"]].transpose("probe", "gallery").compute()
-        score, status = loaded.score.values, loaded.status.values
-        kept = status == status  # `where` leaves NaN in the status of what it drops
+        loaded = ds[["score", "status"]].transpose(*result_dimensions(ds)).compute()
+        shape = len(loaded.score), ds.sizes.get("gallery", 1)
+        score, status = loaded.score.values.reshape(shape), loaded.status.values.reshape(shape)
+
+        def are_equal(probes: NDArray[Any], gallery: NDArray[Any]) -> Mask:
+            return np.asarray(probes[:, None] == (gallery[:, None] if is_list(ds) else gallery))
+
+        # `where` leaves NaN in the status of what it drops.
+        kept = (status == status) & (status != Status.NO_CLAIM.value)
         # Failed pairs, and those of earlier releases, are known to be of one image only by path.
-        itself = (status == Status.SAME.value) | same_file(ds.probe.values, ds.gallery.values)
+        itself = are_equal(*file_codes(ds.probe.values, ds.gallery.values))
+        itself |= status == Status.SAME.value
         counts = kept & ~itself
         failed, skipped = status == Status.FAILED.value, counts & (status == Status.SKIPPED.value)
         known = (status == Status.DONE.value) & ~np.isnan(score)
         subjects = _codes(labels_along(ds, "probe_subject"), labels_along(ds, "gallery_subject"))
-        same = subjects[0][:, None] == subjects[1]
+        same = are_equal(*subjects)
         return cls(
-            np.where(counts & known, score, np.inf),
-            counts & same,
-            counts & ~same,
-            *subjects,
+            score=np.where(counts & known, score, np.inf),
+            genuine=counts & same,
+            impostor=counts & ~same,
+            subject=subjects[0],
+            reference_subject=np.zeros(1, np.intp) if is_list(ds) else subjects[1],
+            partner=subjects[1] if is_list(ds) else None,
             complete=~(counts & ~known & ~failed & ~skipped).any(axis=1),
             skipped=skipped.sum(axis=1),
             genuine_skipped=(skipped & same).any(axis=1),
@@ -123,7 +161,12 @@ class Trials:
             return self
         shared = ("reference_subject", "column", "config", "masked")
         per_probe = (field.name for field in fields(self) if field.name not in shared)
-        return replace(self, **{name: getattr(self, name)[probes] for name in per_probe})
+        arrays = {name: getattr(self, name) for name in per_probe}
+        return replace(self, **{name: a[probes] for name, a in arrays.items() if a is not None})
+
+    def references(self, probe: int) -> NDArray[np.intp]:
+        """Where one probe's references lie in the dataset's `gallery`."""
+        return self.column if self.partner is None else self.row[probe : probe + 1]
 
     def tests(self) -> "Trials":
         """The probes with any pair that counts; `dev` ones only if there are no others."""
@@ -165,6 +208,8 @@ class Trials:
 
     def within(self, k: int) -> Mask:
         """Whether each probe's rank is k or better."""
+        if self.partner is not None:
+            raise MaskedError("a list of pairs has no ranks: see auc, eer and accuracy")
         if self.masked:
             raise MaskedError(f"there are no ranks: {MASKED}")
         if k > self.known_ranks:

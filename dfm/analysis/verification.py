@@ -90,6 +90,20 @@ class Scores:
     def eer(self) -> float:
         return float(np.mean(self.rates(self.equal_error_threshold())))
 
+    def auc(self) -> float:
+        """How often a genuine score is better than an impostor's, with ties as halves."""
+        if not self.usable:
+            return np.nan
+        ahead = (self.impostor.searchsorted(self.genuine, side).sum() for side in ("left", "right"))
+        comparisons = len(self.genuine) * len(self.impostor)
+        return float((2 * comparisons - sum(map(int, ahead))) / (2 * comparisons))
+
+    def most_accurate_threshold(self) -> float:
+        """The score at which most trials are decided rightly; of several, the strictest."""
+        candidates = np.concatenate([[-np.inf], self.genuine[np.isfinite(self.genuine)]])
+        gains = accepted(self.genuine, candidates) - accepted(self.impostor, candidates)
+        return float(candidates[gains.argmax()])
+
     def fnmr(self, fmr: float) -> float:
         return float(self.rates(threshold_at(self.impostor, fmr))[1])
 

@@ -10,7 +10,7 @@ import numpy as np
 from dfm.api.naming_code import named_code
 from dfm.data import images
 from dfm.data.columns import cells_equal_to
-from dfm.data.names import composed, from_system
+from dfm.data.names import from_system
 from dfm.errors import InputError
 from dfm.methods.image_values import Role
 from dfm.methods.stored import continue_method
@@ -18,7 +18,7 @@ from dfm.methods.users.code import Named, refer_to
 from dfm.named_arrays import Arrays
 from dfm.store.root import Store
 from dfm.store.schema import AXES, Status
-from dfm.sweep.code_checks import check_code
+from dfm.sweep.code_checks import check_code, witnesses
 from dfm.sweep.loading import ImageFile
 
 
@@ -36,6 +36,8 @@ class StoredImageLookup:
         self.config, self.manifest = store.config(name or solver), store.manifest
         if solver not in (None, self.config.spec.solver):
             raise InputError(f"{self.config.name} is a config of another solver than {solver}")
+        if self.config.spec.imported:
+            raise InputError(f"{self.config.name} holds imported scores, and has no model")
         if not self.config.has_model:
             raise InputError(f"{self.config.name} has no model yet: resume the store")
         self._code = code = named_code([named] if named else [], settings, [self.config.spec])
@@ -77,10 +79,11 @@ class StoredImageLookup:
         """Before today's code prepares an image that will meet the stored ones."""
         continue_method(self.config.name, self.config.spec, self._code)
         if self.method.programs:
-            entries = map(self.manifest.entry, self.manifest.training_rows())
-            files = {composed(each.label): ImageFile(each, "", must_exist=True) for each in entries}
-            known = [files[label] for label in self.config.model.known_labels()]
-            check_code(self.method, self.config, known)
+            rows = witnesses(self.config, self.manifest).items()
+            files = {
+                label: ImageFile(self.manifest.entry(n), "", must_exist=True) for label, n in rows
+            }
+            check_code(self.method, self.config, files)
 
     def _stored_digest(self, row: int) -> str:
         for axis in AXES:

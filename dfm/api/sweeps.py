@@ -15,10 +15,12 @@ from dfm.methods.configs import Config, expand_configs
 from dfm.methods.settings import Usage
 from dfm.methods.users.code import Named
 from dfm.store.location import is_vacant, store_path
+from dfm.store.revising import finish_update
 from dfm.store.root import Store
 from dfm.store.status import failure_lines, read_status, unfitted_lines
 from dfm.store.verify import verify as verify_store
 from dfm.sweep import planning
+from dfm.sweep.adoption import Donor
 from dfm.sweep.cluster import ClusterOptions, Duration
 from dfm.sweep.fields import FieldPolicy
 from dfm.sweep.narrowing import PairSelection
@@ -46,6 +48,9 @@ def run(
     gallery: Mapping[str, Any] | None = None,
     faces: PathLike | None = None,
     detect: bool | None = None,
+    pairs: PathLike | None = None,
+    update: bool = False,
+    model: PathLike | None = None,
     workers: int | None = None,
     cluster: str | None = None,
     client: "Client | None" = None,
@@ -79,6 +84,12 @@ def run(
         For a folder: its names, such as "{subject}_{pose}", and its gallery, such as {"pose": 0}.
     faces, detect
         A table of boxes or eyes, and whether to search for the faces that have neither.
+    pairs
+        A table of the only pairs to match, with `gallery`, `probe` and optionally `fold`.
+    update
+        Apply the manifest's corrections and removals to `out`. Additions do not need it.
+    model
+        Another store, whose fitted state is used, so that the two stores' scores are comparable.
     workers, cluster, client
         At most one: the size of a local cluster, a profile or a scheduler's address, or a client.
     device
@@ -97,9 +108,11 @@ def run(
     >>> ds.dfm.rank1()
     """
     options = ClusterOptions(workers, cluster, client, device, max_time, patience)
-    found = open_source(source, data, pattern, _lists(gallery), faces, detect)
+    found = open_source(source, data, pattern, _lists(gallery), faces, detect, pairs)
     wanted = PairSelection(best, shortlist, shortlist_by)
-    sweep = plan(found, out, solver, preset, settings, where, fields, wanted)
+    sweep = plan(
+        found, out, solver, preset, settings, where, fields, wanted, update=update, model=model
+    )
     with suppress(OutOfTimeError):
         execute(sweep, options, quiet=quiet)
     return open(sweep.path)
@@ -131,7 +144,10 @@ def resume(
 
 
 def open(store: PathLike) -> "xr.Dataset":
-    """A store as a lazy dataset of (config, probe, gallery) arrays. It may still be running."""
+    """A store as a lazy dataset of (config, probe, gallery) arrays. It may still be running.
+
+    The arrays of a list of pairs are (config, pair).
+    """
     from dfm.analysis.dataset import open_dataset
 
     return open_dataset(Store(store))
@@ -156,29 +172,38 @@ def plan(
     where: Mapping[str, Any] | None = None,
     fields: str | None = None,
     wanted: PairSelection | None = None,
+    *,
+    update: bool = False,
+    model: PathLike | None = None,
+    dry_run: bool = False,
 ) -> Sweep:
     experiment = source.protocol.paper if source.protocol else None
+    path, policy = store_path(out), None if fields is None else FieldPolicy(fields)
+    store = None if is_vacant(path) else Store(path).require_faces()
+    if store and not dry_run:
+        store = finish_update(store)
+    donors = None if model is None else Store(model).require_faces()
     boxed, eyed, _ = source.manifest.placements()
     usage = Usage(
-        training_faces=len(source.manifest.training_rows()),
+        training_faces=None if donors else len(source.manifest.training_rows()),
         has_unplaced_faces=not (boxed | eyed).all(),
     )
     configs = expand_configs(as_list(solver), preset, _lists(settings), experiment, usage)
-    narrowed = (wanted or PairSelection()).apply(
-        configs, len(source.manifest.rows("gallery")), experiment
-    )
-    path, policy = store_path(out), None if fields is None else FieldPolicy(fields)
-    store = None if is_vacant(path) else Store(path).require_faces()
-    plans = planning.plan_run(store, source.manifest, narrowed, _lists(where), policy)
+    narrowed = (wanted or PairSelection()).apply(configs, source.manifest, experiment)
+    request = planning.Request(narrowed, _lists(where), policy, may_update=update, model=donors)
+    plans, edit = planning.plan_run(store, source.manifest, request)
     code = {name: reference for config, _ in narrowed for name, reference in config.code.items()}
-    return Sweep(path, plans, source, code, list(_remarks(configs, usage)))
+    remarks = list(_remarks(configs, usage, fits=any(plan.fits for plan in plans) or not edit))
+    if donors:
+        remarks += [Donor.for_config(donors, config).remark(config) for config, _ in narrowed]
+    return Sweep(path, plans, source, code, remarks, edit)
 
 
-def _remarks(configs: Sequence[Config], usage: Usage) -> Iterator[str]:
+def _remarks(configs: Sequence[Config], usage: Usage, *, fits: bool) -> Iterator[str]:
     for config in configs:
         for key, reason in config.idle.items():
             yield f"In {config.name}, {key} cannot act {reason}"
-        if reason := config.method.score.shortcoming(usage):
+        if fits and (reason := config.method.score.shortcoming(usage)):
             yield f"{config.name} {reason}"
     searching = (config for config in configs if config.method.spec.searches_unplaced)
     for name in dict.fromkeys(config.method.spec.parts["detector"].name for config in searching):
@@ -191,7 +216,7 @@ def plan_resume(
     solvers: Sequence[Named] = (),
     settings: Mapping[str, Any] | None = None,
 ) -> Sweep:
-    opened = Store(store).require_faces()
+    opened = finish_update(Store(store).require_faces())
     code = named_code(solvers, settings, [config.spec for config in opened.configs().values()])
     plans = planning.plan_resume(opened, data_folder(data), code)
     return Sweep(opened.path, plans, Source(opened.manifest), code)
@@ -200,17 +225,17 @@ def plan_resume(
 def execute(
     sweep: Sweep, options: ClusterOptions, *, quiet: bool = False, by: str | None = None
 ) -> bool:
-    """Run a sweep and print its rank-1. Returns whether no image or pair failed."""
+    """Run a sweep and print its main figures. Returns whether no image or pair failed."""
     if not quiet:
         print("\n".join(sweep.opening_lines()), flush=True)
     store = sweep.execute(options, Console(stderr=True, quiet=quiet))
     names = [plan.name for plan in sweep.plans]
     outcome = read_status(store, names)
     if not quiet:
-        from dfm.analysis.summary import rank1_lines
+        from dfm.analysis.summary import closing_lines
 
         lines = [*failure_lines(outcome), *unfitted_lines(store, names)]
-        lines += rank1_lines(open(store.path).sel(config=names), by)
+        lines += closing_lines(open(store.path).sel(config=names), by)
         print("\n".join(lines))
     return not (outcome["failed_images"] or outcome["pairs_failed"])
 

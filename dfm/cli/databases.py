@@ -6,7 +6,16 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from dfm.cli.options import Data, Detect, Faces, Gallery, Pattern, SourceArgument, assignments
+from dfm.cli.options import (
+    Data,
+    Detect,
+    Faces,
+    Gallery,
+    Pairs,
+    Pattern,
+    SourceArgument,
+    assignments,
+)
 from dfm.cli.sweeps import SOME_FAILED
 from dfm.errors import InputError
 
@@ -36,13 +45,15 @@ def check(
     gallery: Gallery = None,
     faces: Faces = None,
     detect: Detect = None,
+    pairs: Pairs = None,
     sheet: Annotated[Path, Option(help="The PNG to draw the crops in.")] = Path("dfm-crops.png"),
 ) -> None:
     """Count a database against its protocol, look for faults, and draw its crops."""
     from dfm.api.checking import Check
     from dfm.data.source import open_source
 
-    found = open_source(source, data, pattern, assignments("--gallery", gallery), faces, detect)
+    enrolled = assignments("--gallery", gallery)
+    found = open_source(source, data, pattern, enrolled, faces, detect, pairs)
     inputs = map(found.manifest.file, range(len(found.manifest)))
     if sheet.suffix.lower() != ".png" or not sheet.parent.is_dir():
         raise InputError(f"--sheet {sheet} must be a .png in a folder that exists")

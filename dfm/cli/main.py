@@ -49,6 +49,7 @@ for command in (
     databases.check,
 ):
     app.command(cls=StrictCommand)(command)
+app.command("import", cls=StrictCommand)(results.import_scores)
 
 
 def _print_version(asked: bool) -> None:

@@ -28,6 +28,9 @@ Detect = Annotated[
     bool | None,
     Option("--detect/--no-detect", help="Search for faces that have no box or eyes, or do not."),
 ]
+Pairs = Annotated[
+    Path | None, Option(metavar="FILE", help="A table of the only pairs: gallery, probe and fold.")
+]
 Workers = Annotated[int | None, Option(help="Local workers; by default one for each core.")]
 Cluster = Annotated[
     str | None,

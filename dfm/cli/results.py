@@ -1,10 +1,10 @@
-"""The commands that read a store's scores."""
+"""The commands that read a store's scores, or add another system's."""
 
 import json
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from dfm.cli.options import StoreArgument
 from dfm.data.names import from_system
@@ -65,3 +65,34 @@ def export(
     from dfm.store.root import Store
 
     print(open_dataset(Store(store)).dfm.export(kind, out, config))
+
+
+def import_scores(
+    store: StoreArgument,
+    file: Annotated[Path, Argument(metavar="FILE", help="Another system's scores.")],
+    name: Annotated[str, Option(metavar="CONFIG", help="The config to hold them.")],
+    kind: Annotated[
+        str | None, Option("--format", metavar="csv|bob|bee", help="By default csv; bee for .mtx.")
+    ] = None,
+    higher_is_better: Annotated[
+        bool, Option("--higher-is-better", help="The CSV holds similarities, not distances.")
+    ] = False,
+    config: Annotated[
+        str | None, Option(metavar="NAME", help="Which of an exported CSV's configs to read.")
+    ] = None,
+    update: Annotated[
+        bool, Option("--update", help="Replace the scores that were imported under this name.")
+    ] = False,
+) -> None:
+    """Add another system's scores of the store's images, as a config of their own."""
+    from dfm.api import importing
+
+    importing.import_scores(
+        store,
+        file,
+        name=from_system(name),
+        format=kind,
+        higher_is_better=higher_is_better,
+        config=config and from_system(config),
+        update=update,
+    )

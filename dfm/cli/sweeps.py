@@ -19,6 +19,7 @@ from dfm.cli.options import (
     Faces,
     Gallery,
     MaxTime,
+    Pairs,
     Patience,
     Pattern,
     Preset,
@@ -47,6 +48,13 @@ def run(
     gallery: Gallery = None,
     faces: Faces = None,
     detect: Detect = None,
+    pairs: Pairs = None,
+    update: Annotated[
+        bool, Option("--update", help="Apply the manifest's corrections and removals to the store.")
+    ] = False,
+    model: Annotated[
+        str | None, Option(metavar="STORE", help="Take the fitted state from this other store.")
+    ] = None,
     solver: Annotated[
         list[str] | None, Option(metavar="NAME", help=f"Repeatable; by default {DEFAULT_SOLVER}.")
     ] = None,
@@ -97,8 +105,20 @@ def run(
     options = ClusterOptions(workers, cluster, None, device, max_time, patience)
     wanted = PairSelection(best, shortlist, shortlist_by)
     swept, chosen = assignments("--set", settings), assignments("--where", where)
-    found = open_source(source, data, pattern, assignments("--gallery", gallery), faces, detect)
-    sweep = sweeps.plan(found, out, solver or DEFAULT_SOLVER, preset, swept, chosen, fields, wanted)
+    enrolled = assignments("--gallery", gallery)
+    sweep = sweeps.plan(
+        source=open_source(source, data, pattern, enrolled, faces, detect, pairs),
+        out=out,
+        solver=solver or DEFAULT_SOLVER,
+        preset=preset,
+        settings=swept,
+        where=chosen,
+        fields=fields,
+        wanted=wanted,
+        update=update,
+        model=model,
+        dry_run=dry_run,
+    )
     if not dry_run:
         _execute(sweep, options)
         return

@@ -17,15 +17,15 @@ from dfm.data.geometry import (
     refuse_unread_geometry,
 )
 from dfm.data.manifest import Manifest
-from dfm.data.names import composed, field_key, find_file, from_system
-from dfm.data.scan import Tree, image_suffix, without_suffixes
+from dfm.data.names import field_key, find_file
+from dfm.data.path_index import AmbiguousNameError, PathIndex, endings, parts_of
+from dfm.data.scan import Tree, image_suffix
 from dfm.data.table import Table, read_table
 from dfm.errors import InputError
 
 Key = tuple[str, ...]
 
 PATH_HEADINGS = re.compile(r"(?:image|img|file)_?(?:path|name|file|file_?name|id)?")
-_ABSOLUTE = re.compile(r"([A-Za-z]:)?[\\/]")
 
 
 def join_faces(manifest: Manifest, path: Path, tree: Tree | None) -> tuple[Manifest, int]:
@@ -92,26 +92,13 @@ def _with_path_column(table: Table, manifest: Manifest) -> Table:
 
 
 def _by_path(manifest: Manifest, table: Table) -> list[list[int]]:
-    """Any whole ending of a path finds it, whatever format the image was converted to."""
-    labels, folder = manifest.columns["path"].tolist(), Path(from_system(str(manifest.folder)))
-    by_ending: dict[Key, list[int]] = defaultdict(list)
-    by_label: dict[Key, list[int]] = defaultdict(list)
-    for row, label in enumerate(labels):
-        by_label[_parts(label)].append(row)
-        for ending in _endings(str(folder / label)):
-            by_ending[ending].append(row)
+    index = PathIndex(manifest.columns["path"].tolist(), manifest.folder)
     found = []
     for line, cell in enumerate(table.columns["path"]):
-        rows = by_ending.get(_parts(cell), [])
-        if not rows and _ABSOLUTE.match(cell) and not find_file(folder, cell).exists():
-            # From another machine, where the images lay in another folder.
-            rows = next((by_label[end] for end in _endings(cell) if end in by_label), [])
-        if len({_parts(labels[row]) for row in rows}) == 1:  # pictures that share a stem
-            suffix = Path(cell).suffix.lower()
-            rows = [row for row in rows if labels[row].lower().endswith(suffix)] or rows
-        if len(files := {labels[row] for row in rows}) > 1:
-            raise table.error(line, f"its path fits both {' and '.join(sorted(files)[:2])}")
-        found.append(rows)
+        try:
+            found.append(index.ending_in(cell))
+        except AmbiguousNameError as error:
+            raise table.error(line, f"its path {error}") from error
     return found
 
 
@@ -139,19 +126,9 @@ def _by_value(cell: object) -> str:
 def _of_no_file(lines: list[int], table: Table, folder: Path, tree: Tree | None) -> list[int]:
     cells = [table.columns["path"][line].replace("\\", "/") for line in lines]
     files = tree.files if tree and lines else []
-    known = {ending for file in files for ending in _endings(file)}
+    known = {ending for file in files for ending in endings(file)}
     return [
         line
         for line, cell in zip(lines, cells, strict=True)
-        if _parts(cell) not in known and not find_file(folder, cell).is_file()
+        if parts_of(cell) not in known and not find_file(folder, cell).is_file()
     ]
-
-
-def _endings(path: str) -> list[Key]:
-    parts = _parts(path)
-    return [parts[start:] for start in range(len(parts))]
-
-
-def _parts(path: str) -> Key:
-    bare = without_suffixes(composed(path).replace("\\", "/"))
-    return tuple(part for part in bare.split("/") if part not in ("", "."))

@@ -2,8 +2,10 @@
 
 import os
 import posixpath
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dfm.data.archives import refuse_archive
-from dfm.data.columns import TEXT, as_text, cells_equal_to, is_same_cell, typed_column
+from dfm.data.columns import TEXT, as_text, cells_equal_to, typed_column
 from dfm.data.geometry import BOX, EYES, Box, Eyes, read_geometry, refuse_unread_geometry
 from dfm.data.names import composed, find_file, loose_key
 from dfm.data.table import Table, column_name, read_table
@@ -19,6 +21,8 @@ from dfm.errors import InputError
 
 REQUIRED = ("path", "subject", "role")
 ROLES = ("gallery", "probe", "train", "dev")
+AXIS_ROLES = ("gallery", "probe", "train")  # `dev` rows are among the probes
+FOLD = "fold"  # a pair list's column
 SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
 DETECT = "detect"  # the column that marks faces to be searched for
 # More would slow the start of a sweep without changing the model much.
@@ -42,9 +46,39 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class History:
+    """What edits must not change of a row, though they change its place."""
+
+    slot: NDArray[np.int64]  # its place among its role's rows when it was first listed
+    turn: NDArray[np.int64]  # a gallery row's place among its subject's, in the user's file
+    is_fitted_on: NDArray[np.int64]  # 1 for the rows that models are fitted on
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [field.name for field in fields(cls)]
+
+
+@dataclass(frozen=True)
+class PairList:
+    """The only pairs to match."""
+
+    probe: NDArray[np.intp]  # each pair's place among the probes
+    gallery: NDArray[np.intp]
+    columns: dict[str, NDArray[Any]]  # the list's other columns, such as its folds
+
+    def __len__(self) -> int:
+        return len(self.probe)
+
+    def places(self, axis: str) -> NDArray[np.intp]:
+        return self.probe if axis == "probe" else self.gallery
+
+
+@dataclass(frozen=True)
 class Manifest:
     columns: dict[str, NDArray[Any]]
     folder: Path  # where relative paths start
+    pairs: PairList | None = None  # without one, every probe meets every gallery image
+    recorded: History | None = None
 
     def __len__(self) -> int:
         return len(self.columns["path"])
@@ -54,11 +88,45 @@ class Manifest:
         role = self.columns["role"]
         return np.flatnonzero((role == axis) | ((role == "dev") & (axis == "probe")))
 
-    def training_rows(self) -> NDArray[np.intp]:
-        """What models are fitted on: evenly spaced `train` images, or else gallery ones."""
+    def labels(self, axis: str) -> NDArray[Any]:
+        return self.columns["path"][self.rows(axis)]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of its results."""
+        if self.pairs is not None:
+            return (len(self.pairs),)
+        return len(self.rows("probe")), len(self.rows("gallery"))
+
+    def is_matched(self, axis: str) -> NDArray[np.bool_]:
+        """For each image on an axis, whether it is in any pair."""
+        places = np.arange(len(self.rows(axis)))
+        return np.isin(places, places if self.pairs is None else self.pairs.places(axis))
+
+    @cached_property
+    def history(self) -> History:
+        if self.recorded is not None:
+            return self.recorded
+        slot, turn, is_fitted_on = np.zeros((3, len(self)), np.int64)
+        for rows in map(self.rows, AXIS_ROLES):
+            slot[rows] = np.arange(len(rows))
+        for own in self.gallery_by_subject().values():
+            turn[own] = np.arange(len(own))
+        # Evenly spaced `train` images, or else gallery ones.
         rows = self.rows("train") if len(self.rows("train")) else self.rows("gallery")
         spread = np.linspace(0, len(rows) - 1, min(len(rows), MOST_TRAINING_IMAGES))
-        return rows[spread.round().astype(int)]
+        is_fitted_on[rows[spread.round().astype(int)]] = 1
+        return History(slot=slot, turn=turn, is_fitted_on=is_fitted_on)
+
+    def training_rows(self) -> NDArray[np.intp]:
+        """What models are fitted on."""
+        return np.flatnonzero(self.history.is_fitted_on)
+
+    def gallery_by_subject(self) -> dict[str, list[int]]:
+        subjects, found = self.columns["subject"].tolist(), defaultdict(list)
+        for row in self.rows("gallery").tolist():
+            found[subjects[row]].append(row)
+        return found
 
     @property
     def detects(self) -> bool:
@@ -109,46 +177,19 @@ class Manifest:
             raise InputError(f"where: no probe meets all the conditions on {', '.join(where)}")
         return chosen
 
-    def in_order_of(self, stored: "Manifest") -> "Manifest":
-        """The rows that a stored manifest has, in its order, and then the others."""
-        place = {key: n for n, key in enumerate(stored.row_keys())}
-        order = np.argsort([place.get(key, len(place)) for key in self.row_keys()], kind="stable")
-        return Manifest({name: cells[order] for name, cells in self.columns.items()}, self.folder)
-
-    def row_keys(self) -> list[tuple[str, str]]:
-        paths, roles = (self.columns[name].tolist() for name in ("path", "role"))
-        return list(zip(map(composed, paths), roles, strict=True))
-
-    def difference(self, stored: "Manifest") -> str | None:
-        """The first way in which this differs from a stored manifest, besides probes at its end."""
-        if odd := sorted(self.columns.keys() ^ stored.columns.keys()):
-            return f"column '{odd[0]}' was {'added' if odd[0] in self.columns else 'removed'}"
-        keys, before = self.row_keys(), stored.row_keys()
-        if lost := sorted(set(before) - set(keys)):
-            path, role = lost[0]
-            others = [now for label, now in keys if label == path]
-            change = f"was {role!r} and is now {others[0]!r}" if others else "was removed"
-            return f"{path} {change}"
-        for path, role in keys[len(before) :]:
-            if role not in ("probe", "dev"):
-                return f"{path} was added as {role!r}, and only probes can be added"
-        if self.detects and not stored.detects:
-            return "the added probes need a face finder, and the store has none"
-        for name, cells in self.columns.items():
-            new_cells, old_cells = cells[: len(before)].tolist(), stored.columns[name].tolist()
-            for (label, _), new, old in zip(before, new_cells, old_cells, strict=True):
-                both_empty = new != new and old != old  # NaN
-                if not (new == old or both_empty or is_same_cell(old, new)):
-                    zeros = str(new).lstrip("0") == str(old).lstrip("0")
-                    hint = ", which differs only by leading zeros" if zeros else ""
-                    return f"'{name}' of {label} was {old!r} and is now {new!r}{hint}"
-        return None
-
     def is_spelled_like(self, other: "Manifest") -> bool:
         """Whether two manifests have the same cells, down to their types and Unicode forms."""
-        if self.columns.keys() != other.columns.keys():
+        ours, theirs = self._arrays(), other._arrays()
+        if ours.keys() != theirs.keys():
             return False
-        return all(same_array(cells, other.columns[name]) for name, cells in self.columns.items())
+        return all(same_array(cells, theirs[name]) for name, cells in ours.items())
+
+    def _arrays(self) -> dict[tuple[str, str], NDArray[Any]]:
+        groups = {"cells": self.columns, "history": vars(self.history)}
+        if self.pairs is not None:
+            groups["pair cells"] = self.pairs.columns
+            groups["pairs"] = {"probe": self.pairs.probe, "gallery": self.pairs.gallery}
+        return {(kind, name): a for kind, arrays in groups.items() for name, a in arrays.items()}
 
 
 def same_array(first: NDArray[Any], second: NDArray[Any]) -> bool:
@@ -169,31 +210,34 @@ def data_folder(path: str | os.PathLike[str] | None) -> Path | None:
 
 
 def read_manifest(
-    path: Path, folder: Path | None = None, *, placed_apart: bool = False
+    path: Path, folder: Path | None = None, *, placed_apart: bool = False, for_pairs: bool = False
 ) -> Manifest:
     """Read and check a manifest. Its paths start from `folder`, by default its own.
 
-    `placed_apart` says that another file places the faces.
+    `placed_apart` says that another file places the faces, and `for_pairs` that a pair list says
+    which images are probes.
     """
+    required = [name for name in REQUIRED if not (for_pairs and name == "role")]
     table = read_table(
         path,
-        missing=lambda names: [name for name in REQUIRED if name not in names],
-        expected=", ".join(REQUIRED),
+        missing=lambda names: [name for name in required if name not in names],
+        expected=", ".join(required),
     )
-    manifest = build_manifest(table, folder or path.parent)
+    table.columns.setdefault("role", ["gallery"] * len(table.lines))
+    manifest = build_manifest(table, folder or path.parent, for_pairs=for_pairs)
     if not (placed_apart or manifest.columns.keys() & {*BOX, *EYES}):
         refuse_unread_geometry(table)
     return manifest
 
 
-def build_manifest(table: Table, folder: Path) -> Manifest:
+def build_manifest(table: Table, folder: Path, *, for_pairs: bool = False) -> Manifest:
     folder = folder.resolve()
     columns = _identities(table, folder) | read_geometry(table).columns
     columns |= {name: typed_column(table, name) for name in table.columns if name not in columns}
     if DETECT in columns and columns[DETECT].dtype != bool:
         raise InputError(f"{table.path}: column '{DETECT}' must hold true or false in every row")
     manifest = Manifest(columns, folder)
-    for axis in ("gallery", "probe"):
+    for axis in () if for_pairs else ("gallery", "probe"):
         if not len(manifest.rows(axis)):
             raise InputError(f"{table.path}: no row has {axis!r} in column 'role'")
     _refuse_near_misses(table, manifest)
@@ -249,9 +293,13 @@ def _path_key(label: str) -> str:
 
 def same_file(probes: Iterable[str], gallery: Iterable[str]) -> NDArray[np.bool_]:
     """(probe, gallery): whether the two labels are one path."""
+    return np.asarray(np.equal.outer(*file_codes(probes, gallery)))
+
+
+def file_codes(*sides: Iterable[str]) -> list[NDArray[np.int32]]:
+    """For some lists of labels, a number that is equal where they are one path."""
     codes: dict[str, int] = {}
-    rows, columns = (
-        [codes.setdefault(_path_key(label), len(codes)) for label in labels]
-        for labels in (probes, gallery)
-    )
-    return np.asarray(np.equal.outer(np.array(rows, np.int32), np.array(columns, np.int32)))
+    return [
+        np.array([codes.setdefault(_path_key(label), len(codes)) for label in labels], np.int32)
+        for labels in sides
+    ]

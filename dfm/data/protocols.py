@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from dfm.data.table import column_name
 from dfm.errors import InputError
@@ -33,6 +33,11 @@ class ImageSet(_Strict):
     subjects: int | None = None  # the fewest people, where no number of images is known
 
 
+class Pairs(_Strict):
+    reader: str  # of the makers' lists, and of the images' names
+    count: int | None = None
+
+
 class Published(_Strict):
     source: str
     solver: str
@@ -49,7 +54,8 @@ class Protocol(_Strict):
     detect: bool = False
     impostors: str = ""  # the set that alone makes false claims, which are then of subjects
     groups: dict[str, str] = {}  # words, which `where` refers to as "@name"
-    sets: list[ImageSet] = Field(min_length=2)
+    sets: list[ImageSet] = []
+    pairs: Pairs | None = None  # in place of sets
     paper: dict[str, dict[str, Any]] = {}  # by solver: what `--preset paper` changes
     published: list[Published] = []
     differences: list[str] = []
@@ -74,6 +80,10 @@ def read_protocol(path: Path) -> Protocol:
         fault = error.errors()[0]
         place = ".".join(str(part + 1 if isinstance(part, int) else part) for part in fault["loc"])
         raise InputError(f"{path}: {place}: {fault['msg']}") from error
+    if protocol.pairs and protocol.sets:
+        raise InputError(f"{path}: give sets or pairs, not both")
+    if not protocol.pairs and len(protocol.sets) < 2:
+        raise InputError(f"{path}: sets: it needs at least 2, a gallery and probes")
     if protocol.impostors and protocol.impostors not in [part.name for part in protocol.sets]:
         raise InputError(f"{path}: impostors: no set is named {protocol.impostors!r}")
     protocol.impostors = column_name(protocol.impostors)

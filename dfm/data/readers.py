@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import cv2
@@ -54,16 +54,12 @@ class Reader:
 
     def read(self, tree: Tree) -> list[Record]:
         """One record for each picture. The tree is told of every file that is left out."""
-        expressions = [
-            re.compile(f"(?i)(?:^|/){n}$") if isinstance(n, str) else n for n in self.names
-        ]
         # The folder's own name counts, for those who point at one person's or one kind's folder.
         above = f"{tree.root.name}/" if self.unique_names else ""
         records: dict[str, Record] = {}
         namesakes: dict[object, list[str]] = defaultdict(list)
         for path in tree.files:
-            named = (e.search(above + bare) for bare in self._bare_names(path) for e in expressions)
-            found = next(filter(None, named), None)
+            found = self._search(path, above)
             if not image_suffix(path) and not (found and _holds_picture(tree.file(path))):
                 tree.passed_over["files that are not named or made like pictures"].append(path)
             elif found is None:
@@ -87,6 +83,20 @@ class Reader:
         return [
             records[path] for paths in namesakes.values() for path in paths if path not in unused
         ]
+
+    def record_of(self, path: str) -> Record | None:
+        """For a path that need not exist."""
+        found = self._search(path)
+        return {"path": path, **self._fields(found)} if found else None
+
+    @cached_property
+    def _expressions(self) -> list[re.Pattern[str]]:
+        return [re.compile(f"(?i)(?:^|/){n}$") if isinstance(n, str) else n for n in self.names]
+
+    def _search(self, path: str, above: str = "") -> re.Match[str] | None:
+        bare_names = self._bare_names(path)
+        named = (each.search(above + bare) for bare in bare_names for each in self._expressions)
+        return next(filter(None, named), None)
 
     def _bare_names(self, path: str) -> list[str]:
         """What the names may fit: a path less its extensions, if it is known to have any."""

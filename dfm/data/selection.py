@@ -48,7 +48,7 @@ def select(protocol: Protocol, tree: Tree) -> tuple[list[Record], list[Tally]]:
     if not records:
         raise InputError(f"{tree.root} has no image named like {reader.example}")
     if protocol.reader in READERS and not protocol.pattern:
-        _refuse_namesakes(records)
+        refuse_namesakes(records)
     if protocol.pattern:
         _refuse_split_names(protocol.pattern, records)
     if protocol.pattern == LAST_FOLDER:
@@ -102,7 +102,7 @@ def _reader(protocol: Protocol, tree: Tree) -> Reader:
     return READERS[protocol.reader]
 
 
-def _refuse_namesakes(records: Sequence[Record]) -> None:
+def refuse_namesakes(records: Sequence[Record]) -> None:
     seen: dict[object, str] = {}
     for record in records:
         path = record["path"]

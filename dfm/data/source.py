@@ -10,7 +10,10 @@ from dfm.data.archives import refuse_archive
 from dfm.data.join import join_faces
 from dfm.data.manifest import DETECT, Manifest, build_manifest, data_folder, read_manifest
 from dfm.data.names import field_key, from_system, loose_key, some_of
+from dfm.data.pair_lists import read_pairs, with_pairs
+from dfm.data.pair_selection import select_pairs
 from dfm.data.protocols import Protocol, read_protocol, shipped
+from dfm.data.readers import Record
 from dfm.data.scan import DANGLING, Tree, image_suffix, scan
 from dfm.data.selection import PEOPLE, Tally, select
 from dfm.data.table import Table, column_name
@@ -55,6 +58,7 @@ def open_source(
     gallery: Mapping[str, Sequence[Any]] | None = None,
     faces: PathLike | None = None,
     detect: bool | None = None,
+    pairs: PathLike | None = None,
 ) -> Source:
     path, folder = Path(source).expanduser(), data_folder(data)
     if os.fspath(source) in shipped() and not path.is_file():
@@ -68,14 +72,20 @@ def open_source(
     elif not path.exists():
         raise InputError(f"{source} is no file, folder or protocol; `dfm protocols` lists those")
 
-    tree = None
+    tree, listed = None, None
+    own_list = None if pairs is None else Path(pairs).expanduser()
     if path.suffix.lower() == ".toml":
         protocol = read_protocol(path)
         if folder is None:
             raise InputError(f"{protocol.name} needs --data, the folder of its images")
-        _adapt(protocol, pattern, gallery)
+        _adapt(protocol, pattern, gallery, own_list)
         tree = scan(folder)
-        found = _apply(protocol, tree)
+        if protocol.pairs:
+            selection = select_pairs(protocol, tree, own_list, frames=not detect)
+            rows, tallies, listed = selection.rows, selection.tallies, selection.pairs
+        else:
+            rows, tallies = select(protocol, tree)
+        found = _source_of(protocol, tree, rows, tallies, for_pairs=bool(listed or own_list))
         _refuse_unused_values(found.manifest, gallery or {})
     elif image_suffix(path.name):
         raise InputError(f"{source} is a picture: name a manifest, or a folder of people")
@@ -85,7 +95,8 @@ def open_source(
             "--pattern and --gallery are for folders and protocols, not for a manifest"
         )
     else:
-        found = Source(read_manifest(path, folder, placed_apart=faces is not None))
+        is_placed, for_pairs = faces is not None, own_list is not None
+        found = Source(read_manifest(path, folder, placed_apart=is_placed, for_pairs=for_pairs))
 
     manifest, unused = found.manifest, 0
     if faces is not None:
@@ -94,13 +105,22 @@ def open_source(
         detect = found.protocol.detect
     if detect is not None:
         manifest = _with_detection(manifest, detect)
+    if own_list and not listed:
+        listed = read_pairs(own_list)
+    if listed:
+        manifest = with_pairs(manifest, listed)
     return replace(found, manifest=manifest, unused_faces=unused)
 
 
 def _adapt(
-    protocol: Protocol, pattern: str | None, gallery: Mapping[str, Sequence[Any]] | None
+    protocol: Protocol,
+    pattern: str | None,
+    gallery: Mapping[str, Sequence[Any]] | None,
+    own_list: Path | None,
 ) -> None:
-    """Put the user's names and gallery in place of the protocol's, and say so in its title."""
+    """Put the user's names, gallery and pairs in place of the protocol's, and say so."""
+    if protocol.pairs and (pattern or gallery):
+        raise InputError(f"{protocol.name} has its own names and pairs: leave out the option")
     pattern = pattern and from_system(pattern)
     protocol.pattern = pattern or protocol.pattern
     if gallery:
@@ -119,10 +139,19 @@ def _adapt(
         protocol.title = f"{names}: {enrolled} the gallery, and the rest are probes"
     elif gallery:
         protocol.title += f"; here the gallery is {picked}"
+    if own_list:
+        protocol.title = f"The pairs in {from_system(own_list.name)}, of {protocol.name}'s images"
+        protocol.published, protocol.impostors = [], ""
 
 
-def _apply(protocol: Protocol, tree: Tree) -> Source:
-    rows, tallies = select(protocol, tree)
+def _source_of(
+    protocol: Protocol,
+    tree: Tree,
+    rows: Sequence[Record],
+    tallies: Sequence[Tally],
+    *,
+    for_pairs: bool,
+) -> Source:
     for row in rows:
         if row["path"].encode(errors="replace").decode() != row["path"]:
             raise InputError(f"the name {row['path']!a} is not UTF-8: rename the file")
@@ -130,7 +159,8 @@ def _apply(protocol: Protocol, tree: Tree) -> Source:
     columns = {name: [row.get(name, "") for row in rows] for name in names}
     table = Table(tree.root, columns, [row["path"] for row in rows], ",")
     passed_over = {reason: paths for reason, paths in tree.passed_over.items() if paths}
-    return Source(build_manifest(table, tree.root), protocol, tallies, passed_over)
+    manifest = build_manifest(table, tree.root, for_pairs=for_pairs)
+    return Source(manifest, protocol, tallies, passed_over)
 
 
 def _refuse_unused_values(manifest: Manifest, gallery: Mapping[str, Sequence[Any]]) -> None:

@@ -1,13 +1,13 @@
 """CSV files and workbooks, as people and spreadsheets save them."""
 
 import csv
-import io
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, islice, product
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +28,8 @@ _COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 # From the names on a line, those that a header would need besides.
 Missing = Callable[[Collection[str]], Sequence[str]]
-Rows = list[tuple[int, list[str]]]  # each with its number in the file
+Row = tuple[int, list[str]]  # with its number in the file
+Rows = list[Row]
 
 
 def column_name(heading: str) -> str:
@@ -76,17 +77,44 @@ class Table:
 def read_table(path: Path, missing: Missing, expected: str) -> Table:
     """Read the rows below the first line that lacks no name. `expected` says which those are."""
     refuse_other_than_table(path)
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is over {MAX_BYTES // 10**6} MB")
-        header = _HeaderSearch(path, missing, expected)
+    with reading_text(path):
+        _refuse_large(path)
+    (table,) = read_table_in_parts(path, missing, expected, most_rows=None)
+    return table
+
+
+def read_table_in_parts(
+    path: Path, missing: Missing, expected: str, *, most_rows: int | None
+) -> Iterator[Table]:
+    """As `read_table`, for a CSV file of any length."""
+    refuse_other_than_table(path)
+    header = _HeaderSearch(path, missing, expected)
+    with reading_text(path):
         if path.suffix.lower() in workbook.SUFFIXES:
-            return _as_table(path, _sheet_rows(path, header), ",")
-        return _as_table(path, *_csv_rows(path, header))
+            _refuse_large(path)
+            yield _as_table(path, _sheet_rows(path, header), ",")
+            return
+        with path.open(encoding="utf-8-sig") as file:
+            rows, delimiter = _csv_rows(path, file, header)
+            headings, body = next(rows), list(islice(rows, most_rows))
+            yield _as_table(path, [headings, *body], delimiter)
+            while body := list(islice(rows, most_rows)):
+                yield _as_table(path, [headings, *body], delimiter)
+
+
+@contextmanager
+def reading_text(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text: save it as 'CSV UTF-8'") from error
+
+
+def _refuse_large(path: Path) -> None:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES // 10**6} MB")
 
 
 class _HeaderSearch:
@@ -108,22 +136,22 @@ class _HeaderSearch:
         )
 
 
-def _csv_rows(path: Path, header: _HeaderSearch) -> tuple[Rows, str]:
-    lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
-    for (start, text), delimiter in product(enumerate(lines[:MAX_TITLE_LINES]), DELIMITERS):
+def _csv_rows(path: Path, lines: Iterator[str], header: _HeaderSearch) -> tuple[Iterator[Row], str]:
+    top = list(islice(lines, MAX_TITLE_LINES))
+    for (start, text), delimiter in product(enumerate(top), DELIMITERS):
         if header.accepts(text.split(delimiter)):
-            return list(_parse(path, lines, start, delimiter)), delimiter
+            return _parse(path, chain(top[start:], lines), start, delimiter), delimiter
     raise header.error()
 
 
-def _parse(
-    path: Path, lines: list[str], start: int, delimiter: str
-) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+def _parse(path: Path, lines: Iterable[str], start: int, delimiter: str) -> Iterator[Row]:
+    """`start` is the number of lines before these."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     line = start + 1
     try:
         for row in reader:
-            if any("\n" in cell and delimiter in cell.strip().partition("\n")[2] for cell in row):
+            spans_lines = start + reader.line_num > line
+            if spans_lines and any(delimiter in cell.strip().partition("\n")[2] for cell in row):
                 raise csv.Error("a cell runs on into the next rows; close its quote")
             yield line, row
             line = start + reader.line_num + 1
@@ -151,7 +179,7 @@ def _as_table(path: Path, rows: Rows, delimiter: str) -> Table:
         if count > 1:
             raise InputError(f"{path}: column '{name}' appears {count} times")
 
-    stripped = ((line, [cell.strip() for cell in row]) for line, row in rows[1:])
+    stripped = ((line, list(map(str.strip, row))) for line, row in rows[1:])
     body = [(line, row) for line, row in stripped if any(row)]
     used = max(n for n, heading in enumerate(rows[0][1]) if heading.strip()) + 1
     for line, row in body:

@@ -1,6 +1,6 @@
 """Fitting a method's stages in order. A state that another method has fitted is taken as it is."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -22,7 +22,7 @@ from dfm.methods.training import (
     attempt,
     nothing_to_fit_on,
 )
-from dfm.named_arrays import Arrays
+from dfm.named_arrays import Arrays, digest_of
 
 
 @dataclass
@@ -91,6 +91,14 @@ class Fitting:
         solved = keys.fitted("solver"), described, training.stamp
         settle("score", partial(pipeline.score.fit, paired), solved)
         return Fitted(training, state_keys)
+
+    def adopt(self, preparation: Preparation, states: Mapping[str, Arrays]) -> Fitted:
+        """Take another store's states, by part. No image is looked at."""
+        state_keys: dict[Part, str] = {}
+        for part in preparation.pipeline.stages:
+            state = states.get(part, {})
+            state_keys |= self._settle(preparation, part, state.copy, digest_of(state))
+        return Fitted(TrainingSet(tried=list(self._images), failures={}, images=[]), state_keys)
 
     def _settle(
         self, preparation: Preparation, part: Part, fit: Callable[[], Arrays], determinants: Any

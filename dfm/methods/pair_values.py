@@ -1,6 +1,6 @@
 """The typed values that the solver and the score pass on."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from dataclasses import field as dataclass_field
 from functools import cached_property
@@ -130,6 +130,21 @@ class Matches:
         for name, numbers in self.values.items():
             self.values[name] = numbers.astype(np.float64 if name == "energy" else np.float32)
             self.values[name][list(self.faults)] = np.nan
+
+    @classmethod
+    def joined(cls, parts: Sequence["Matches"], positions: Sequence[NDArray[np.intp]]) -> "Matches":
+        """Each part is of the pairs at some `positions`. Parts without fields add none."""
+        order = np.argsort(np.concatenate(positions))
+        values = {n: np.concatenate([p.values[n] for p in parts])[order] for n in parts[0].values}
+        faults: dict[int, Fault] = {}
+        fields, traced = [], []
+        for part, own in zip(parts, positions, strict=True):
+            faults |= {int(own[n]): fault for n, fault in part.faults.items()}
+            if part.field is not None:
+                fields.append(part.field)
+                traced.append(own)
+        field = np.concatenate(fields)[np.argsort(np.concatenate(traced))] if fields else None
+        return cls(values, field, faults)
 
 
 def as_displacements(field: NDArray[Any]) -> NDArray[np.float32]:

@@ -162,12 +162,16 @@ class ArrayGroup:
         """Delete, in this order, the one object that holds a tile or block in each array."""
         assert self._check is not None
         for name in names:
-            array = self[name]
-            sizes = array.shards or array.chunks
-            place = [side.start // size for side, size in zip(region, sizes, strict=False)]
-            key = array.metadata.encode_chunk_key((*place, *[0] * (array.ndim - len(place))))
+            key = self.key_of(name, region)
             self._check()
             (self.folder / name / key).unlink(missing_ok=True)
+
+    def key_of(self, name: str, region: Sequence[slice]) -> str:
+        """The name of the one object that holds a tile or block."""
+        array = self[name]
+        sizes = array.shards or array.chunks
+        place = [side.start // size for side, size in zip(region, sizes, strict=False)]
+        return array.metadata.encode_chunk_key((*place, *[0] * (array.ndim - len(place))))
 
     def erase_all(self, names: Sequence[str]) -> None:
         """Delete, in this order, every chunk of some arrays."""

@@ -1,7 +1,7 @@
 """One config's group: its results, its model, and the driver that owns it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,16 @@ import numpy as np
 import zarr
 from numpy.typing import NDArray
 
-from dfm.data.geometry import BOX, boxes_apart
 from dfm.data.manifest import Manifest, same_array
+from dfm.data.names import composed
 from dfm.errors import DamagedStoreError, DfmError
 from dfm.named_arrays import Arrays
 from dfm.store import arrays, location
 from dfm.store.arrays import ArrayGroup, create_array, create_group, read_attributes
+from dfm.store.coordinates import coordinates, save_coordinates
 from dfm.store.frozen import freeze
 from dfm.store.images import NOTES, PreparedImages, create_images
+from dfm.store.layouts import Layout, ListLayout, MatrixLayout
 from dfm.store.location import staged_group
 from dfm.store.model import ModelRecord, StoredModel
 from dfm.store.schema import (
@@ -44,48 +46,45 @@ COUNTED = ("status", "has_field", "probe_images/status", "gallery_images/status"
 CHUNK_COUNTS = ".chunks.json"
 
 
-def coordinates(manifest: Manifest) -> dict[str, tuple[Axis, NDArray[Any]]]:
-    """The labels of each axis, and every column of the manifest along it."""
-    found = {}
-    for axis in AXES:
-        rows = manifest.rows(axis)
-        found[str(axis)] = axis, manifest.columns["path"][rows]
-        found |= {f"{axis}_{name}": (axis, cells[rows]) for name, cells in manifest.columns.items()}
-    return found
-
-
-def create_config(folder: Path, spec: ConfigSpec, manifest: Manifest, run: Run) -> None:
-    shape, tile = [len(manifest.rows(axis)) for axis in PAIR_DIMENSIONS], spec.tile_shape
-    labels = coordinates(manifest)
+def create_config(
+    folder: Path, spec: ConfigSpec, manifest: Manifest, run: Run, score_dtype: str = "float32"
+) -> None:
     with staged_group(folder) as staged:
-        attributes = spec.model_dump(mode="json")
-        named = (arrays.array_name(name) for name in labels if name not in AXES)
-        attributes["coordinates"] = " ".join(named)
-        create_group(staged, attributes | {"score_direction": "lower is more alike"})
+        create_group(staged, attributes_of(spec, manifest))
         create_group(staged / "run", run.model_dump())
-        for name, (axis, values) in labels.items():
-            arrays.save_column(staged, name, values, axis)
-        dtypes = dict.fromkeys(spec.values, "float32")
-        dtypes |= {"energy": "float64", "status": "uint8", "has_field": "bool"}
-        flags = {"flag_values": list(Status), "flag_meanings": " ".join(Status.__members__).lower()}
-        for name, dtype in dtypes.items():
-            about = flags if name == "status" else None
-            create_array(
-                staged / name, shape, dtype, PAIR_DIMENSIONS, chunks=tile, attributes=about
-            )
-        each = (*spec.field_shape, 2)
-        most = max(1, FIELD_CHUNK_BYTES // spec.field_bytes)
-        together = max(n for n in range(1, most + 1) if tile[1] % n == 0)
-        create_array(
-            staged / "field",
-            (*shape, *each),
-            spec.field_dtype,
-            (*PAIR_DIMENSIONS, "y", "x", "component"),
-            chunks=(1, together, *each),
-            shards=(*tile, *each),
-            attributes={"_FillValue": int(fill_value(spec.field_dtype))},
-        )
+        save_coordinates(staged, manifest)
+        create_pair_arrays(staged, spec, manifest.shape, score_dtype)
         arrays.consolidate(staged)
+
+
+def attributes_of(spec: ConfigSpec, manifest: Manifest) -> dict[str, Any]:
+    named = [arrays.array_name(n) for n in coordinates(manifest) if n not in spec.dimensions]
+    about = {"coordinates": " ".join(named), "score_direction": "lower is more alike"}
+    return spec.model_dump(mode="json") | about
+
+
+def create_pair_arrays(
+    folder: Path, spec: ConfigSpec, shape: Sequence[int], score_dtype: str
+) -> None:
+    tile, dimensions = spec.tile_shape, spec.dimensions
+    dtypes = {name: "float64" if name == "energy" else "float32" for name in spec.values}
+    dtypes |= {"score": score_dtype, "status": "uint8", "has_field": "bool"}
+    flags = {"flag_values": list(Status), "flag_meanings": " ".join(Status.__members__).lower()}
+    for name, dtype in dtypes.items():
+        about = flags if name == "status" else None
+        create_array(folder / name, shape, dtype, dimensions, chunks=tile, attributes=about)
+    each = (*spec.field_shape, 2)
+    most = max(1, FIELD_CHUNK_BYTES // spec.field_bytes)
+    together = max(n for n in range(1, min(most, tile[-1]) + 1) if tile[-1] % n == 0)
+    create_array(
+        folder / "field",
+        (*shape, *each),
+        spec.field_dtype,
+        (*dimensions, "y", "x", "component"),
+        chunks=(*[1] * (len(tile) - 1), together, *each),
+        shards=(*tile, *each),
+        attributes={"_FillValue": int(fill_value(spec.field_dtype))},
+    )
 
 
 class ConfigStore:
@@ -113,6 +112,19 @@ class ConfigStore:
     def spec(self) -> ConfigSpec:
         return ConfigSpec(**read_attributes(self.folder))
 
+    @cached_property
+    def layout(self) -> Layout:
+        return (ListLayout if self.spec.is_list else MatrixLayout)(self.pairs, self.images)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.pairs["status"].shape
+
+    def length(self, axis: Axis) -> int:
+        """How many images it has on an axis."""
+        counts = self.spec.image_counts
+        return counts[axis] if counts else self.shape[PAIR_DIMENSIONS.index(axis)]
+
     @property
     def run(self) -> Run:
         return Run(**read_attributes(self.folder / "run"))
@@ -128,6 +140,7 @@ class ConfigStore:
             for images in self.images.values():
                 location.remove_group(images.folder)
         versioned = {"results_version", "reading_version", "settings", "method", "image_block"}
+        versioned.add("lineage")
         arrays.write_attributes(self.folder, spec.model_dump(mode="json", include=versioned))
         del self.spec
 
@@ -154,28 +167,36 @@ class ConfigStore:
         """A user's matcher has none, unless faces are searched for."""
         return self.has_model and self.model.is_learned
 
-    def start_again(self) -> None:
+    def start_again(self, *, keep_model: bool = False) -> None:
         """Drop all results, and then the model that they depend on. Safe to stop and repeat."""
         self.forget_chunk_counts()
         self.pairs.erase_all(("status", "has_field", "field", *self.spec.values))
         for images in self.images.values():
             if arrays.is_group(images.folder):
                 images.erase_all(("status", *NOTES, *images.names))
+        if keep_model:
+            return
         self.check_owner()
         location.remove_group(self.model.folder)
         self.model = StoredModel(self.model.folder)
         arrays.consolidate(self.folder)
 
     def model_images(self) -> dict[str, Outcome]:
-        """The images that the fit tried, by label."""
-        return self.model.record.images if self.has_model else {}
+        """The manifest's images that the fit tried, by label, less those that were since edited."""
+        lineage = self.spec.lineage
+        if not self.has_model or (lineage and lineage.source):
+            return {}
+        edited = set(lineage.edited if lineage else ())
+        tried = self.model.record.images.items()
+        return {label: outcome for label, outcome in tried if composed(label) not in edited}
 
     def save_model(
         self, record: ModelRecord, known: Arrays, samples: Mapping[Axis, Arrays]
     ) -> None:
         """Freeze a model, and make room for images whose own arrays are like the `samples`."""
         assert self.spec.image_block is not None
-        for axis, length in zip(PAIR_DIMENSIONS, self.pairs["status"].shape, strict=True):
+        for axis in AXES:
+            length = self.length(axis)
             if arrays.is_group(self.images[axis].folder):
                 continue  # from before the config started again
             with staged_group(self.images[axis].folder) as staged:
@@ -184,22 +205,34 @@ class ConfigStore:
 
     def image_notes(self, axis: Axis, name: str, length: int | None = None) -> NDArray[Any]:
         """The "status" or one of the notes of every image on an axis, or of `length` images."""
-        length = length or self.pairs["status"].shape[PAIR_DIMENSIONS.index(axis)]
+        length = length or self.length(axis)
         notes = np.zeros(length, np.uint8 if name == "status" else np.dtypes.StringDType())
         if self.has_model:
             stored = self.images[axis].notes(name, slice(length))
             notes[: len(stored)] = stored
         return notes
 
+    def prototypes(self, places: NDArray[np.intp]) -> NDArray[Any]:
+        """Of some prepared gallery images, by ascending place."""
+        return self.images["gallery"].load_own("prototype", places)
+
+    def statuses(self, band: slice) -> NDArray[np.uint8]:
+        """Of whole rows, or of some of a list's pairs. Those past the arrays' end are pending."""
+        status = np.zeros((band.stop - band.start, *self.shape[1:]), np.uint8)
+        known = self.pairs.read("status", band)
+        status[: len(known)] = known
+        return status
+
     def image_statuses(self, tile: Tile) -> NDArray[np.uint8]:
-        """(2, probes, gallery): of each pair's probe, and of its gallery image."""
-        sides = (
-            self.images[a].read("status", b) for a, b in zip(PAIR_DIMENSIONS, tile, strict=True)
-        )
-        return np.array(np.meshgrid(*sides, indexing="ij"))
+        """For each pair that of its probe, and after all those, that of its gallery image."""
+        sides = (self.layout.notes(axis, "status", tile) for axis in PAIR_DIMENSIONS)
+        return np.array(np.broadcast_arrays(*sides))
 
     def stale_arrays(self, manifest: Manifest) -> list[str]:
-        """Those that lack a manifest's newest probes, and coordinates that differ from it."""
+        """Coordinates that differ from a manifest, and the arrays that lack its newest probes.
+
+        Format 1 added probes to one array after another, so a kill can have left some short.
+        """
         probes = len(manifest.rows("probe"))
         stale = [name for name, array in self._along_probes().items() if array.shape[0] < probes]
         for name, (_, values) in coordinates(manifest).items():
@@ -208,7 +241,7 @@ class ConfigStore:
             except DamagedStoreError:
                 stored = values[:0]
             if len(stored) > len(values):
-                raise DfmError(f"another run has added probes to {self.name}; this one stops")
+                raise DfmError(f"another run has added to {self.name}; this one stops")
             if not same_array(stored, values):
                 stale.append(name)
         return stale
@@ -225,10 +258,12 @@ class ConfigStore:
                 array = self._along_probes()[name]
                 array.resize((len(manifest.rows("probe")), *array.shape[1:]))
             self.pairs.forget(name)
-        if arrays.consolidated_length(self.folder, "probe") != len(labels["probe"][1]) or stale:
+        if arrays.consolidated_length(self.folder, "probe") != manifest.shape[0] or stale:
             arrays.consolidate(self.folder)
 
     def _along_probes(self) -> dict[str, zarr.Array]:
+        if self.spec.is_list:
+            return {}
         images, found = self.images["probe"], {}
         if arrays.is_group(images.folder):
             found = {f"probe_images/{n}": images[n] for n in (*images.names, *NOTES, "status")}
@@ -270,38 +305,29 @@ class ConfigStore:
         done = self.pairs.read("status", selection) == Status.DONE  # first, as it is written last
         values = self.pairs.read(name, selection)
         if np.isnan(values[done]).any():
+            done &= (
+                self.pairs.read("status", selection) == Status.DONE
+            )  # it may have been withdrawn
+        if np.isnan(values[done]).any():
             raise DamagedStoreError(f"{self.folder / name} has lost a chunk")
         return np.where(done, values, np.nan)
 
-    def read_field(self, probe: int, gallery: int) -> NDArray[Any] | None:
-        if not self.pairs.read("has_field", (probe, gallery)):
+    def read_field(self, *position: int) -> NDArray[Any] | None:
+        if not self.pairs.read("has_field", position):
             return None
-        field = self.pairs.read("field", (probe, gallery))
+        field = self.pairs.read("field", position)
         if is_unwritten(field).all():
             raise DamagedStoreError(f"{self.folder / 'field'} has lost a chunk")
         return field
 
     def same_faces(self, region: Tile) -> NDArray[np.bool_]:
         """The pairs of one picture, by its pixels, unless their boxes show two faces in it."""
-        probes, gallery = (
-            self.images[axis].notes("pixels_sha256", side)
-            for axis, side in zip(PAIR_DIMENSIONS, region, strict=True)
-        )
-        if not set(probes.tolist()) & set(gallery.tolist()) - {""}:
-            return np.zeros((len(probes), len(gallery)), bool)
-        same = np.asarray((probes[:, None] == gallery) & (gallery != ""))
-        if arrays.is_group(self.folder / f"probe_{BOX[0]}"):
-            own, other = (
-                np.column_stack([self.pairs.read(f"{axis}_{name}", side) for name in BOX])
-                for axis, side in zip(PAIR_DIMENSIONS, region, strict=True)
-            )
-            rows, columns = np.nonzero(same)
-            same[rows, columns] = ~boxes_apart(own[rows], other[columns])
-        return same
+        digests = (self.layout.notes(axis, "pixels_sha256", region) for axis in PAIR_DIMENSIONS)
+        return self.layout.same_faces(region, *digests)
 
     def genuine(self, region: Tile) -> NDArray[np.bool_]:
-        probes, gallery = map(self.pairs.read, ("probe_subject", "gallery_subject"), region)
-        return np.asarray(probes[:, None] == gallery)
+        probes, gallery = (self.layout.cells(axis, "subject", region) for axis in PAIR_DIMENSIONS)
+        return np.asarray(probes == gallery)
 
     def save_fields(self, region: Tile, cells: NDArray[np.bool_], fields: NDArray[Any]) -> None:
         """Tile by tile, as most of a region may be empty."""
@@ -320,3 +346,13 @@ class ConfigStore:
             self.pairs.update(name, region, verdict == Status.DONE, numbers)
         decided = verdict != Status.PENDING
         self.pairs.update("status", region, decided, verdict[decided])
+
+    def withdraw(self, region: Tile, displaced: NDArray[np.bool_]) -> None:
+        """Skip some finished pairs after all. Repeating it completes one that was stopped."""
+        was_skipped = self.pairs.read("status", region) == Status.SKIPPED
+        cells = displaced | (was_skipped & ~np.isnan(self.pairs.read("score", region)))
+        for tile, inside in self.spec.tiles_in(region):
+            self.pairs.update("status", tile, cells[inside], Status.SKIPPED)
+            self.pairs.update("has_field", tile, cells[inside], False)
+            for name in reversed(self.spec.values):  # the score last, as it marks what is left
+                self.pairs.update(name, tile, cells[inside], np.nan)

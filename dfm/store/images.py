@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from dfm.errors import DamagedStoreError
 from dfm.named_arrays import Arrays
 from dfm.store.arrays import ArrayGroup, create_array, create_group, read_attributes
-from dfm.store.packs import SMALL_BYTES, Address, SharedImages
+from dfm.store.pack_file import SMALL_BYTES
+from dfm.store.packs import Address, SharedImages
 from dfm.store.schema import SHARED, Axis, Outcome, Status, is_unwritten
 
 NOTES = ("failure", "file_sha256", "pixels_sha256")
@@ -52,6 +53,7 @@ class PreparedImages(ArrayGroup):
         super().__init__(folder, check)
         self._shared_arrays = shared_arrays
         self._shared = SharedImages(folder.parent.parent / SHARED)
+        self._known_addresses: dict[int, Address] = {}  # a prepared image's never changes
 
     @cached_property
     def names(self) -> list[str]:
@@ -104,7 +106,17 @@ class PreparedImages(ArrayGroup):
                 raise DamagedStoreError(f"{self._shared.folder / key} has lost a file")
 
     def _addresses(self, indices: NDArray[np.intp]) -> list[Address]:
-        return list(map(tuple, self.load_own(ADDRESS, indices).tolist()))
+        known, size = self._known_addresses, self[ADDRESS].chunks[0]
+        for start in {n // size * size for n in indices.tolist() if n not in known}:
+            block = self.read(ADDRESS, slice(start, start + size))
+            written = np.flatnonzero(~is_unwritten(block[:, 0]))
+            known |= zip(
+                (start + written).tolist(), map(tuple, block[written].tolist()), strict=True
+            )
+        try:
+            return [known[n] for n in indices.tolist()]
+        except KeyError as error:
+            raise DamagedStoreError(f"{self.folder / ADDRESS} has lost a chunk") from error
 
     def save(self, block: slice, outcomes: Mapping[int, Outcome], prepared: Arrays) -> None:
         """Record outcomes, by ascending index. `prepared` has a row for each that did not fail."""

@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -20,7 +20,7 @@ from zarr.storage import FsspecStore, LocalStore
 
 from dfm.data.names import from_system, to_system
 from dfm.errors import DfmError, InputError
-from dfm.files import staged_folder, write_durably
+from dfm.files import flush_folder, staged_folder, write_durably
 
 METADATA = "zarr.json"
 ORIGINAL = ".original.zip"  # a group's files as they were first written
@@ -74,6 +74,30 @@ def write(path: Path, content: bytes | memoryview, check: Check = lambda: None) 
         write_durably(path, content, check)
 
 
+def move(source: Path, target: Path) -> None:
+    """Replace a file by another, whole or not at all."""
+    if is_remote(source):
+        write(target, source.read_bytes())
+        source.unlink()
+    else:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        source.replace(target)
+
+
+def flush(folders: Iterable[Path]) -> None:
+    """Make the moves and deletions in some folders last."""
+    for folder in folders:
+        if not is_remote(folder) and folder.is_dir():
+            flush_folder(folder)
+
+
+def cancel_writes(folder: Path) -> None:
+    """Those below a folder that have passed their check, and have yet to rename their file."""
+    for partial in () if is_remote(folder) else list(folder.rglob(".*.partial")):
+        if partial.is_file():
+            partial.unlink(missing_ok=True)
+
+
 def create_once(path: Path, content: bytes) -> bool:
     """Make the only file of its folder, unless someone else was first. Says whether it is ours."""
     if is_remote(path):
@@ -99,7 +123,7 @@ def open_frozen(path: Path) -> BinaryIO:
     if is_remote(path):
         remote = cast(Any, path).fs.open(str(path), block_size=READ_AHEAD, cache_type="blockcache")
         return cast(BinaryIO, remote)
-    return path.open("rb")
+    return path.open("rb", buffering=0)  # it is read in a few large pieces
 
 
 class _LocalWriter(LocalStore):
@@ -116,6 +140,13 @@ class _LocalWriter(LocalStore):
     async def set(self, key: str, value: Buffer) -> None:
         await asyncio.to_thread(self.set_sync, key, value)
 
+    def delete_sync(self, key: str) -> None:
+        self.check()  # Zarr deletes a chunk in place of writing one that holds nothing
+        (self.root / key).unlink(missing_ok=True)
+
+    async def delete(self, key: str) -> None:
+        await asyncio.to_thread(self.delete_sync, key)
+
 
 class _RemoteWriter(FsspecStore):
     check: Check
@@ -123,6 +154,10 @@ class _RemoteWriter(FsspecStore):
     async def set(self, key: str, value: Buffer, byte_range: Any = None) -> None:
         await asyncio.to_thread(self.check)
         await super().set(key, value)
+
+    async def delete(self, key: str) -> None:
+        await asyncio.to_thread(self.check)
+        await super().delete(key)
 
 
 def zarr_store(folder: Path, check: Check | None = None) -> Store:
@@ -153,6 +188,14 @@ def remove_group(folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
     if not is_remote(folder) and folder.exists():
         shutil.rmtree(folder)
+
+
+def remove_tree(folder: Path) -> None:
+    """With its hidden files."""
+    if is_remote(folder):
+        cast(Any, folder).fs.rm(str(folder), recursive=True)
+    else:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def archive(folder: Path, names: list[str]) -> bytes:

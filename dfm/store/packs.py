@@ -5,82 +5,24 @@ of two writers only one gets a name. So any task of any run may add results with
 image's first result stays its only one.
 """
 
-import io
-import zipfile
-import zlib
 from collections import defaultdict
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dfm.errors import DamagedStoreError
 from dfm.named_arrays import Arrays
 from dfm.store import location
+from dfm.store.pack_file import PackFile, packed
 
 IMAGES = "images"  # the folder, in a store's shared one
 FILE = "arrays.npz"
-STAMPS = "stamps"
-SMALL_BYTES = 2**14  # below this, reading all of a pack's rows at once beats reading each alone
+MOST_INDICES = 2048  # of files, that a reader keeps: about 20 kB each
 
 Address = tuple[int, int]  # an image's pack, and the stamp of its content and its place
-# An archive's flags and sizes have no checksum, so a flipped bit can raise any of these.
-DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, RuntimeError, EOFError, KeyError)
-
-
-class _PackFile:
-    """A small array has a row for each image. A large one is `NAME/ROW`, to be read alone."""
-
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        self._archive = archive
-        self.members = [name.removesuffix(".npy") for name in archive.namelist()]
-        self.rows = {stamp: row for row, stamp in enumerate(self.array(STAMPS).tolist())}
-
-    def array(self, member: str) -> NDArray[Any]:
-        content = self._archive.read(f"{member}.npy")  # whole, so that its checksum comes first
-        return np.asarray(np.load(io.BytesIO(content)))
-
-    def read(self, stamps: Sequence[int], names: Collection[str] | None) -> list[Arrays]:
-        if names is None:
-            names = {member.partition("/")[0] for member in self.members} - {STAMPS}
-        small = {name: self.array(name) for name in names if name in self.members}
-        return [
-            {n: small[n][row] if n in small else self.array(f"{n}/{row}") for n in names}
-            for row in map(self.rows.__getitem__, stamps)
-        ]
-
-
-def _packed(results: Mapping[int, Arrays]) -> bytes:
-    """Small arrays go last, beside the index, so that one read from afar has them all."""
-    rows = list(results.values())
-    large: Arrays = {}
-    small: Arrays = {}
-    for name, first in rows[0].items():
-        if first.nbytes < SMALL_BYTES:
-            small[name] = np.stack([row[name] for row in rows])
-        else:
-            large |= {f"{name}/{n}": row[name] for n, row in enumerate(rows)}
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        for member, values in (large | small | {STAMPS: np.array(list(results))}).items():
-            serialised = io.BytesIO()
-            np.save(serialised, values, allow_pickle=False)
-            # Pictures shrink to a third. Features are read by every tile, and are dense.
-            how = zipfile.ZIP_DEFLATED if values.dtype == np.int16 else zipfile.ZIP_STORED
-            archive.writestr(f"{member}.npy", serialised.getvalue(), how, compresslevel=1)
-    return content.getvalue()
-
-
-@contextmanager
-def _reporting_damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except DAMAGE as error:
-        raise DamagedStoreError(f"{path} is damaged: {error}") from error
 
 
 def _by_pack(addresses: Collection[Address]) -> dict[int, list[int]]:
@@ -95,6 +37,7 @@ class SharedImages:
 
     def __init__(self, shared: Path) -> None:
         self.folder = shared / IMAGES
+        self._file = lru_cache(MOST_INDICES)(lambda *name: PackFile(self._path(*name)))
 
     def holds(self, key: str, addresses: Sequence[Address]) -> set[Address]:
         held = set()
@@ -107,26 +50,36 @@ class SharedImages:
         self, key: str, addresses: Sequence[Address], names: Collection[str] | None = None
     ) -> Arrays:
         """With a row for each address."""
-        found: dict[Address, Arrays] = {}
+        places = defaultdict(list)
+        for place, address in enumerate(addresses):
+            places[address].append(place)
+        found: Arrays = {}
+        for address, row in self._rows(key, list(places), names):
+            for name, values in row.items():
+                if name not in found:
+                    found[name] = np.empty((len(addresses), *values.shape), values.dtype)
+                for place in places[address]:  # at once, while it is in the CPU's cache
+                    found[name][place] = values
+        return found
+
+    def _rows(
+        self, key: str, addresses: Sequence[Address], names: Collection[str] | None
+    ) -> Iterator[tuple[Address, Arrays]]:
         for pack, stamps in _by_pack(addresses).items():
-            with closing(self._files(key, pack)) as files:
-                for file in files:
-                    here = [s for s in stamps if s in file.rows and (pack, s) not in found]
-                    with _reporting_damage(self.folder / key):
-                        rows = file.read(here, names) if here else []
-                    found |= {(pack, stamp): row for stamp, row in zip(here, rows, strict=True)}
-                    if all((pack, stamp) in found for stamp in stamps):
-                        break
-                else:
-                    raise DamagedStoreError(f"{self.folder / key} has lost a file of pack {pack}")
-        return {name: np.stack([found[a][name] for a in addresses]) for name in found[addresses[0]]}
+            for file in self._files(key, pack):
+                if here := [stamp for stamp in stamps if stamp in file.rows]:
+                    yield from zip(((pack, s) for s in here), file.read(here, names), strict=True)
+                if not (stamps := [stamp for stamp in stamps if stamp not in file.rows]):
+                    break
+            else:
+                raise DamagedStoreError(f"{self.folder / key} has lost a file of pack {pack}")
 
     def add(self, key: str, results: Mapping[Address, Arrays]) -> None:
         for pack, stamps in _by_pack(results).items():
             while True:
                 held = [file.rows for file in self._files(key, pack)]
                 new = {s: results[pack, s] for s in stamps if not any(s in rows for rows in held)}
-                if not new or location.create_once(self._path(key, pack, len(held)), _packed(new)):
+                if not new or location.create_once(self._path(key, pack, len(held)), packed(new)):
                     break
 
     def all_files(self) -> list[Path]:
@@ -135,20 +88,15 @@ class SharedImages:
     def _path(self, key: str, pack: int, place: int) -> Path:
         return self.folder / key / f"{pack}.{place}" / FILE
 
-    def _files(self, key: str, pack: int) -> Generator[_PackFile, None, None]:
-        for path in (self._path(key, pack, place) for place in count()):
+    def _files(self, key: str, pack: int) -> Iterator[PackFile]:
+        for place in count():
             try:
-                opened = location.open_frozen(path)
+                yield self._file(key, pack, place)
             except FileNotFoundError:
                 return
-            with opened:
-                with _reporting_damage(path):
-                    file = _PackFile(zipfile.ZipFile(opened))
-                yield file
 
 
 def check_file(path: Path) -> None:
     """Raises if any of it is damaged."""
-    with _reporting_damage(path), zipfile.ZipFile(io.BytesIO(path.read_bytes())) as archive:
-        file = _PackFile(archive)
-        file.read(list(file.rows), names=None)
+    file = PackFile(path)
+    list(file.read(list(file.rows), names=None))

@@ -1,26 +1,69 @@
 """A store as a whole: its manifest and its configs."""
 
 import os
+import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
 from dfm.data.columns import TEXT
-from dfm.data.manifest import Manifest
+from dfm.data.manifest import History, Manifest, PairList
 from dfm.data.names import to_system
-from dfm.errors import DamagedStoreError, InputError
+from dfm.errors import DamagedStoreError, DfmError, InputError
 from dfm.store import arrays
 from dfm.store.config import ConfigStore, create_config
-from dfm.store.location import METADATA, spare_copy, staged_group, store_path
-from dfm.store.schema import AXES, FORMAT_VERSION, READABLE_FORMATS, ConfigSpec, Run, is_unwritten
+from dfm.store.location import METADATA, remove_group, spare_copy, staged_group, store_path
+from dfm.store.schema import (
+    AXES,
+    FORMAT_VERSION,
+    PAIR,
+    READABLE_FORMATS,
+    ConfigSpec,
+    Run,
+    is_unwritten,
+)
 
 MANIFEST = "manifest"
-EDITION = "edition-"  # each holds the whole manifest, with the probes that were added by then
-DIGESTS = "file-sha256"  # no column's name has a hyphen
+EDITION = "edition-"  # each holds the whole manifest, as it was after an edit
+# No column's name has a hyphen.
+DIGESTS, HISTORY, PAIR_PLACES, PAIR_COLUMN = "file-sha256", "history-", "place-", "pair-"
+
+
+class Edition(BaseModel):
+    """What a manifest's group says of the edit that made it."""
+
+    revision: int = 0  # format 1 did not count its editions, which only added probes
+    journal: str = ""  # the folder of the files that bring each config up to it
+    disturbed: tuple[str, ...] = ()  # the configs in which it moved or dropped results
+
+
+@dataclass(frozen=True)
+class Moment:
+    """The edition by which a reader has labelled a store's results."""
+
+    store: Path
+    editions: int
+
+    def check(self, config: str) -> None:
+        for number in count(self.editions):
+            later = _edition_folder(self.store, number)
+            if not arrays.is_group(later):
+                return
+            if config in Edition(**arrays.read_attributes(later)).disturbed:
+                raise DfmError(
+                    f"{self.store} has been updated since this dataset was opened: open it again"
+                )
+
+
+def _edition_folder(store: Path, number: int) -> Path:
+    return store / MANIFEST / f"{EDITION}{number + 1:06}"
 
 
 class Store:
@@ -51,17 +94,15 @@ class Store:
         """Make a store that appears all at once. If another run is first, that one's is opened."""
         with staged_group(path) as staged:
             arrays.create_group(staged, {"dfm_format": FORMAT_VERSION, "protocol": protocol})
-            _save_manifest(staged / MANIFEST, manifest, digests)
+            _save_manifest(staged / MANIFEST, manifest, digests, Edition())
             for name, spec in specs.items():
                 create_config(staged / name, spec, manifest, run)
             arrays.consolidate(staged)
         return cls(path)
 
-    def add_edition(self, manifest: Manifest, digests: Sequence[str]) -> "Store":
-        """Make a manifest with added probes the store's, unless another run has just done so."""
-        kept = self.first_digests().tolist()
-        edition = self.path / MANIFEST / f"{EDITION}{len(self._editions) + 1:06}"
-        _save_manifest(edition, manifest, [*kept, *digests[len(kept) :]])
+    def add_edition(self, manifest: Manifest, digests: Sequence[str], edition: Edition) -> "Store":
+        """Make a manifest the store's, unless another run has just done so with its own."""
+        _save_manifest(_edition_folder(self.path, len(self._editions)), manifest, digests, edition)
         return Store(self.path)
 
     @cached_property
@@ -84,13 +125,26 @@ class Store:
         return self._editions[-1]
 
     @cached_property
-    def manifest(self) -> Manifest:
-        folder = next(iter(self.configs().values())).run.folder
-        return Manifest(self.columns(), Path(to_system(folder)))
+    def edition(self) -> Edition:
+        return Edition(**arrays.read_attributes(self.manifest_folder))
 
-    def columns(self) -> dict[str, NDArray[Any]]:
-        names = arrays.read_attributes(self.manifest_folder)["columns"]
-        return {name: self._column(name) for name in names}
+    @property
+    def moment(self) -> Moment:
+        return Moment(self.path, len(self._editions))
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        folder = Path(to_system(next(iter(self.all_configs().values())).run.folder))
+        attributes = arrays.read_attributes(self.manifest_folder)
+        history = pairs = None
+        if "revision" in attributes:
+            history = History(**{name: self._column(HISTORY + name) for name in History.names()})
+        if (names := attributes.get("pair_columns")) is not None:
+            places = {axis: self._column(PAIR_PLACES + axis) for axis in AXES}
+            cells = {name: self._column(PAIR_COLUMN + name) for name in names}
+            pairs = PairList(probe=places["probe"], gallery=places["gallery"], columns=cells)
+        columns = {name: self._column(name) for name in attributes["columns"]}
+        return Manifest(columns, folder, pairs, history)
 
     def _column(self, name: str) -> NDArray[Any]:
         cells = arrays.ArrayGroup(self.manifest_folder).read(name)
@@ -106,7 +160,9 @@ class Store:
         # Stores that do not list them have two other witnesses.
         if spare := spare_copy(self.manifest_folder):
             return to_system(f"{column}/c.0") not in spare
-        copies = (to_system(f"{name}/{axis}_{column}") for name in self.configs() for axis in AXES)
+        copies = (
+            to_system(f"{name}/{axis}_{column}") for name in self.all_configs() for axis in AXES
+        )
         return not any(arrays.chunk_files(self.path / copy) for copy in copies)
 
     @property
@@ -131,10 +187,20 @@ class Store:
         return self
 
     def first_digests(self) -> NDArray[Any]:
-        """The digest of each row's file when the store was made."""
+        """The digest of each row's file when it was listed, or last updated."""
         return self._column(DIGESTS)
 
     def configs(self) -> dict[str, ConfigStore]:
+        found = self.all_configs()
+        if any(config.spec.revision != self.edition.revision for config in found.values()):
+            raise DfmError(
+                f"{self.path} is being updated. If that run has stopped, finish it: "
+                f"dfm resume {shlex.quote(str(self.path))}"
+            )
+        return found
+
+    def all_configs(self) -> dict[str, ConfigStore]:
+        """Even in the middle of an update, when their arrays may not fit the manifest."""
         present = arrays.members(self.path)
         if lost := {name for name in self._listed if "/" not in name} - {*present, MANIFEST}:
             raise DamagedStoreError(f"{self.path / min(lost) / METADATA} is missing")
@@ -151,16 +217,27 @@ class Store:
             raise InputError(f"{problem}; {self.path} has {'; '.join(configs)}")
         return configs[name]
 
-    def claim(self, name: str, spec: ConfigSpec, run: Run) -> ConfigStore:
+    def claim(
+        self, name: str, spec: ConfigSpec, run: Run, score_dtype: str = "float32"
+    ) -> ConfigStore:
         """Become the driver of a config, adding it if it is new."""
-        if not arrays.is_group(self.path / name):
-            create_config(self.path / name, spec, self.manifest, run)
+        is_new = not arrays.is_group(self.path / name)
+        if is_new:
+            create_config(self.path / name, spec, self.manifest, run, score_dtype)
         config = ConfigStore(self.path / name)
         if (config.spec.settings, config.spec.tile_shape) != (spec.settings, spec.tile_shape):
             raise InputError(f"another run has just stored {name} differently: run this one again")
         config = config.take_over(run)
+        # An update takes over after it adds its edition, so one of the two runs sees the other.
+        if Store(self.path).manifest_folder != self.manifest_folder:
+            if is_new and not config.has_results:
+                remove_group(config.folder)
+            raise self.changed_meanwhile()
         config.sync_with_manifest(self.manifest)
         return config
+
+    def changed_meanwhile(self) -> DfmError:
+        return DfmError(f"another run has just changed {self.path}: run this one again")
 
     def consolidate(self, *, always: bool = False) -> None:
         """Bring the root's list of groups up to date. Runs side by side may race, so repeat."""
@@ -189,10 +266,20 @@ def _is_listed(config: ConfigStore, listed: Mapping[str, Any]) -> bool:
     )
 
 
-def _save_manifest(folder: Path, manifest: Manifest, digests: Sequence[str]) -> None:
+def _save_manifest(
+    folder: Path, manifest: Manifest, digests: Sequence[str], edition: Edition
+) -> None:
+    of_rows = manifest.columns | {DIGESTS: np.array(digests, TEXT)}
+    of_rows |= {HISTORY + name: cells for name, cells in vars(manifest.history).items()}
+    attributes = edition.model_dump(mode="json") | {"columns": list(manifest.columns)}
+    of_pairs = {}
+    if (pairs := manifest.pairs) is not None:
+        of_pairs = {PAIR_PLACES + axis: pairs.places(axis) for axis in AXES}
+        of_pairs |= {PAIR_COLUMN + name: cells for name, cells in pairs.columns.items()}
+        attributes["pair_columns"] = list(pairs.columns)
+    empty = [name for name, cells in (of_rows | of_pairs).items() if is_unwritten(cells).all()]
     with staged_group(folder, spare=True) as staged:
-        columns = manifest.columns | {DIGESTS: np.array(digests, TEXT)}
-        empty = [name for name, cells in columns.items() if is_unwritten(cells).all()]
-        arrays.create_group(staged, {"columns": list(manifest.columns), "empty": empty})
-        for name, cells in columns.items():
-            arrays.save_column(staged, name, cells, "row")
+        arrays.create_group(staged, attributes | {"empty": empty})
+        for dimension, columns in (("row", of_rows), (PAIR, of_pairs)):
+            for name, cells in columns.items():
+                arrays.save_column(staged, name, cells, dimension)

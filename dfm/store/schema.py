@@ -1,8 +1,9 @@
 """What a store holds, and the values that mean "not written"."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import product
 from typing import Any, Literal
 
 import numpy as np
@@ -14,12 +15,14 @@ READABLE_FORMATS = (1, 2)
 SHARED = "shared"  # the folder of the results that configs share
 # Rises when dfm decodes, refuses or pairs the same images otherwise, whatever the solver.
 READING_VERSION = 2
+IMPORTED = "imported"  # the solver of another system's scores
 KNOWN = 2  # images on each side of the known tile
 
 Axis = Literal["gallery", "probe"]
 AXES: tuple[Axis, Axis] = ("gallery", "probe")
 PAIR_DIMENSIONS: tuple[Axis, Axis] = ("probe", "gallery")
-Tile = tuple[slice, slice]  # of probes, and of the gallery
+PAIR = "pair"  # the one dimension of a pair list's results
+Tile = tuple[slice, ...]  # of probes and of the gallery, or of a list's pairs
 
 
 class Status(IntEnum):
@@ -30,6 +33,7 @@ class Status(IntEnum):
     FAILED = 2
     SKIPPED = 3
     SAME = 4  # an image and itself or its copy, which are not compared
+    NO_CLAIM = 5  # imported scores are only of the protocol's claims, and this pair is in none
 
 
 Verdict = NDArray[np.uint8]  # the new status of each pair of a region; PENDING for no change
@@ -56,6 +60,29 @@ class Narrowing(BaseModel):
     by: str | None = None  # the config whose best they are; None for this one's own, exactly
 
 
+class ModelSource(BaseModel):
+    store: str | None  # None for the config's own
+    config: str
+
+
+class Lineage(BaseModel):
+    """What the manifest no longer tells of a model: it has been edited, or was another store's."""
+
+    has_train_images: bool  # which no probe may be
+    can_search: bool  # for faces
+    edited: tuple[str, ...] = ()  # labels of its images that were since changed or removed
+    source: ModelSource | None = None  # whose fitted state it took
+
+
+class Imported(BaseModel):
+    """Of another system's scores."""
+
+    file: str  # its name
+    format: str
+    is_negated: bool
+    is_of_claims: bool = False  # each score is a subject's, and stands for all its images
+
+
 class ConfigSpec(BaseModel):
     """The attributes of a config's group. Those that decide its results never change."""
 
@@ -68,11 +95,23 @@ class ConfigSpec(BaseModel):
     components: tuple[str, ...]
     field_shape: tuple[int, int]
     field_dtype: str
-    tile_shape: tuple[int, int]
+    tile_shape: tuple[int, ...]
     position: int  # among the store's configs
     versions: dict[str, str]
     narrowing: Narrowing | None = None
     reading_version: int = 1  # stores did not record the first
+    revision: int = 0  # of the manifest that its arrays follow
+    image_counts: dict[Axis, int] | None = None  # of a pair list, whose shape does not tell them
+    lineage: Lineage | None = None
+    imported: Imported | None = None
+
+    @property
+    def is_list(self) -> bool:
+        return self.image_counts is not None
+
+    @property
+    def dimensions(self) -> tuple[str, ...]:
+        return (PAIR,) if self.is_list else PAIR_DIMENSIONS
 
     @property
     def field_bytes(self) -> int:
@@ -81,36 +120,36 @@ class ConfigSpec(BaseModel):
     @property
     def values(self) -> tuple[str, ...]:
         """The arrays that hold a number for each pair."""
-        return ("score", "energy", *self.components)
+        return ("score",) if self.imported else ("score", "energy", *self.components)
 
     def share_kept(self, gallery: int) -> float:
         return min(1, self.narrowing.keep / gallery) if self.narrowing else 1
 
-    def blocks(self, axis: Axis, length: int, tiles: int = 1) -> list[slice]:
-        """An axis in pieces, each of as many `tiles`."""
-        return _in_pieces(length, tiles * self.tile_shape[PAIR_DIMENSIONS.index(axis)])
+    def bands(self, length: int, tiles: int = 1) -> list[slice]:
+        """The probes, or a list's pairs, in pieces of as many `tiles`."""
+        return in_pieces(length, tiles * self.tile_shape[0])
+
+    def gallery_blocks(self, length: int, tiles: int = 1) -> list[slice]:
+        return in_pieces(length, tiles * self.tile_shape[1])
+
+    def tiles(self, shape: Sequence[int]) -> Iterator[Tile]:
+        return product(*map(in_pieces, shape, self.tile_shape))
 
     def image_block_size(self, axis: Axis) -> int:
         return self.image_block or self.tile_shape[PAIR_DIMENSIONS.index(axis)]
 
     def image_blocks(self, axis: Axis, length: int) -> list[slice]:
-        return _in_pieces(length, self.image_block_size(axis))
+        return in_pieces(length, self.image_block_size(axis))
 
     def tiles_in(self, region: Tile) -> Iterator[tuple[Tile, Tile]]:
         """Each tile of a rectangle of them: its place in the store, and in the rectangle."""
-        top, left = (side.start for side in region)
-        for rows in self.blocks("probe", region[0].stop - top):
-            for columns in self.blocks("gallery", region[1].stop - left):
-                across = slice(left + columns.start, left + columns.stop)
-                yield (slice(top + rows.start, top + rows.stop), across), (rows, columns)
+        for inside in self.tiles([side.stop - side.start for side in region]):
+            sides = zip(region, inside, strict=True)
+            yield tuple(slice(s.start + i.start, s.start + i.stop) for s, i in sides), inside
 
 
-def _in_pieces(length: int, size: int) -> list[slice]:
+def in_pieces(length: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
-
-
-def overlap(first: slice, second: slice) -> bool:
-    return bool(first.start < second.stop and second.start < first.stop)
 
 
 class Run(BaseModel):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dfm.data.names import to_system
 from dfm.store import arrays
-from dfm.store.config import coordinates
+from dfm.store.coordinates import coordinates
 from dfm.store.location import METADATA, files_below, staged_group
 from dfm.store.root import MANIFEST, Store
 from dfm.store.schema import Run

@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from dfm.data.names import some_of
+from dfm.data.names import composed, some_of
 from dfm.store.config import ConfigStore
 from dfm.store.root import Store
 from dfm.store.schema import AXES, Status
@@ -19,7 +20,7 @@ def failed_images(store: Store, config: ConfigStore) -> list[dict[str, str]]:
     manifest = store.manifest
     found: list[tuple[str, str, str]] = []
     for axis in AXES:
-        labels = manifest.columns["path"][manifest.rows(axis)]
+        labels = manifest.labels(axis)
         failed = config.image_notes(axis, "status", len(labels)) == Status.FAILED
         if failed.any():
             reasons = config.image_notes(axis, "failure", len(labels))
@@ -27,9 +28,10 @@ def failed_images(store: Store, config: ConfigStore) -> list[dict[str, str]]:
                 (label, axis, why)
                 for label, why in zip(labels[failed], reasons[failed], strict=True)
             ]
-    if len(manifest.rows("train")):
-        seen = config.model_images().items()
-        found += [(label, "train", outcome.failure) for label, outcome in seen if outcome.failure]
+    train = set(map(composed, manifest.labels("train").tolist()))
+    for label, outcome in config.model_images().items():
+        if outcome.failure and composed(label) in train:
+            found.append((label, "train", outcome.failure))
     return [dict(zip(("path", "role", "reason"), failure, strict=True)) for failure in found]
 
 
@@ -37,7 +39,7 @@ def read_status(store: Store, names: Iterable[str] | None = None) -> dict[str, A
     """Counts of pairs, in all and for each config, and the failed images with their reasons."""
     stored, configs = store.configs(), {}
     failures: dict[tuple[str, str], dict[str, str]] = {}
-    total = len(store.manifest.rows("probe")) * len(store.manifest.rows("gallery"))
+    total = prod(store.manifest.shape)
     for name in stored if names is None else names:
         status = stored[name].pairs.read("status")
         counts = {

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +17,11 @@ from dfm.store.config import ConfigStore
 from dfm.store.frozen import SharedStates, read_frozen
 from dfm.store.images import NOTES, PreparedImages
 from dfm.store.packs import SharedImages, check_file
+from dfm.store.revising import finish_update
 from dfm.store.root import MANIFEST, Store
-from dfm.store.schema import AXES, PAIR_DIMENSIONS, SHARED, Status, Tile, is_unwritten, overlap
+from dfm.store.schema import AXES, PAIR_DIMENSIONS, SHARED, Status, Tile, is_unwritten
+
+_PLURALS = {"probe": "probes", "gallery": "gallery", "pair": "pairs"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Damage:
 def verify(store: Store, *, repair: bool = False) -> list[str]:
     """What is damaged. A repair of any damage first stops every driver of the store."""
     found = []
+    if repair:
+        store = finish_update(store)
     # A sound store's drivers are left alone.
     repair = repair and next(_damage(store, repair=False), None) is not None
     for damage in _damage(store, repair):
@@ -49,11 +53,12 @@ def verify(store: Store, *, repair: bool = False) -> list[str]:
 
 def _damage(store: Store, repair: bool) -> Iterator[Damage]:
     yield from _against_listing(store.path)
-    configs = list(store.configs().values())
+    configs = list(store.all_configs().values())
     if repair:
         run_id = uuid.uuid4().hex
         configs = [config.take_over(config.run.renamed(run_id)) for config in configs]
-    yield from _against_original(store.manifest_folder, store.first_digests, store.columns)
+    yield from _against_original(store.manifest_folder, store.first_digests, lambda: store.manifest)
+    store.configs()  # raises in the middle of an update
     for config in configs:
         for name in config.arrays_with_lost_chunks():
             yield Damage(f"{config.folder / name} has lost a chunk", config.forget_chunk_counts)
@@ -137,26 +142,23 @@ def _against_original(folder: Path, *readers: Callable[[], object]) -> Iterator[
 
 
 def _results(config: ConfigStore) -> Iterator[Damage]:
-    probes, gallery = config.pairs["status"].shape
-    blocks = {"probe": config.spec.blocks("probe", probes)}
-    blocks["gallery"] = config.spec.blocks("gallery", gallery)
-    lost: dict[str, list[slice]] = {axis: [] for axis in AXES}
+    lost = {axis: np.zeros(config.length(axis), bool) for axis in AXES}
     repairs = []
     for axis in AXES if config.has_model else ():
-        for block in config.spec.image_blocks(axis, blocks[axis][-1].stop):
+        for block in config.spec.image_blocks(axis, config.length(axis)):
             if reason := _fault(_check_images, config.images[axis], block):
-                lost[axis].append(block)
+                lost[axis][block] = True
                 what = f"{config.name}, {axis} images {block.start} to {block.stop - 1}: {reason}"
                 repairs.append(Damage(what, partial(config.images[axis].erase_block, block)))
 
-    for tile in product(blocks["probe"], blocks["gallery"]):
-        place = "{}, probes {} to {}, gallery {} to {}".format(
-            config.name, *(end for side in tile for end in (side.start, side.stop - 1))
-        )
+    for tile in config.spec.tiles(config.shape):
+        sides = zip(config.spec.dimensions, tile, strict=True)
+        spans = (f"{_PLURALS[name]} {side.start} to {side.stop - 1}" for name, side in sides)
+        place = ", ".join([config.name, *spans])
         names = ("status", "has_field", "field", *config.spec.values)
         # Images that are prepared again may differ, so their pairs go first.
-        sides = zip(PAIR_DIMENSIONS, tile, strict=True)
-        if any(overlap(side, block) for axis, side in sides for block in lost[axis]):
+        images = zip(PAIR_DIMENSIONS, config.layout.places(tile), strict=True)
+        if any(lost[axis][places].any() for axis, places in images):
             yield Damage(f"{place}: its images", partial(config.pairs.erase, names, tile))
         elif reason := _fault(_check_values, config, tile):
             yield Damage(f"{place}: {reason}", partial(config.pairs.erase, names, tile))
@@ -189,6 +191,8 @@ def _check_values(config: ConfigStore, tile: Tile) -> None:
     done = config.pairs.read("status", tile) == Status.DONE
     for name in config.spec.values:
         config.read_finished(name, tile)
+    if config.spec.imported:
+        return
     if done.any() and (done & (config.image_statuses(tile) != Status.DONE)).any():
         raise DamagedStoreError(f"{config.folder} has lost the status of some images")
 

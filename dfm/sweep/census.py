@@ -3,7 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from dfm.data.manifest import Manifest
+import numpy as np
+
+from dfm.data.manifest import FOLD, Manifest, PairList
 from dfm.data.names import loose_key, some_of
 from dfm.data.selection import PEOPLE
 from dfm.data.source import Source
@@ -11,19 +13,25 @@ from dfm.data.source import Source
 MOST_FILES_NAMED = 3  # for each reason
 
 
-def source_lines(source: Source) -> Iterator[str]:
-    """Counts of the images, of how their faces are placed, and of the files that are not used."""
+def source_lines(source: Source, *, fits: bool = True) -> Iterator[str]:
+    """Counts of the images, of how their faces are placed, and of the files that are not used.
+
+    `fits` says whether a model is to be fitted on them.
+    """
     manifest = source.manifest
     subjects = manifest.columns["subject"].tolist()
     gallery, probes, train = (manifest.rows(role) for role in ("gallery", "probe", "train"))
     enrolled = {subjects[row] for row in gallery}
     tests = probes[manifest.columns["role"][probes] != "dev"]
     strangers = [subjects[row] for row in tests if subjects[row] not in enrolled]
-    yield (
-        f"{len(gallery):,} gallery images of {len(enrolled):,} subjects, "
-        f"{len(probes):,} probes, {len(train):,} to train"
-    )
-    if strangers:
+    if manifest.pairs is not None:
+        yield from _pair_lines(manifest, manifest.pairs)
+    else:
+        yield (
+            f"{len(gallery):,} gallery images of {len(enrolled):,} subjects, "
+            f"{len(probes):,} probes, {len(train):,} to train"
+        )
+    if strangers and manifest.pairs is None:
         yield (
             f"Probes whose subject is not in the gallery, left out of rank-1: {len(strangers):,} "
             f"(of {some_of(list(dict.fromkeys(strangers)))})"
@@ -41,10 +49,27 @@ def source_lines(source: Source) -> Iterator[str]:
     yield "Faces: " + ", ".join(f"{count:,} {how}" for how, count in _framings(manifest).items())
     if source.unused_faces:
         yield f"Rows of the table of faces that are of other images: {source.unused_faces:,}"
-    if (fitted := len(manifest.training_rows())) < (offered := len(train) or len(gallery)):
+    fitted, offered = len(manifest.training_rows()), len(train) or len(gallery)
+    if fits and fitted < offered:
         yield f"Models are fitted on {fitted:,} evenly spaced images of {offered:,}"
     for reason, paths in source.passed_over.items():
         yield f"Left out, {reason}: {len(paths):,} ({some_of(paths, MOST_FILES_NAMED)})"
+
+
+def _pair_lines(manifest: Manifest, pairs: PairList) -> Iterator[str]:
+    gallery, probes = (manifest.rows(axis)[pairs.places(axis)] for axis in ("gallery", "probe"))
+    subjects, paths = manifest.columns["subject"], manifest.columns["path"]
+    genuine = np.count_nonzero(subjects[gallery] == subjects[probes])
+    named = set(paths[np.union1d(gallery, probes)].tolist())
+    folds = f" in {len(np.unique(pairs.columns[FOLD])):,} folds" if FOLD in pairs.columns else ""
+    yield (
+        f"{len(pairs):,} pairs{folds}, {genuine:,} of them genuine, of {len(named):,} images; "
+        f"{len(manifest.rows('train')):,} to train"
+    )
+    if unnamed := set(paths[manifest.columns["role"] != "train"].tolist()) - named:
+        yield f"Images of the manifest that are in no pair: {len(unnamed):,}"
+    if repeats := len(pairs) - len(np.unique(gallery * len(manifest) + probes)):
+        yield f"Pairs that repeat an earlier one, and count again: {repeats:,}"
 
 
 def copy_lines(manifest: Manifest, digests: Sequence[str]) -> Iterator[str]:

@@ -1,11 +1,13 @@
 """The spot check of users' code, since no version shows a changed import or changed weights."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dfm.data.manifest import Manifest
+from dfm.data.names import composed
 from dfm.errors import InputError, StageFaultError
 from dfm.methods.image_results import ImageResults
 from dfm.methods.image_values import SourceImage
@@ -15,6 +17,8 @@ from dfm.methods.spec import Part
 from dfm.named_arrays import Arrays
 from dfm.store.config import ConfigStore
 from dfm.store.model import images_of
+from dfm.store.schema import KNOWN, Status
+from dfm.sweep.inputs import trainable_rows
 from dfm.sweep.loading import ImageFile
 
 PER_IMAGE: tuple[Part, ...] = ("detector", "aligner", "descriptor")
@@ -29,11 +33,36 @@ def source_digests(method: Pipeline) -> dict[Part, dict[str, str]]:
     return {part: program.source_digests(method.stages[part].state) for part, program in programs}
 
 
-def check_code(method: Pipeline, config: ConfigStore, known: Sequence[ImageFile]) -> None:
-    """`known` are the files of the known tile's images, if they are at hand."""
-    if known:
-        images = [file.pinned().source_image() for file in known]
+def _intact_known_labels(config: ConfigStore) -> list[str]:
+    """Of the known tile's images; none if one has been edited."""
+    labels, lineage = config.model.known_labels(), config.spec.lineage
+    return [] if lineage and set(labels) & set(lineage.edited) else labels
+
+
+def witnesses(
+    config: ConfigStore, manifest: Manifest, *, keeps_images: bool = True
+) -> dict[str, int]:
+    """The rows to prepare again, by label: the known tile's, or else some gallery images."""
+    if labels := _intact_known_labels(config):
+        rows = trainable_rows(manifest)
+        return {label: rows[label] for label in labels}
+    is_prepared = config.image_notes("gallery", "status") == Status.DONE
+    chosen = manifest.rows("gallery")[is_prepared][: KNOWN if keeps_images else 0].tolist()
+    return {composed(manifest.columns["path"][row]): row for row in chosen}
+
+
+def check_code(method: Pipeline, config: ConfigStore, files: Mapping[str, ImageFile]) -> None:
+    """`files` hold the witnesses, if they are at hand."""
+    labels = _intact_known_labels(config)
+    if labels and files.keys() >= set(labels):
+        images = [files[label].pinned().source_image() for label in labels]
         check_known_images(method, images, images_of(config.model.known_tile())["gallery"])
+    elif files:
+        paths = list(map(composed, config.pairs.read("gallery").tolist()))
+        for label in files.keys() & paths:
+            place = config.layout.place_of("gallery", paths.index(label))
+            stored = config.images["gallery"].load(np.array([place]), [method.descriptor.array])
+            check_known_images(method, [files[label].pinned().source_image()], stored)
     for part, digests in source_digests(method).items():
         for module, digest in config.model.record.sources.items():
             if digests.get(module, digest) != digest:

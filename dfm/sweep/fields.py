@@ -31,8 +31,12 @@ class FieldPolicy:
 
     def wanted(self, scores: NDArray[np.float32], genuine: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """The fields to keep of some finished rows, where a failed pair's score is NaN."""
-        wanted = genuine | self.keeps_all
-        np.put_along_axis(
-            wanted, np.argsort(scores, axis=1, kind="stable")[:, : self.best], True, 1
-        )
+        wanted = self.wanted_in_list(genuine)
+        if scores.ndim > 1:
+            best = np.argsort(scores, axis=1, kind="stable")[:, : self.best]
+            np.put_along_axis(wanted, best, values=True, axis=1)
         return wanted & ~np.isnan(scores)
+
+    def wanted_in_list(self, genuine: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Listed pairs are not ranked, so none of them is among the best."""
+        return (genuine | self.keeps_all) & (not self.keeps_none)

@@ -70,6 +70,11 @@ class ImageJobs:
         starts = range(span.start // size * size, span.stop, size)
         return [job for start in starts for job in self._block_jobs(group, axis, start)]
 
+    def all_of(self, plan: Plan) -> Iterator[Job]:
+        for axis, rows in plan.rows.items():
+            for block in plan.spec.image_blocks(axis, len(rows)):
+                yield from self.hand_out(self.needed(plan, axis, block))
+
     def hand_out(self, jobs: Iterable[Job]) -> Iterator[Job]:
         """Those that have not been yet, each after those that it waits for."""
         for job in jobs:
@@ -99,8 +104,7 @@ class ImageJobs:
             for twins in filter(None, map(inputs.gallery_of_pack, packs)):
                 self.needed(first, "gallery", twins)
         earlier = [self._first_of_pack[pack] for pack in packs if pack in self._first_of_pack]
-        is_apart = axis == "probe" and inputs.has_train_images
-        block = ImageBlock(axis, span, files, is_apart_from_model=is_apart)
+        block = ImageBlock(axis, span, files, has_train_images=inputs.has_train_images)
         after = [*group.fit, *dict.fromkeys(earlier)]
         job = Job(orders[0].run, image_tasks.prepare_images, (block, orders), after)
         for pack in packs:

@@ -19,6 +19,7 @@ from dfm.store.images import ADDRESS
 from dfm.store.model import Links, ModelRecord
 from dfm.store.packs import SharedImages
 from dfm.store.schema import AXES, Axis, Status
+from dfm.sweep.adoption import Donor
 from dfm.sweep.code_checks import check_known_images, source_digests
 from dfm.sweep.known_tile import choose_known_images, known_results
 from dfm.sweep.loading import ImageFile, OpenedFiles
@@ -63,7 +64,13 @@ def _fit(
     config, method = worker.config, worker.unfitted_method()
     preparation = Preparation(method, results)
     preparation.keys.sources = source_digests(method)
-    fitted = fitting.fit(preparation)
+    lineage = config.spec.lineage
+    source = Donor.recorded(config, lineage.source) if lineage and lineage.source else None
+    fitted = (
+        fitting.adopt(preparation, source.checked_states(method))
+        if source
+        else fitting.fit(preparation)
+    )
     usable = without(fitted.training.tried, fitted.training.failures)
     known = choose_known_images(preparation, usable)
     samples = {axis: preparation.arrays(known, method.view(axis)) for axis in AXES}
@@ -85,11 +92,12 @@ def _fit(
         decoded = [image for image in fitted.training.images if image.address]
         preparation.describe(decoded, method.view("gallery"))
     modules = source_digests(method).values()
+    tried = {
+        image.label: opened.outcome(image, fitted.training.failures.get(image))
+        for image in fitted.training.tried
+    }
     record = ModelRecord(
-        images={
-            image.label: opened.outcome(image, fitted.training.failures.get(image))
-            for image in fitted.training.tried
-        },
+        images=source.config.model.record.images if source else tried,
         known=list(known_values),
         known_images=[image.label for image in known],
         sources={name: digest for digests in modules for name, digest in digests.items()},
@@ -143,8 +151,7 @@ class ImageBlock:
     axis: Axis
     span: slice
     files: Mapping[int, ImageFile]  # by the manifest's row
-    # Whether an image fails if it has the pixels of one that the model saw.
-    is_apart_from_model: bool
+    has_train_images: bool  # in the manifest
 
 
 def prepare_images(
@@ -175,7 +182,7 @@ def _prepare(
     images = {n: opened.images[order.rows[n]] for n in places}
     view = method.view(block.axis)
     failures = preparation.describe(list(images.values()), view)
-    if block.is_apart_from_model:
+    if block.axis == "probe" and (config.spec.lineage or block).has_train_images:
         failures |= _train_images(config, without(images.values(), failures))
     mates = {
         image: [opened.images[row] for row in order.mates.get(n, ())]
@@ -201,7 +208,7 @@ def _prepare(
 
 
 def _train_images(config: ConfigStore, images: Sequence[SourceImage]) -> Failures:
-    seen = config.model_images().items()
+    seen = config.model.record.images.items()
     labels = {outcome.pixels_sha256: label for label, outcome in seen if not outcome.failure}
     return {
         image: ImageError(f"it is the train image {labels[image.pixels_sha256]}")

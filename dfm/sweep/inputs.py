@@ -5,20 +5,21 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dfm.data import images
-from dfm.data.manifest import Manifest
+from dfm.data.edits import NEW, Origins
+from dfm.data.manifest import AXIS_ROLES, Manifest
 from dfm.data.names import composed
 from dfm.errors import ImageError
 from dfm.faces.face import Face
+from dfm.store.config import ConfigStore
 from dfm.store.root import Store
-from dfm.store.schema import AXES, Outcome, Status
-from dfm.sweep.loading import ImageFile, changed_images_error
+from dfm.store.schema import AXES, READING_VERSION, Axis, Outcome, Status
+from dfm.sweep.loading import ImageFile
 
 READING_THREADS = 8  # they wait for the disk, and hashing and decoding release the GIL
 # Fewer absent files than this are each their own fault, and never a sign of a missing mount.
@@ -26,7 +27,6 @@ MANY_ABSENT = 5
 # Images that one task prepares, in about two seconds, and one file holds. A large store takes
 # more, to keep its files few.
 IMAGE_BLOCK, LARGE_IMAGE_BLOCK, LARGE_MANIFEST = 64, 256, 2**16
-ROLES = ("gallery", "probe", "train")  # their packs take turns, so that each can grow
 
 
 @dataclass(frozen=True)
@@ -35,21 +35,47 @@ class Inputs:
     probes: NDArray[np.bool_]  # those to compute now
     current: Sequence[str]  # the digest of each row's file; "" where it cannot be read
     expected: Sequence[str]
-    first: Sequence[str]  # when the store first listed the row; shorter if rows are being added
+    first: Sequence[str]  # when the store first listed the row
+    replaced: Sequence[int]  # the rows whose file is not the one that the store has used
     image_block: int
+    _pictures: dict[str, str]  # the digests of pixels that the store knows, by their file's
     _outcomes: dict[int, Outcome] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, manifest: Manifest, probes: NDArray[np.bool_], store: Store | None) -> "Inputs":
+    def of(
+        cls,
+        manifest: Manifest,
+        probes: NDArray[np.bool_],
+        store: Store | None,
+        origin: Origins | None = None,
+    ) -> "Inputs":
+        """`origin` leads from each row to the store's, if the manifest is not the store's own."""
         current = current_digests(manifest)
-        first = current if store is None else store.first_digests().tolist()
+        seen = _Seen.in_store(store) if store else _Seen()
+        first = list(current)
+        if store is not None:
+            stored = store.first_digests().tolist()
+            origins = range(len(manifest)) if origin is None else origin.tolist()
+            first = [
+                now if n == NEW else stored[n] for n, now in zip(origins, current, strict=True)
+            ]
+        expected, replaced = [], []
+        for row, label in enumerate(map(composed, manifest.columns["path"].tolist())):
+            # An image that has only ever failed has no results, so it may be replaced.
+            pinned = seen.used.get(label) or ("" if label in seen.failed else first[row])
+            expected.append(current[row] or pinned)
+            if pinned and pinned != expected[row]:
+                replaced.append(row)
+                first[row] = current[row]
         return cls(
             manifest=manifest,
             probes=probes,
             current=current,
-            expected=current if store is None else _expected(store, manifest, current, first),
+            expected=expected,
             first=first,
+            replaced=replaced,
             image_block=_image_block(manifest, store),
+            _pictures=seen.pictures,
         )
 
     @cached_property
@@ -58,22 +84,29 @@ class Inputs:
 
     @cached_property
     def _packs(self) -> list[int]:
-        """Of each row. A file that is also in the gallery has its pack there."""
-        packs = [0] * len(self.manifest)
+        """Of each row. A file that is also in the gallery has its pack there.
+
+        The roles' packs take turns, so that each can grow.
+        """
+        packs, slots = [0] * len(self.manifest), self.manifest.history.slot.tolist()
         of_gallery: dict[str, int] = {}
-        for turn, role in enumerate(ROLES):
-            for place, row in enumerate(self.manifest.rows(role).tolist()):
-                packs[row] = place // self.image_block * len(ROLES) + turn
+        for turn, role in enumerate(AXIS_ROLES):
+            for row in self.manifest.rows(role).tolist():
+                packs[row] = slots[row] // self.image_block * len(AXIS_ROLES) + turn
                 if role != "gallery":
                     packs[row] = of_gallery.get(self.expected[row], packs[row])
                 elif self.expected[row]:
                     of_gallery.setdefault(self.expected[row], packs[row])
         return packs
 
+    @cached_property
+    def _gallery_slots(self) -> NDArray[np.int64]:
+        return self.manifest.history.slot[self.manifest.rows("gallery")]
+
     def gallery_of_pack(self, pack: int) -> slice | None:
-        block, turn = divmod(pack, len(ROLES))
-        start = block * self.image_block
-        return slice(start, start + self.image_block) if ROLES[turn] == "gallery" else None
+        block, turn = divmod(pack, len(AXIS_ROLES))
+        ends = self._gallery_slots.searchsorted(np.array([block, block + 1]) * self.image_block)
+        return slice(*ends.tolist()) if AXIS_ROLES[turn] == "gallery" else None
 
     def label(self, row: int) -> str:
         return str(self.manifest.columns["path"][row])
@@ -89,13 +122,11 @@ class Inputs:
 
     def is_new(self, row: int) -> bool:
         """Whether a row's file was not there, or was another, when the store first listed it."""
-        first = self.first[row] if row < len(self.first) else ""
-        return self.current[row] not in ("", first)
+        return self.current[row] not in ("", self.first[row])
 
     @cached_property
     def training_row(self) -> dict[str, int]:
-        """By label, in Unicode's composed form."""
-        return {composed(self.label(row)): row for row in self.manifest.training_rows().tolist()}
+        return trainable_rows(self.manifest)
 
     @cached_property
     def out_of_reach(self) -> set[int]:
@@ -130,6 +161,14 @@ class Inputs:
             self._outcomes.update(zip(unknown, pool.map(self._load, unknown), strict=True))
         return [self._outcomes[row] for row in rows]
 
+    def pictures(self, digests: Sequence[str]) -> list[str]:
+        """The digest of the pixels in each of some files; "" where that cannot be had."""
+        unknown = set(digests) - self._pictures.keys() - {""}
+        rows = {digest: row for row, digest in enumerate(self.current) if digest in unknown}
+        for digest, outcome in zip(rows, self.outcomes(rows.values()), strict=True):
+            self._pictures[digest] = outcome.pixels_sha256
+        return [self._pictures.get(digest, "") for digest in digests]
+
     def _load(self, row: int) -> Outcome:
         entry, picture = self.manifest.entry(row), ""
         try:
@@ -140,6 +179,12 @@ class Inputs:
         except ImageError as error:
             return Outcome(self.current[row], picture, str(error))
         return Outcome(self.current[row], picture)
+
+
+def trainable_rows(manifest: Manifest) -> dict[str, int]:
+    """Those that a model may have been fitted on, by label in Unicode's composed form."""
+    rows = [*manifest.rows("gallery").tolist(), *manifest.rows("train").tolist()]
+    return dict(zip(map(composed, manifest.columns["path"][rows].tolist()), rows, strict=True))
 
 
 def _image_block(manifest: Manifest, store: Store | None) -> int:
@@ -174,35 +219,35 @@ def _vanished_folder(folder: Path) -> Path | None:
     return absent
 
 
-def _expected(
-    store: Store, manifest: Manifest, current: Sequence[str], first: Sequence[str]
-) -> list[str]:
-    """The digest that each row's file must have; "" if any will do. Refuses a changed image.
+@dataclass(frozen=True)
+class _Seen:
+    """What a store's configs have made of its files. Labels are in Unicode's composed form."""
 
-    An image that has only ever failed has no results, so it may be replaced.
-    """
-    labels = list(map(composed, manifest.columns["path"].tolist()))
-    used: dict[str, str] = {}
-    failed: set[str] = set()
-    for config in store.configs().values():
-        for label, outcome in config.model_images().items():
-            if outcome.failure:
-                failed.add(composed(label))
-            else:
-                used[composed(label)] = outcome.file_sha256
-        for axis in AXES:
-            rows = manifest.rows(axis)
-            status, digests = (
-                config.image_notes(axis, name, len(rows)) for name in ("status", "file_sha256")
-            )
-            used |= {labels[rows[n]]: digests[n] for n in np.flatnonzero(status == Status.DONE)}
-            failed |= {labels[row] for row in rows[status == Status.FAILED]}
+    used: dict[str, str] = field(default_factory=dict)  # the digest of each, by label
+    failed: set[str] = field(default_factory=set)
+    pictures: dict[str, str] = field(default_factory=dict)
 
-    expected = [
-        used.get(label) or (now if label in failed else then or now)
-        for label, then, now in zip_longest(labels, first, current)
-    ]
-    changed = [label for label, a, b in zip(labels, current, expected, strict=True) if a and a != b]
-    if changed:
-        raise changed_images_error(list(dict.fromkeys(changed)))
-    return expected
+    @classmethod
+    def in_store(cls, store: Store) -> "_Seen":
+        seen = cls()
+        labels = {axis: list(map(composed, store.manifest.labels(axis).tolist())) for axis in AXES}
+        for config in store.configs().values():
+            for label, outcome in config.model_images().items():
+                if outcome.failure:
+                    seen.failed.add(composed(label))
+                else:
+                    seen.used[composed(label)] = outcome.file_sha256
+            for axis in AXES if config.has_model else ():
+                seen._add(config, axis, labels[axis])
+        return seen
+
+    def _add(self, config: ConfigStore, axis: Axis, labels: Sequence[str]) -> None:
+        status, files, pictures = (
+            config.image_notes(axis, name, len(labels))
+            for name in ("status", "file_sha256", "pixels_sha256")
+        )
+        self.failed.update(labels[n] for n in np.flatnonzero(status == Status.FAILED).tolist())
+        for n in np.flatnonzero(status == Status.DONE).tolist():
+            self.used[labels[n]] = files[n]
+            if config.spec.reading_version == READING_VERSION:
+                self.pictures[files[n]] = pictures[n]

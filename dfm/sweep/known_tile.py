@@ -13,6 +13,8 @@ from dfm.methods.pipeline import Pipeline
 from dfm.methods.preparation import Preparation
 from dfm.methods.training import nothing_to_fit_on
 from dfm.named_arrays import Arrays
+from dfm.store.config import ConfigStore
+from dfm.store.model import images_of
 from dfm.store.schema import AXES, KNOWN, Axis
 
 UNMATCHED = -999  # in a stored field, whose type's least value would read as "not written"
@@ -52,3 +54,9 @@ def known_results(method: Pipeline, images: Mapping[Axis, Arrays]) -> Arrays:
         raise fault.as_error("a pair of training faces fails")
     results = found.values | ({} if found.field is None else {"field": found.field.clip(UNMATCHED)})
     return {f"result-{name}": values for name, values in results.items()}
+
+
+def reproduces(method: Pipeline, config: ConfigStore) -> bool:
+    known = config.model.known_tile()
+    found = known_results(method, images_of(known))
+    return all(np.array_equal(values, known[name]) for name, values in found.items())

@@ -1,13 +1,14 @@
 """Keeping probes out of what is learned: out of the model, and their labels out of prototypes."""
 
-from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from dfm.data.manifest import FOLD, Manifest
 from dfm.errors import InputError
 from dfm.methods.matching import PROTOTYPE
 from dfm.store.config import ConfigStore
-from dfm.store.schema import Status
+from dfm.store.schema import Outcome, Status
 from dfm.sweep.inputs import Inputs
 
 
@@ -25,22 +26,46 @@ def refuse_training_on_probes(inputs: Inputs) -> None:
             )
 
 
-def mates_by_row(inputs: Inputs, most: int) -> dict[int, list[int]]:
-    """For gallery rows, the first few others of their subject.
+def refuse_probes_in_model(name: str, trained_on: Mapping[str, Outcome], inputs: Inputs) -> None:
+    """For a frozen model, whose `train` images the manifest may no longer list."""
+    labels = {seen.file_sha256: label for label, seen in trained_on.items() if not seen.failure}
+    for row in inputs.manifest.rows("probe"):
+        if label := labels.get(inputs.current[row]):
+            raise InputError(
+                f"the probe {inputs.label(row)} is the train image {label}, on which the model of "
+                f"{name} was fitted: leave it out, or fit another model in a new store"
+            )
+
+
+def shared_subjects(manifest: Manifest) -> list[list[int]]:
+    """The gallery rows of each subject that has several, where their labels may be used.
+
+    With folds they may not, since every listed image is in a fold that is tested.
+    """
+    if manifest.pairs is not None and FOLD in manifest.pairs.columns:
+        return []
+    shared = (rows for rows in manifest.gallery_by_subject().values() if len(rows) > 1)
+    return [sorted(rows, key=manifest.history.turn.__getitem__) for rows in shared]
+
+
+def mates_by_row(
+    manifest: Manifest, digests: Sequence[str], inputs: Inputs, most: int
+) -> dict[int, list[int]]:
+    """For gallery rows, the first few others of their subject. `digests` are of the rows' files.
 
     An image that is also a probe has a probe's label. So it has no mates, and is nobody's mate.
     """
-    shared = [rows for rows in _by_subject(inputs).values() if len(rows) > 1]
-    if not (most and shared):
+    shared = shared_subjects(manifest) if most else []
+    if not shared:
         return {}
-    probe_rows = inputs.manifest.rows("probe")
-    pictures = {outcome.pixels_sha256 for outcome in inputs.outcomes(probe_rows)} - {""}
-    files = {inputs.expected[row] for row in probe_rows} - {""}  # also of those now out of reach
+    files = {digests[row] for row in manifest.rows("probe")} - {""}
+    pictures = set(inputs.pictures(list(files))) - {""}
     candidates = [row for rows in shared for row in rows]
+    own_pictures = inputs.pictures([digests[row] for row in candidates])
     also_probes = {
         row
-        for row, outcome in zip(candidates, inputs.outcomes(candidates), strict=True)
-        if outcome.pixels_sha256 in pictures or outcome.file_sha256 in files
+        for row, picture in zip(candidates, own_pictures, strict=True)
+        if picture in pictures or digests[row] in files
     }
     mates = {}
     for rows in shared:
@@ -55,7 +80,7 @@ def refuse_probes_in_prototypes(config: ConfigStore, inputs: Inputs, probes: lis
     images, gallery = config.images["gallery"], inputs.manifest.rows("gallery")
     if not (probes and config.has_model and PROTOTYPE in images.names):
         return
-    shared = [rows for rows in _by_subject(inputs).values() if len(rows) > 1]
+    shared = shared_subjects(inputs.manifest)
     if not shared:
         return
     outcomes = zip(probes, inputs.outcomes(probes), strict=True)
@@ -64,16 +89,10 @@ def refuse_probes_in_prototypes(config: ConfigStore, inputs: Inputs, probes: lis
     for rows in shared:
         twins = [probe_of.get(outcome.pixels_sha256) for outcome in inputs.outcomes(rows)]
         twin = next((row for row in twins if row is not None), None)
-        indices = [n for n in np.searchsorted(gallery, rows).tolist() if prepared[n]]
-        if twin is not None and any(images.read(PROTOTYPE, n).any() for n in indices):
+        places = np.sort(gallery.searchsorted(rows))
+        places = places[prepared[places]]
+        if twin is not None and len(places) and config.prototypes(places).any():
             raise InputError(
                 f"the probe {inputs.label(twin)} is also in the gallery, where its label has "
                 f"shaped the prototypes of {config.name}: use a new store"
             )
-
-
-def _by_subject(inputs: Inputs) -> dict[str, list[int]]:
-    subjects, found = inputs.manifest.columns["subject"].tolist(), defaultdict(list)
-    for row in inputs.manifest.rows("gallery").tolist():
-        found[subjects[row]].append(row)
-    return found

@@ -87,7 +87,7 @@ def worker_name() -> str:
 def changed_images_error(labels: Sequence[str]) -> InputError:
     return InputError(
         f"{some_of(labels)} changed since the store was made: "
-        "restore the original, or use a new store"
+        "restore the original, or repeat the run with --update"
     )
 
 

@@ -1,5 +1,7 @@
 """Images that failed and can now be used, and the stored results that were made without them."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +12,14 @@ from dfm.store.config import ConfigStore
 from dfm.store.images import NOTES
 from dfm.store.schema import Axis, Outcome, Status
 from dfm.sweep.inputs import Inputs
+from dfm.sweep.leaks import shared_subjects
+
+
+class Restart(NamedTuple):
+    """Of a config whose results are not those of a run that had today's images."""
+
+    reason: str
+    keeps_model: bool = False
 
 
 def retryable(config: ConfigStore, inputs: Inputs, axis: Axis) -> NDArray[np.bool_]:
@@ -24,18 +34,23 @@ def retryable(config: ConfigStore, inputs: Inputs, axis: Axis) -> NDArray[np.boo
     return chosen
 
 
-def reason_to_start_again(config: ConfigStore, inputs: Inputs) -> str:
-    """Why a config's results are not those of a run that had today's images; "" if they are."""
+def needed_restart(config: ConfigStore, inputs: Inputs) -> Restart | None:
     if not config.has_model:
-        return ""
+        return None
     narrowing = config.spec.narrowing
     shortlisted = bool(narrowing and narrowing.by)  # so it depends on the cheap config's model too
     if config.has_fitted_arrays or shortlisted:
         for label, outcome in config.model_images().items():
             row = inputs.training_row[composed(label)]
             if outcome.failure and _is_mended(inputs, row, outcome):
-                return f"its model was fitted without {label}, which can now be used"
+                return Restart(f"its model was fitted without {label}, which can now be used")
+    if reason := _lacked_gallery_image(config, inputs, shortlisted=shortlisted):
+        # A second fit would give another model, if the manifest is not the one of the first.
+        return Restart(reason, keeps_model=config.spec.lineage is not None)
+    return None
 
+
+def _lacked_gallery_image(config: ConfigStore, inputs: Inputs, *, shortlisted: bool) -> str:
     rows = inputs.manifest.rows("gallery")
     failures = _failures(config, "gallery", len(rows)).items()
     mended = [rows[n] for n, failed in failures if _is_mended(inputs, rows[n], failed)]
@@ -43,7 +58,7 @@ def reason_to_start_again(config: ConfigStore, inputs: Inputs) -> str:
         return (
             f"its shortlists were chosen without {inputs.label(mended[0])}, which can now be used"
         )
-    if PROTOTYPE in config.images["gallery"].names:
+    if PROTOTYPE in config.images["gallery"].names and shared_subjects(inputs.manifest):
         status = config.image_notes("gallery", "status")
         subjects = inputs.manifest.columns["subject"]
         enrolled = set(subjects[rows[status == Status.DONE]].tolist())

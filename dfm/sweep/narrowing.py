@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from dfm.data.manifest import Manifest
 from dfm.defaults import DEFAULT_SOLVER
 from dfm.errors import InputError
 from dfm.methods.configs import Config, config_name, parse_config
@@ -30,9 +31,11 @@ class PairSelection:
             raise InputError(f"best must be a whole number from 1 on, not {self.best!r}")
 
     def apply(
-        self, configs: Sequence[Config], gallery: int, experiment: Mapping[str, Any] | None
+        self, configs: Sequence[Config], manifest: Manifest, experiment: Mapping[str, Any] | None
     ) -> list[Narrowed]:
         """The configs under their new names, after the one that makes their shortlist."""
+        if manifest.pairs is not None and (self.best, self.shortlist) != (None, None):
+            raise InputError("a list names its pairs itself: leave out best and shortlist")
         if self.best is not None:
             for config in configs:
                 if not config.method.can_prune:
@@ -45,7 +48,7 @@ class PairSelection:
         if self.shortlist is None:
             return [(config, None) for config in configs]
         cheap = parse_config(self.shortlist_by or DEFAULT_SOLVER, experiment)
-        narrowing = Narrowing(keep=self._length(gallery), by=cheap.name)
+        narrowing = Narrowing(keep=self._length(len(manifest.rows("gallery"))), by=cheap.name)
         suffix = f"shortlist={narrowing.keep},by={cheap.name}"
         return [(cheap, None), *((_renamed(config, suffix), narrowing) for config in configs)]
 

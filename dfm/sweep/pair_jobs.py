@@ -28,14 +28,16 @@ class PairJobs:
     def __iter__(self) -> Iterator[Job]:
         """Each comes after those that it needs. Rows finish in order."""
         plan, images = self._plan, self._images
-        rows = plan.spec.blocks("probe", len(plan.rows["probe"]), tiles=self._down)
-        columns = plan.spec.blocks("gallery", len(plan.rows["gallery"]), tiles=self._across)
+        rows = plan.spec.bands(plan.shape[0], tiles=self._down)
+        columns = plan.spec.gallery_blocks(plan.shape[1], tiles=self._across)
         fields = self._first_pass_fields(rows[0].stop, whole_rows=len(columns) == 1)
         for block in rows:
             probe_jobs = images.needed(plan, "probe", block)
             yield from images.hand_out(probe_jobs)
             is_left = [plan.has_pairs_left((block, across)) for across in columns]
             self._unfinished[block.start] = sum(is_left)
+            trimming = self._trimming(block)
+            yield from trimming
             for across, has_pairs in zip(columns, is_left, strict=True):
                 # Only now, so that the first pairs do not wait for the whole gallery.
                 gallery_jobs = images.needed(plan, "gallery", across)
@@ -44,12 +46,19 @@ class PairJobs:
                     yield Job(
                         run=self._run,
                         function=tasks.match_tile,
-                        arguments=((block, across), plan.inputs.probes[block], fields),
-                        after=[*images.fit_of(plan), *probe_jobs, *gallery_jobs],
+                        arguments=((block, across), plan.chosen(block), fields),
+                        after=[*images.fit_of(plan), *probe_jobs, *gallery_jobs, *trimming],
                         then=partial(self._tile_finished, block),
                     )
             if not any(is_left):
                 yield from self._field_jobs(block)
+
+    def _trimming(self, block: slice) -> list[Job]:
+        """Before the new pairs, or a kill could leave finished rows with too long a shortlist."""
+        narrowing = self._plan.spec.narrowing
+        if narrowing and narrowing.by and self._plan.has_half_done_rows(block):
+            return [Job(self._run, tasks.trim_shortlists, (block,))]
+        return []
 
     def _tile_finished(self, block: slice) -> Iterator[Job]:
         self._unfinished[block.start] -= 1
@@ -72,7 +81,7 @@ class PairJobs:
         # A job takes as many tiles as hold no more pairs and images than one job of the first pass.
         most_images = self._across * spec.tile_shape[1]
         most_pairs = min(len(missing) * most_images, MOST_JOB_FIELD_BYTES // spec.field_bytes)
-        tiles, start = spec.blocks("gallery", missing.shape[1]), 0
+        tiles, start = spec.gallery_blocks(missing.shape[1]), 0
         for tile, following in zip_longest(tiles, tiles[1:]):
             if following:
                 longer = missing[:, start : following.stop]
@@ -81,3 +90,23 @@ class PairJobs:
             across, start = slice(start, tile.stop), tile.stop
             if missing[:, across].any():
                 yield Job(self._run, tasks.add_fields, ((block, across), missing[:, across]))
+
+
+def list_jobs(plan: Plan, run: ConfigRun, images: ImageJobs) -> Iterator[Job]:
+    """For a list of pairs, whose images have been prepared."""
+
+    def field_jobs(tile: slice) -> Iterator[Job]:
+        if (missing := plan.missing_fields(run.config, tile)).any():
+            yield Job(run, tasks.add_fields, ((tile,), missing))
+
+    for tile in plan.spec.bands(plan.shape[0]):
+        if plan.has_pairs_left((tile,)):
+            yield Job(
+                run=run,
+                function=tasks.match_tile,
+                arguments=((tile,), plan.chosen(tile), plan.fields),
+                after=images.fit_of(plan),
+                then=partial(field_jobs, tile),
+            )
+        else:
+            yield from field_jobs(tile)

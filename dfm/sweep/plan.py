@@ -2,17 +2,19 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dfm.methods.pipeline import Pipeline
 from dfm.store.config import ConfigStore
+from dfm.store.revised import RevisedConfig
 from dfm.store.schema import AXES, Axis, ConfigSpec, Status, Tile, is_unfinished
 from dfm.sweep.fields import FieldPolicy
 from dfm.sweep.inputs import Inputs
 from dfm.sweep.leaks import mates_by_row
-from dfm.sweep.mending import retryable
+from dfm.sweep.mending import Restart, retryable
 
 FIELD_COMPRESSION = 3  # on the safe side: p2dw-fose's fields shrink about fourfold
 
@@ -26,19 +28,17 @@ class Plan:
         stored: ConfigStore | None,
         inputs: Inputs,
         fields: FieldPolicy,
-        restart: str = "",
+        restart: Restart | None = None,
     ) -> None:
-        """`method` is only asked for where there is work, as it may refuse.
-
-        `restart` is the reason, if any, why the stored results must be made again.
-        """
+        """`method` is only asked for where there is work, as it may refuse."""
         self._method, self.stored, self.restart = method, stored, restart
         self.shares_images = False  # with a config that is stored, or that comes before it
         if restart:
             stored = None
         self.name, self.spec, self.inputs, self.fields = name, spec, inputs, fields
-        self.rows = {axis: inputs.manifest.rows(axis) for axis in AXES}
-        self._blocks = {axis: spec.blocks(axis, len(self.rows[axis])) for axis in AXES}
+        manifest = inputs.manifest
+        self.rows = {axis: manifest.rows(axis) for axis in AXES}
+        self.shape, self.pairs_total = manifest.shape, prod(manifest.shape)
         self.unprepared: dict[Axis, NDArray[np.bool_]] = {}
         may_work: dict[Axis, NDArray[np.bool_]] = {}
         for axis, rows in self.rows.items():
@@ -47,19 +47,51 @@ class Plan:
                 status = stored.image_notes(axis, "status", len(rows))
                 may_work[axis] = retryable(stored, inputs, axis)
                 self.unprepared[axis] = may_work[axis] & (status != Status.DONE)
+            if spec.is_list:
+                # One that has come back may be a mate. Its status records that it has been seen.
+                is_back = np.array([inputs.is_new(row) for row in rows], bool)
+                self.unprepared[axis] = self.unprepared[axis] & (
+                    manifest.is_matched(axis) | is_back
+                )
         self.unprepared["probe"] = self.unprepared["probe"] & inputs.probes
 
-        shape = len(self.rows["probe"]), len(self.rows["gallery"])
-        self.pairs_total = shape[0] * shape[1]
-        starts = [block.start for block in self._blocks["gallery"]]
-        self._left = np.zeros((len(self._blocks["probe"]), len(starts)), np.int64)
-        for n, block in enumerate(self._blocks["probe"]):
-            todo = np.repeat(inputs.probes[block, None], shape[1], axis=1)
+        bands = spec.bands(self.shape[0])
+        starts = [0] if spec.is_list else [b.start for b in spec.gallery_blocks(self.shape[1])]
+        self._left = np.zeros((len(bands), len(starts)), np.int64)
+        self._half_done = np.zeros(self.shape[0], bool)  # rows
+        for n, band in enumerate(bands):
+            probes, gallery = self._places(band)
+            todo = np.broadcast_to(inputs.probes[probes], np.broadcast(probes, gallery).shape)
             if stored is not None and todo.any():
-                status, known = np.zeros(todo.shape, np.uint8), stored.pairs.read("status", block)
-                status[: len(known)] = known  # probes that are to be added are pending
-                todo &= is_unfinished(status, may_work["probe"][block, None] & may_work["gallery"])
-            self._left[n] = np.add.reduceat(todo.sum(axis=0), starts)
+                status = stored.statuses(band)
+                todo = todo & is_unfinished(
+                    status, may_work["probe"][probes] & may_work["gallery"][gallery]
+                )
+                self._half_done[band] = _any_in_row(todo) & _any_in_row(status == Status.DONE)
+            self._left[n] = np.add.reduceat(todo.reshape(len(todo), -1).sum(axis=0), starts)
+
+    def _places(self, band: slice) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Of each pair's probe and gallery image, in shapes that broadcast."""
+        if (pairs := self.inputs.manifest.pairs) is not None:
+            return pairs.probe[band], pairs.gallery[band]
+        return np.arange(band.start, band.stop)[:, None], np.arange(self.shape[1])
+
+    def chosen(self, band: slice) -> NDArray[np.bool_]:
+        """Whether each of its pairs is to be computed now, in a shape that broadcasts."""
+        return self.inputs.probes[self._places(band)[0]]
+
+    def has_half_done_rows(self, band: slice) -> bool:
+        return bool(self._half_done[band].any())
+
+    @property
+    def has_model(self) -> bool:
+        """Whether the store has the model that the run will use."""
+        is_dropped = self.restart is not None and not self.restart.keeps_model
+        return self.stored is not None and self.stored.has_model and not is_dropped
+
+    @property
+    def fits(self) -> bool:
+        return not (self.has_model or self.spec.lineage)
 
     @property
     def pairs_left(self) -> int:
@@ -71,11 +103,11 @@ class Plan:
 
     def has_pairs_left(self, region: Tile) -> bool:
         """Of a rectangle of tiles."""
-        down, across = (
+        tiles = tuple(
             slice(side.start // size, -(-side.stop // size))
             for side, size in zip(region, self.spec.tile_shape, strict=True)
         )
-        return bool(self._left[down, across].any())
+        return bool(self._left[tiles].any())
 
     @property
     def prepares_images(self) -> bool:
@@ -84,17 +116,17 @@ class Plan:
     def has_work(self) -> bool:
         if self.stored is None or self.pairs_left or self.prepares_images:
             return True
-        # Probes that are being added, and left for later, have no fields to miss.
-        length = self.stored.pairs["status"].shape[0]
-        blocks = self.spec.blocks("probe", length)
-        return any(self.missing_fields(self.stored, block).any() for block in blocks)
+        if isinstance(self.stored, RevisedConfig):
+            return False  # which fields it lacks is seen once it is updated
+        bands = self.spec.bands(self.stored.shape[0])
+        return any(self.missing_fields(self.stored, band).any() for band in bands)
 
     @property
     def field_bytes(self) -> int:
         """About how much the fields of this run's pairs take before compression."""
         gallery = len(self.rows["gallery"])
         share = 1 if self.fields.keeps_all else min(1, (self.fields.best + 1) / gallery)
-        share = min(share, self.spec.share_kept(gallery))
+        share = 1 if self.spec.is_list else min(share, self.spec.share_kept(gallery))
         return 0 if self.fields.keeps_none else int(self.pairs_left * share * self.spec.field_bytes)
 
     @property
@@ -114,16 +146,23 @@ class Plan:
 
     @cached_property
     def mates(self) -> dict[int, list[int]]:
-        return mates_by_row(self.inputs, self.method.most_mates)
+        inputs = self.inputs
+        return mates_by_row(inputs.manifest, inputs.expected, inputs, self.method.most_mates)
 
-    def missing_fields(self, config: ConfigStore, block: slice) -> NDArray[np.bool_]:
-        """Of a block of probes: the fields that are wanted, of finished rows, and not stored."""
-        if self.fields.keeps_none or not self.inputs.probes[block].any():
+    def missing_fields(self, config: ConfigStore, band: slice) -> NDArray[np.bool_]:
+        """Of a band: the fields that are wanted, of finished rows, and not stored."""
+        if self.fields.keeps_none or not self.chosen(band).any():
             return np.zeros((0, 0), bool)
-        missing = ~config.pairs.read("has_field", block)
+        missing = ~config.pairs.read("has_field", band)
         if missing.any():
-            finished = (config.pairs.read("status", block) != Status.PENDING).all(axis=1)
-            genuine = config.genuine((block, slice(None)))
-            missing &= self.fields.wanted(config.read_finished("score", block), genuine)
-            missing &= (finished & self.inputs.probes[block])[:, None]
+            finished = ~_any_in_row(config.pairs.read("status", band) == Status.PENDING)
+            genuine = config.genuine((band, slice(None)))
+            missing &= self.fields.wanted(config.read_finished("score", band), genuine)
+            missing &= self.chosen(band)
+            missing[~finished] = False
         return missing
+
+
+def _any_in_row(cells: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """In a list, each pair is a row."""
+    return np.asarray(cells.reshape(len(cells), -1).any(axis=1))

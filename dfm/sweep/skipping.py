@@ -1,7 +1,7 @@
 """How a worker finds the pairs that a narrowed config skips.
 
 A verdict holds the status that a task will give each pair of its region: DONE for those to match,
-and PENDING for those that it leaves as they are. No finished pair is ever taken back.
+and PENDING for those that it leaves as they are.
 """
 
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dfm.data.scan import natural_order
 from dfm.methods.pair_values import Matches, Pairs
 from dfm.named_arrays import Arrays
 from dfm.store.config import ConfigStore
@@ -20,15 +21,25 @@ FIRST_PAIRS = 32  # at least so many are matched before any limit is known: they
 
 
 def _places(scores: NDArray[Any]) -> NDArray[np.intp]:
-    """Of each pair in its row, from 0. Ties go by the gallery's order."""
+    """Of each pair in its row, from 0. Ties go by the columns' order."""
     return np.argsort(scores, axis=1, kind="stable").argsort(axis=1)
 
 
-def apply_shortlist(
-    config: ConfigStore, narrowing: Narrowing, region: Tile, verdict: Verdict
-) -> Verdict:
-    """Skip what the cheap config does not list. Where that failed, so does this."""
-    cheap, (rows, columns) = ConfigStore(config.folder.parent / str(narrowing.by)), region
+def _among_best(scores: NDArray[Any], keep: int, config: ConfigStore) -> NDArray[np.bool_]:
+    """Ties go by the gallery's paths, since its order depends on when each image was added."""
+    if keep >= scores.shape[1]:
+        return np.ones(scores.shape, bool)
+    last, following = np.partition(scores, [keep - 1, keep], axis=1)[:, keep - 1 : keep + 1].T
+    if not (last == following).any():
+        return _places(scores) < keep
+    paths = list(map(natural_order, config.pairs.read("gallery").tolist()))
+    order = np.array(sorted(range(len(paths)), key=paths.__getitem__))
+    return (_places(scores[:, order]) < keep)[:, np.argsort(order)]
+
+
+def shortlists(config: ConfigStore, narrowing: Narrowing, rows: slice) -> Verdict:
+    """Of whole rows. What the cheap config does not list is skipped, and its failures fail."""
+    cheap = ConfigStore(config.folder.parent / str(narrowing.by))
     status = cheap.pairs.read("status", rows)
     scores = cheap.read_finished("score", rows)
     scores[cheap.same_faces((rows, slice(None)))] = np.nan  # earlier releases scored these
@@ -36,28 +47,38 @@ def apply_shortlist(
         [
             (status == Status.PENDING).any(axis=1, keepdims=True),
             status == Status.FAILED,
-            (_places(scores) < narrowing.keep) & ~np.isnan(scores),
+            _among_best(scores, narrowing.keep, cheap) & ~np.isnan(scores),
         ],
         [Status.PENDING, Status.FAILED, Status.DONE],
         Status.SKIPPED,
     )
-    return np.where(verdict == Status.DONE, listed[:, columns], verdict).astype(np.uint8)
+    return listed.astype(np.uint8)
+
+
+def apply_shortlist(
+    config: ConfigStore, narrowing: Narrowing, region: Tile, verdict: Verdict
+) -> Verdict:
+    rows, columns = region
+    return np.where(
+        verdict == Status.DONE, shortlists(config, narrowing, rows)[:, columns], verdict
+    )
 
 
 def match_best(
     worker: WorkerState, keep: int, rows: Tile, verdict: Verdict
 ) -> tuple[Verdict, Arrays]:
-    """Of whole rows: the best pairs, with all that tie with the last, and their values."""
+    """Of whole rows: the best pairs, with all that tie with the last, and their values.
+
+    Stored pairs that these displace are withdrawn at once, while the rows are still unfinished.
+    """
     config, matching = worker.config, worker.matching
     candidates = verdict == Status.DONE
     stored, columns = config.read_finished("score", rows), verdict.shape[1]
     scores, energies = np.nan_to_num(stored, nan=np.inf), np.zeros(verdict.shape)
-    blocks, last = config.spec.blocks("gallery", columns), min(keep, columns) - 1
-    # Whatever beats a pair that was kept earlier is kept too, so that ranks stay true.
-    worst_kept = np.nan_to_num(stored, nan=-np.inf).max(axis=1)
+    blocks, last = config.spec.gallery_blocks(columns), min(keep, columns) - 1
 
     def limits() -> NDArray[np.float32]:
-        return np.asarray(np.maximum(np.partition(scores, last, axis=1)[:, last], worst_kept))
+        return np.partition(scores, last, axis=1)[:, last]
 
     def run(function: Callable[..., Matches], probes: Any, gallery: Any) -> Arrays:
         return worker.apply(function, gallery, probes + rows[0].start).values
@@ -89,6 +110,8 @@ def match_best(
                 match(probes[order], gallery[order])
 
     kept = candidates & (scores <= limits()[:, None])
+    if (contested := candidates.any(axis=1, keepdims=True) & ~np.isnan(stored)).any():
+        config.withdraw(rows, contested & (stored > limits()[:, None]))
     skipped = (verdict == Status.DONE) & ~kept
     values = {"score": scores[kept], "energy": energies[kept]}
     return np.where(skipped, Status.SKIPPED, verdict).astype(np.uint8), values

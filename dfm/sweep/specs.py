@@ -3,18 +3,23 @@
 import platform
 from functools import cache
 from importlib.metadata import version
-from math import ceil
+from math import ceil, prod
 from typing import Any
 
+import numpy as np
+
+from dfm.data.manifest import Manifest
 from dfm.errors import InputError
 from dfm.methods.configs import Config
 from dfm.methods.pipeline import Pipeline
 from dfm.methods.stored import continue_method, first_difference
 from dfm.store.config import ConfigStore
-from dfm.store.schema import READING_VERSION, ConfigSpec, Narrowing
+from dfm.store.coordinates import image_counts
+from dfm.store.schema import READING_VERSION, ConfigSpec, Lineage, Narrowing
 
 TILE_SECONDS = 2.0
 LEAST_PAIRS = 256  # with fewer, too many of the solvers' lanes would be idle
+MOST_LISTED = 2048  # pairs in a list's tile: enough to fill the lanes on each side of the face
 # A tile holds its images in memory, and reads each once for all its pairs.
 MOST_PROBES, MOST_GALLERY = 64, 128
 MOST_FILES = 35_000  # for pairs, unless even the largest tiles make more
@@ -29,24 +34,14 @@ RECORDED_PACKAGES = ("deformable-face-matching", "numpy", "numba", "opencv-pytho
 
 def describe(
     config: Config,
-    shape: tuple[int, int],
+    manifest: Manifest,
     *,
     position: int,
     image_block: int,
+    revision: int = 0,
     narrowing: Narrowing | None = None,
 ) -> ConfigSpec:
-    """`shape` is the number of probes, and of gallery images."""
-    method, (probes, gallery) = config.method, shape
-    is_small = method.solver.largest_displacement < 128
-    field_dtype, field_bytes = ("int8", 2) if is_small else ("int16", 4)
-    field_bytes *= method.field_shape[0] * method.field_shape[1]
-    files_per_tile = 5 + len(method.score.components)
-    for_files = probes * gallery * files_per_tile / MOST_FILES
-    pairs = max(TILE_SECONDS / method.pair_seconds, for_files, LEAST_PAIRS)
-    if narrowing and narrowing.by:
-        pairs *= max(1, gallery / narrowing.keep)
-    pairs = min(pairs, MOST_FIELD_BYTES / field_bytes)
-    columns = _even_blocks(gallery, min(MOST_GALLERY, max(32, pairs // 8)))
+    method = config.method
     return ConfigSpec(
         solver=method.name,
         settings=config.settings,
@@ -55,13 +50,36 @@ def describe(
         image_block=image_block,
         components=method.score.components,
         field_shape=method.field_shape,
-        field_dtype=field_dtype,
-        tile_shape=(_even_blocks(probes, min(MOST_PROBES, ceil(pairs / columns))), columns),
+        field_dtype=_field_dtype(method).name,
+        tile_shape=tile_shape(method, manifest.shape, narrowing),
         position=position,
         narrowing=narrowing,
         versions=_package_versions(),
         reading_version=READING_VERSION,
+        revision=revision,
+        image_counts=image_counts(manifest),
     )
+
+
+def _field_dtype(method: Pipeline) -> np.dtype[Any]:
+    return np.dtype(np.int8 if method.solver.largest_displacement < 128 else np.int16)
+
+
+def tile_shape(
+    method: Pipeline, shape: tuple[int, ...], narrowing: Narrowing | None
+) -> tuple[int, ...]:
+    """For results of this shape."""
+    files_per_tile = 5 + len(method.score.components)
+    for_files = prod(shape) * files_per_tile / MOST_FILES
+    pairs = max(TILE_SECONDS / method.pair_seconds, for_files, LEAST_PAIRS)
+    if narrowing and narrowing.by:
+        pairs *= max(1, shape[1] / narrowing.keep)
+    field_bytes = 2 * _field_dtype(method).itemsize * prod(method.field_shape)
+    pairs = min(pairs, MOST_FIELD_BYTES / field_bytes)
+    if len(shape) == 1:
+        return (min(int(pairs), MOST_LISTED),)
+    columns = _even_blocks(shape[1], min(MOST_GALLERY, max(32, pairs // 8)))
+    return _even_blocks(shape[0], min(MOST_PROBES, ceil(pairs / columns))), columns
 
 
 @cache
@@ -80,10 +98,12 @@ def brought_up_to_date(spec: ConfigSpec, method: Pipeline) -> ConfigSpec:
     return spec.model_copy(update=today)
 
 
-def begun_afresh(spec: ConfigSpec, method: Pipeline, image_block: int) -> ConfigSpec:
+def begun_afresh(
+    spec: ConfigSpec, method: Pipeline, image_block: int, lineage: Lineage | None
+) -> ConfigSpec:
     """A stored config that is left with no results. It takes today's format, and the code given."""
     today = {"method": method.spec.model_dump(mode="json"), "image_block": image_block}
-    return brought_up_to_date(spec.model_copy(update=today), method)
+    return brought_up_to_date(spec.model_copy(update=today | {"lineage": lineage}), method)
 
 
 def _even_blocks(length: int, most: float) -> int:

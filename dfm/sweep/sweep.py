@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from dfm.data.names import from_system
+from dfm.data.names import composed, from_system
 from dfm.data.source import Source
 from dfm.errors import DfmError, InputError, StoppedError
 from dfm.methods.spec import MethodSpec
 from dfm.methods.users.code import Code
 from dfm.store.config import ConfigStore
 from dfm.store.location import io_errors, is_vacant
+from dfm.store.revising import revise
 from dfm.store.root import Store
 from dfm.store.schema import Run
 from dfm.store.sharing import keep_earlier_scores
@@ -24,13 +25,14 @@ from dfm.store.status import incomplete_line
 from dfm.sweep import preflight, specs, tasks
 from dfm.sweep.census import copy_lines, source_lines
 from dfm.sweep.cluster import ClusterOptions
+from dfm.sweep.code_checks import witnesses
 from dfm.sweep.image_jobs import ImageJobs
 from dfm.sweep.jobs import Job
 from dfm.sweep.loading import ImageFile
-from dfm.sweep.pair_jobs import PairJobs
+from dfm.sweep.pair_jobs import PairJobs, list_jobs
 from dfm.sweep.plan import Plan
-from dfm.sweep.planning import check_manifest
 from dfm.sweep.progress import show_progress
+from dfm.sweep.updating import Update
 from dfm.sweep.worker_state import ConfigRun
 
 if TYPE_CHECKING:
@@ -46,6 +48,7 @@ class Sweep:
     source: Source
     code: Code = field(default_factory=dict)  # the classes that the user named
     remarks: Sequence[str] = ()  # on its configs
+    update: Update | None = None  # of the store's manifest
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     claimed: bool = False  # once it is, the store holds all that a resume needs
 
@@ -53,13 +56,15 @@ class Sweep:
         """What the run leaves out, guesses or does again."""
         if self.source.protocol and self.source.incomplete:
             yield incomplete_line(self.source.protocol.name, self.source.incomplete)
-        yield from source_lines(self.source)
+        yield from source_lines(self.source, fits=any(plan.fits for plan in self.plans))
         inputs = self.plans[0].inputs
         yield from copy_lines(inputs.manifest, inputs.current)
         yield from self.remarks
+        if self.update:
+            yield from self.update.lines({plan.name for plan in self.plans})
         for plan in self.plans:
             if plan.restart:
-                yield f"{plan.name} starts again, since {plan.restart}"
+                yield f"{plan.name} starts again, since {plan.restart.reason}"
 
     def naming_options(self) -> Iterator[tuple[str, str]]:
         """The command's options that name the users' classes again."""
@@ -75,17 +80,19 @@ class Sweep:
             if plan.pairs_left and options.device == "cuda" and not plan.method.runs_on_gpu:
                 raise InputError(f"{plan.name} does not run on device cuda")
         preflight.check_room(self.path, self.plans)
-        busy = [plan for plan in self.plans if plan.has_work() or self._training_files(plan)]
+        busy = self._busy_plans()
         # Claiming stops other drivers. If there can be any, it waits until all checks are passed.
         if not busy or not self._disturbs_others():
             store = self.claim(console)
+            if self.update:
+                busy = self._busy_plans()
             if not busy:
                 return store
 
         from dfm.sweep.driver import Driver
 
         runs = self.config_runs(options.device)
-        configs = {name: run.config for name, run in runs.items()}
+        configs = {name: ConfigStore(self.path / name, self.run_id) for name in runs}
         left = {plan.name: plan.pairs_left for plan in self.plans}
         with options.connect(self._useful_workers()) as connection:
             if find_spec("bokeh"):
@@ -99,6 +106,8 @@ class Sweep:
                     driver, [runs[p.name] for p in busy if self._is_ready(p)], workers
                 )
                 store = Store(self.path) if self.claimed else self.claim(console)
+                if self.update:
+                    runs, busy = self.config_runs(options.device), list(self.plans)
                 try:
                     for phase in self.phases(runs, memory):
                         driver.run(phase)
@@ -122,6 +131,7 @@ class Sweep:
                 config=config,
                 key=ConfigRun.key_of(config),
                 device=device,
+                is_updated=self.claimed and self.update is not None,
                 code=self._code_of(plan),
                 training_files=self._training_files(plan),
             )
@@ -134,18 +144,19 @@ class Sweep:
             wanted, first = {plan.name: plan.spec for plan in self.plans}, self._run(self.plans[0])
             Store.create(self.path, inputs.manifest, inputs.current, wanted, first, about)
         store = Store(self.path)
-        # Another run may have made the store, or added to it, since this one was planned.
-        check_manifest(store, inputs.manifest, whole=len(inputs.manifest) <= len(store.manifest))
-        revised = not inputs.manifest.is_spelled_like(store.manifest)
-        if revised:
-            store = store.add_edition(inputs.manifest, inputs.current)
-            check_manifest(store, inputs.manifest, whole=True)
+        if self.update:
+            store = revise(store, self.update.revision, self.run_id)
+            for plan in self.plans:
+                plan.stored = plan.stored and ConfigStore(plan.stored.folder)
+        # Another run may have made the store, or changed it, since this one was planned.
+        is_as_planned = store.edition.revision == self.plans[0].spec.revision
+        if not (is_as_planned and inputs.manifest.is_spelled_like(store.manifest)):
+            raise InputError(str(store.changed_meanwhile()))
         if any(plan.spec.image_block for plan in self.plans):
             store.raise_format()
         planned = {plan.name for plan in self.plans}
         for name, config in store.configs().items():
-            is_short = config.pairs["status"].shape[0] < len(inputs.probes)
-            if name not in planned and (revised or is_short):
+            if name not in planned and config.shape != inputs.manifest.shape:
                 store.claim(name, config.spec, config.run.renamed(self.run_id))
         for plan in self.plans:
             planned_on = plan.stored.spec if plan.stored else plan.spec
@@ -156,7 +167,7 @@ class Sweep:
                     f"The earlier scores of {plan.name} are kept in {kept}", highlight=False
                 )
             if plan.restart:
-                config.start_again()
+                config.start_again(keep_model=plan.restart.keeps_model)
             if planned_on != plan.spec:
                 config.record_versions(plan.spec)
         store.record_protocol(about)
@@ -176,6 +187,10 @@ class Sweep:
         waiting = [plan for plan in self.plans if plan.spec.narrowing and plan.spec.narrowing.by]
         first = [plan for plan in self.plans if plan not in waiting]
         images = ImageJobs(self.plans, runs)
+        if self.plans[0].spec.is_list:
+            preparing = (job for plan in self.plans for job in images.all_of(plan))
+            listed = (job for p in self.plans for job in list_jobs(p, runs[p.name], images))
+            return [images.fit_jobs(), preparing, listed]
         matching = (_jobs(plans, runs, images, gpu_memory) for plans in (first, waiting))
         return [images.fit_jobs(), *matching]
 
@@ -183,11 +198,11 @@ class Sweep:
         folder = from_system(str(plan.inputs.manifest.folder))
         return Run(id=self.run_id, fields=plan.fields.text, folder=folder)
 
+    def _busy_plans(self) -> list[Plan]:
+        return [plan for plan in self.plans if plan.has_work() or self._training_files(plan)]
+
     def _disturbs_others(self) -> bool:
-        if is_vacant(self.path):
-            return False
-        revised = not self.plans[0].inputs.manifest.is_spelled_like(Store(self.path).manifest)
-        return revised or any(plan.stored is not None for plan in self.plans)
+        return self.update is not None or any(plan.stored is not None for plan in self.plans)
 
     def _useful_workers(self) -> int:
         if tiles := sum(plan.tiles_left for plan in self.plans):
@@ -197,7 +212,7 @@ class Sweep:
 
     def _is_ready(self, plan: Plan) -> bool:
         """Whether the store has the config as the run will use it, so that it can be checked."""
-        return self.claimed or bool(plan.stored and plan.stored.has_model and not plan.restart)
+        return self.claimed or plan.has_model
 
     def _check_workers(
         self, driver: "Driver", runs: Sequence[ConfigRun], workers: Sequence[str]
@@ -225,9 +240,10 @@ class Sweep:
         """
         if not self._code_of(plan):
             return {}
-        rows = plan.inputs.training_row
-        if plan.stored is not None and plan.stored.has_model and not plan.restart:
-            rows = {label: rows[label] for label in plan.stored.model.known_labels()}
+        manifest = plan.inputs.manifest
+        rows = {composed(plan.inputs.label(row)): row for row in manifest.training_rows().tolist()}
+        if plan.stored is not None and plan.has_model:
+            rows = witnesses(plan.stored, manifest, keeps_images=not plan.restart)
             if not (plan.prepares_images or all(plan.inputs.current[n] for n in rows.values())):
                 return {}  # the images are gone, and none is needed
         return {label: plan.inputs.file(row) for label, row in rows.items()}

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dfm.errors import DamagedStoreError, DfmError, InputError
 from dfm.methods.keys import ResultKeys
-from dfm.methods.matching import Matching
+from dfm.methods.matching import SIDE, Matching
 from dfm.methods.pair_values import Matches, Pairs
 from dfm.methods.pipeline import Pipeline
 from dfm.methods.stored import continue_method
@@ -20,11 +20,10 @@ from dfm.named_arrays import Arrays
 from dfm.solvers.simd.device import CPU, Device
 from dfm.store import location
 from dfm.store.config import ConfigStore
-from dfm.store.model import images_of
 from dfm.store.schema import Axis, Status
 from dfm.sweep.code_checks import check_code
 from dfm.sweep.isolation import run_isolated
-from dfm.sweep.known_tile import known_results
+from dfm.sweep.known_tile import reproduces
 from dfm.sweep.loading import ImageFile, worker_name
 
 MOST_TOGETHER = 32  # configs whose images one task prepares
@@ -37,8 +36,9 @@ class ConfigRun:
     config: ConfigStore = field(compare=False)
     key: tuple[str, str]  # the config's folder and the run
     device: str = "cpu"
+    is_updated: bool = False  # what a worker read of the config before an update holds no more
     code: Code = field(default_factory=dict, compare=False)  # of its stages that are the user's
-    # With such code: the images among which are the known tile's, by label.
+    # With such code: the images among which are those to prepare again as a check, by label.
     training_files: Mapping[str, ImageFile] = field(default_factory=dict, compare=False)
 
     @staticmethod
@@ -127,15 +127,12 @@ class WorkerState:
     def _check_code(self) -> None:
         files = self._run.training_files
         if self.method.programs:
-            labels = self.config.model.known_labels() if files else []
-            check_code(self.method, self.config, [files[label] for label in labels])
+            check_code(self.method, self.config, files)
 
     def _check_known_tile(self) -> None:
-        known = self.config.model.known_tile()
         with self.device.in_use():
-            found = known_results(self.method, images_of(known))
-        if all(np.array_equal(values, known[name]) for name, values in found.items()):
-            return
+            if reproduces(self.method, self.config):
+                return
         if program := self.method.programs.get("solver") or self.method.programs.get("score"):
             raise InputError(
                 f"{worker_name()}: {program.name} no longer gives the scores that it gave "
@@ -159,8 +156,17 @@ class WorkerState:
         with self.device.in_use():
             return function(enrolled, tried, (enrolled_indices.searchsorted(gallery), probe_of))
 
+    def sides(self, probes: NDArray[np.intp]) -> NDArray[np.intp]:
+        """Equal for prepared probes whose pairs are matched on the same side of the face."""
+        if SIDE not in self.matching.host_arrays("probe"):
+            return np.zeros(len(probes), np.intp)
+        indices, probe_of = np.unique(probes, return_inverse=True)
+        return self.config.images["probe"].load(indices, [SIDE])[SIDE][probe_of].astype(np.intp)
+
     def _gallery_with(self, wanted: NDArray[np.intp]) -> tuple[NDArray[np.intp], Arrays]:
         """Where most of some blocks is wanted, all of them are kept for the probes to come."""
+        if self.config.spec.is_list:
+            return wanted, self._load("gallery", wanted)
         size = self.config.spec.tile_shape[1]
         span = slice(int(wanted[0]) // size * size, (int(wanted[-1]) // size + 1) * size)
         usable = self.config.images["gallery"].read("status", span) == Status.DONE

@@ -1,8 +1,10 @@
 import unicodedata
 
+import numpy as np
 import openpyxl
 import pytest
 
+from dfm.data.edits import Edits
 from dfm.data.manifest import read_manifest
 from dfm.errors import InputError
 
@@ -12,6 +14,11 @@ a/é.png,007,gallery,05,0,1.5,2,30,40
 b.png,8,probe,27,-15,,,,
 c.png,NA,dev,27,30,4,5,60,70.25
 """
+
+
+def is_same(manifest, clean):
+    edits = Edits.between(clean, manifest)
+    return not (edits.corrections() or edits.additions()) and (np.diff(edits.origin) == 1).all()
 
 
 @pytest.fixture
@@ -51,7 +58,7 @@ def test_ids_stay_text_and_measures_become_numbers(read, tmp_path):
     ],
 )
 def test_saved_forms_read_like_the_clean_one(read, text):
-    assert read(text).difference(read(CLEAN)) is None
+    assert is_same(read(text), read(CLEAN))
 
 
 @pytest.mark.parametrize(
@@ -188,7 +195,7 @@ def test_a_workbook_reads_like_its_csv(read, tmp_path):
         sheet.append(row)
     sheet["B3"].number_format = "000"
     book.save(tmp_path / "faces.xlsx")
-    assert read_manifest(tmp_path / "faces.xlsx").difference(read(CLEAN)) is None
+    assert is_same(read_manifest(tmp_path / "faces.xlsx"), read(CLEAN))
 
     sheet["F3"] = "=1+0.5"
     book.save(tmp_path / "faces.xlsx")

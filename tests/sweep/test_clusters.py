@@ -13,11 +13,10 @@ from urllib.error import HTTPError
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import dask
-import numpy as np
 import psutil
 import pytest
 from distributed import Client, LocalCluster, Security
-from support import FAULTY, assert_same_bits, edit, listeners, raw, until
+from support import FAULTY, assert_same_bits, edit, listeners, until
 
 import dfm
 from dfm.methods.matching import Matching
@@ -169,42 +168,6 @@ def test_a_run_that_would_not_fit_is_refused(sweep, monkeypatch):
     with pytest.raises(dfm.InputError, match=r"needs about .* MB at .* 1\.0 MB are free"):
         sweep()
     assert not sweep.out.exists()
-
-
-@pytest.mark.parametrize("interrupted", [False, True])
-def test_probes_are_added_without_recomputing(
-    sweep, manifest, clean, client, matched, monkeypatch, interrupted
-):
-    whole = manifest.read_text()
-    manifest.write_text("\n".join(line for line in whole.splitlines() if "-2.png" not in line))
-    sweep(solver=["p2dw-fose", "none"], fields="all")
-    manifest.write_text(whole)
-    if interrupted:
-        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-            save = stored.arrays.save_column
-            patch.setattr(
-                stored.arrays, "save_column", lambda *a: save(*a) if a[-1] == "row" else 1 / 0
-            )
-            sweep(fields="all")
-        assert dfm.status(sweep.out)["pairs_pending"] == 2 * 7 * 7
-        with pytest.raises(dfm.DfmError, match="resume"):
-            dfm.open(sweep.out)
-    else:
-        assert sweep(fields="all").score.isnull().sum(["probe", "gallery"]).values.tolist() == [
-            0,
-            49,
-        ]
-    ds = dfm.resume(sweep.out, client=client, quiet=True)
-    sweep(fields="all")
-    assert sum(matched) == 2 * 21 * 7 and not dfm.verify(sweep.out)
-    assert all(name.endswith("-2.png") for name in ds.probe.values[14:])
-    order = [list(clean.probe.values).index(name) for name in ds.probe.values]
-    for name in (*EVERYTHING, "probe_yaw"):
-        np.testing.assert_array_equal(raw(ds)[name], raw(clean)[name][order])
-
-    manifest.write_text(whole + whole.splitlines()[1].replace("0000-0", "more") + "\n")
-    with pytest.raises(dfm.InputError, match="only probes can be added"):
-        sweep()
 
 
 def test_a_local_worker_that_keeps_dying_is_always_restarted():

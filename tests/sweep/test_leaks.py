@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from support import QUICK, rows_of, save_rows
+from support import rows_of, save_rows
 
 import dfm
 from dfm.methods.recipes import RECIPES
@@ -79,14 +79,12 @@ def test_two_faces_in_one_picture_are_compared(manifest, quick, tmp_path):
     assert quick(manifest, tmp_path / "s").score.values.item() > 0
 
 
-def test_a_gallery_image_that_has_shaped_prototypes_cannot_become_a_probe(
-    manifest, quick, tmp_path
-):
+def test_a_gallery_image_that_becomes_a_probe_leaves_the_prototypes(manifest, quick, tmp_path):
     rows, _ = both_roles(manifest)
-    quick(save_rows(rows[:16], manifest), tmp_path / "s", solver="rgt", fields="none")
-    with pytest.raises(dfm.InputError, match=r"0000-2\.png is also in the gallery.* prototypes"):
-        quick(save_rows(rows, manifest), tmp_path / "s", settings=QUICK)
-    assert dfm.open(tmp_path / "s").sizes["probe"] == 4
+    options = {"solver": "rgt", "fields": "none"}
+    quick(save_rows(rows[:16], manifest), tmp_path / "s", **options)
+    added = quick(save_rows(rows, manifest), tmp_path / "s", **options)
+    assert added.score.equals(quick(manifest, tmp_path / "fresh", **options).score)
 
 
 def test_a_copy_of_a_probe_cannot_be_trained_on(manifest, quick, tmp_path):

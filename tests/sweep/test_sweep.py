@@ -5,8 +5,7 @@ import warnings
 import numpy as np
 import pytest
 import xarray as xr
-from rich.console import Console
-from support import assert_same_bits, edit, raw, snapshot
+from support import assert_same_bits, edit, in_turn, raw, snapshot
 
 import dfm
 from dfm.api import sweeps
@@ -64,18 +63,6 @@ def test_a_stop_after_any_write_resumes_to_the_same_bits(manifest, tmp_path, mon
     options = {"solver": "none", "settings": {"align": False, "side": "full"}, "fields": "best:1"}
     config = "none@align=false,side=full"
 
-    def finish(plan):
-        def work(jobs):
-            for job in jobs:
-                tasks.perform(job.run, job.function, job.arguments)
-                work(job.then())
-
-        store = plan.claim(Console(quiet=True))
-        for phase in plan.phases(plan.config_runs()):
-            work(phase)
-        store.consolidate()
-        return dfm.open(store.path)
-
     out, stops = tmp_path / "run.zarr", []
 
     def copying(write):
@@ -90,12 +77,12 @@ def test_a_stop_after_any_write_resumes_to_the_same_bits(manifest, tmp_path, mon
     with monkeypatch.context() as patch:
         for name in ("write_durably", "create_once"):
             patch.setattr(location, name, copying(getattr(location, name)))
-        whole = finish(sweeps.plan(open_source(manifest), out, **options))
+        whole = in_turn(sweeps.plan(open_source(manifest), out, **options))
     assert len(stops) > 20
     for stop in stops:
         seen = dfm.open(stop).score
         assert (seen.isnull() | (seen == whole.score)).all()
-        assert_same_bits(finish(sweeps.plan_resume(stop, None)), whole, EVERYTHING, config)
+        assert_same_bits(in_turn(sweeps.plan_resume(stop, None)), whole, EVERYTHING, config)
 
 
 def test_failed_images_cost_their_row_or_column_until_they_are_mended(sweep, manifest, matched):

@@ -1,0 +1,228 @@
+"""The files that bring one config up to an edited manifest.
+
+They are all written aside before any of the config's own is touched. Putting them in place is then
+only a matter of moving and deleting files, which anyone can repeat after a kill.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from dfm.data.edits import NEW, Origins
+from dfm.data.manifest import Manifest
+from dfm.data.names import from_system, to_system
+from dfm.errors import DamagedStoreError
+from dfm.store import arrays, location
+from dfm.store.arrays import ArrayGroup
+from dfm.store.config import ConfigStore, attributes_of, create_pair_arrays
+from dfm.store.coordinates import save_coordinates
+from dfm.store.images import NOTES
+from dfm.store.revised import RevisedConfig
+from dfm.store.schema import AXES, Axis, Status, Tile, in_pieces, is_unwritten
+
+CHANGES = ".changes.json"
+BAND_PAIRS = 2**20  # whose values are held at once
+FIELD_THREADS = 4  # each holds two tiles of fields, and their codecs release the GIL
+
+
+class Changes(BaseModel):
+    """Paths are within the config's group."""
+
+    moved: list[str]
+    deleted: list[str]
+    dropped: list[str]  # whole arrays
+    attributes: dict[str, Any]
+
+
+def write_journal(revised: RevisedConfig, manifest: Manifest, folder: Path) -> None:
+    save_coordinates(folder, manifest)
+    kept = _PairCarrier(revised, folder).carry()
+    for axis in AXES:
+        if arrays.is_group(revised.images[axis].folder):
+            kept |= _carry_images(revised, axis, folder)
+
+    moved = location.files_below(folder)
+    rewritten = {name.rpartition("/")[0] for name in moved}
+    present = (
+        f"{array}/{chunk.name}"
+        for array in rewritten
+        for chunk in arrays.chunk_files(revised.folder / array)
+    )
+    coordinates = arrays.read_attributes(revised.folder)["coordinates"].split()
+    changes = Changes(
+        moved=list(map(from_system, moved)),
+        deleted=list(map(from_system, sorted(set(present) - kept - set(moved)))),
+        dropped=[name for name in coordinates if to_system(name) not in rewritten],
+        attributes=attributes_of(revised.spec, manifest),
+    )
+    location.write(folder / CHANGES, changes.model_dump_json().encode())
+
+
+def has_journal(folder: Path) -> bool:
+    return (folder / CHANGES).exists()
+
+
+def apply_journal(folder: Path, config: ConfigStore) -> None:
+    try:
+        changes = Changes.model_validate_json((folder / CHANGES).read_bytes())
+    except (FileNotFoundError, ValueError) as error:
+        raise DamagedStoreError(f"{folder / CHANGES} is missing or damaged") from error
+    config.forget_chunk_counts()
+    moved, deleted = (list(map(to_system, names)) for names in (changes.moved, changes.deleted))
+    for name in moved:
+        config.check_owner()
+        if (folder / name).exists():
+            location.move(folder / name, config.folder / name)
+    for name in deleted:
+        config.check_owner()
+        (config.folder / name).unlink(missing_ok=True)
+    for name in changes.dropped:
+        location.remove_group(config.folder / to_system(name))
+    location.flush({config.folder, *((config.folder / name).parent for name in moved)})
+    arrays.consolidate(config.folder)
+    config.save_chunk_counts()
+    arrays.write_attributes(config.folder, changes.attributes)  # last, as it has the revision
+
+
+def _copy_resized(source: Path, target: Path, shape: Sequence[int]) -> None:
+    """An array's metadata, with other lengths for its first dimensions."""
+    metadata = arrays.read_metadata(source)
+    metadata["shape"][: len(shape)] = shape
+    location.write(target / location.METADATA, json.dumps(metadata).encode())
+
+
+def _unmoved_blocks(origins: Origins, earlier_length: int, size: int) -> NDArray[np.bool_]:
+    """For each block of an axis, whether it holds just what it holds now."""
+    places = np.arange(-(-len(origins) // size) * size)
+    now = np.where(places < earlier_length, places, NEW)
+    later = np.pad(origins, (0, len(places) - len(origins)), constant_values=NEW)
+    return np.asarray((now == later).reshape(-1, size).all(axis=1))
+
+
+def _carry_images(revised: RevisedConfig, axis: Axis, folder: Path) -> set[str]:
+    """Returns the chunks that stay as they are."""
+    source, origins = revised.before.images[axis], revised.image_origins[axis]
+    target, names = ArrayGroup(folder / source.folder.name, lambda: None), source.names
+    for name in ("status", *NOTES, *names):
+        _copy_resized(source.folder / name, target.folder / name, [len(origins)])
+    size, kept = source["status"].chunks[0], set()
+    unmoved = _unmoved_blocks(origins, revised.before.length(axis), size)
+    notes = {} if unmoved.all() else {n: revised.image_notes(axis, n) for n in ("status", *NOTES)}
+    for block, stays in zip(in_pieces(len(origins), size), unmoved, strict=True):
+        if stays:
+            keys = (f"{name}/{source.key_of(name, [block])}" for name in ("status", *NOTES, *names))
+            kept |= {f"{source.folder.name}/{key}" for key in keys}
+            continue
+        for name, cells in notes.items():
+            target[name][block] = cells[block]
+        done = notes["status"][block] == Status.DONE
+        for name in names if done.any() else ():
+            target.update(
+                name, block, done, source.load_own(name, origins[block][done]), keep=False
+            )
+    return kept
+
+
+class _PairCarrier:
+    def __init__(self, revised: RevisedConfig, folder: Path) -> None:
+        self._revised, self._source = revised, revised.before.pairs
+        self._target, spec = ArrayGroup(folder, lambda: None), revised.spec
+        self._kept: set[str] = set()
+        self._has_same_tiles = spec.tile_shape == revised.before.spec.tile_shape
+        if self._has_same_tiles:
+            for name in ("status", "has_field", "field", *spec.values):
+                _copy_resized(self._source.folder / name, folder / name, revised.shape)
+        else:
+            create_pair_arrays(folder, spec, revised.shape, str(self._source["score"].dtype))
+        axes = zip(revised.origins, revised.before.shape, spec.tile_shape, strict=True)
+        self._unmoved = [_unmoved_blocks(*axis) & self._has_same_tiles for axis in axes]
+
+    def carry(self) -> set[str]:
+        """Returns the chunks that stay as they are."""
+        spec, (length, *others) = self._revised.spec, self._revised.shape
+        tiles = max(1, BAND_PAIRS // (spec.tile_shape[0] * prod(others)))
+        with ThreadPoolExecutor(FIELD_THREADS) as pool:
+            for band in spec.bands(length, tiles):
+                region = (band, *(slice(0, n) for n in others))
+                list(pool.map(lambda job: self._carry_fields(*job), self._carry_values(region)))
+        return self._kept
+
+    def _is_unmoved(self, tile: Tile) -> bool:
+        sides = zip(self._unmoved, tile, self._revised.spec.tile_shape, strict=True)
+        return all(unmoved[side.start // size] for unmoved, side, size in sides)
+
+    def _keep(self, name: str, tile: Tile) -> None:
+        self._kept.add(f"{name}/{self._source.key_of(name, tile)}")
+
+    def _carry_values(self, region: Tile) -> list[tuple[Tile, NDArray[np.bool_]]]:
+        """Of a band. Returns the tiles whose fields are to be written, with their `has_field`."""
+        revised, band = self._revised, region[0]
+        tiles = list(revised.spec.tiles_in(region))
+        moved = [(tile, inside) for tile, inside in tiles if not self._is_unmoved(tile)]
+        for tile in (tile for tile, _ in tiles if self._is_unmoved(tile)):
+            for name in ("has_field", "field", *revised.spec.values):
+                self._keep(name, tile)
+        if not revised.is_disturbed:  # it only grows
+            for tile, _ in tiles:
+                self._keep("status", tile)
+            return []
+
+        status = revised.statuses(band)
+        for tile, inside in tiles:
+            if self._is_unmoved(tile) and not (status[inside] == Status.PENDING).any():
+                self._keep("status", tile)
+            else:
+                self._target["status"][tile] = status[inside]
+        if not moved:
+            return []
+        done = status == Status.DONE
+        for name in (*revised.spec.values, "has_field"):
+            values = revised.in_later_columns(revised.earlier_rows(name, band))
+            if np.isnan(values[done]).any():
+                raise DamagedStoreError(f"{revised.folder / name} has lost a chunk")
+            values[~done] = self._target[name].fill_value
+            for tile, inside in moved:
+                self._target[name][tile] = values[inside]
+        return [(tile, values[inside]) for tile, inside in moved]
+
+    def _carry_fields(self, tile: Tile, has_field: NDArray[np.bool_]) -> None:
+        if not has_field.any():
+            return
+        later = [side.start + n for side, n in zip(tile, np.nonzero(has_field), strict=True)]
+        earlier = [origins[n] for origins, n in zip(self._revised.origins, later, strict=True)]
+        if self._has_same_tiles and np.array_equal(earlier, later):
+            whole = zip(tile, self._revised.spec.tile_shape, strict=True)
+            held = tuple(slice(side.start, side.start + size) for side, size in whole)
+            if self._source.read("has_field", held).sum() == has_field.sum():
+                self._keep("field", tile)
+                return
+        array = self._source["field"]
+        fields = np.empty((len(later[0]), *array.shape[len(tile) :]), array.dtype)
+        for chosen, span in _by_tile(earlier, self._revised.before.spec.tile_shape):
+            inside = tuple(n[chosen] - side.start for n, side in zip(earlier, span, strict=True))
+            fields[chosen] = self._source.read("field", span)[inside]
+        if is_unwritten(fields).all(axis=(1, 2, 3)).any():
+            raise DamagedStoreError(f"{self._revised.folder / 'field'} has lost a chunk")
+        self._target.update("field", tile, has_field, fields, keep=False)
+
+
+def _by_tile(
+    cells: Sequence[NDArray[np.intp]], tile_shape: Sequence[int]
+) -> Iterator[tuple[NDArray[np.bool_], Tile]]:
+    """Those of some cells that share a tile, with the least region that holds them."""
+    blocks = [places // size for places, size in zip(cells, tile_shape, strict=True)]
+    for numbers in product(*map(np.unique, blocks)):
+        chosen = np.all([own == n for own, n in zip(blocks, numbers, strict=True)], axis=0)
+        if chosen.any():
+            yield (
+                chosen,
+                tuple(slice(int(n[chosen].min()), int(n[chosen].max()) + 1) for n in cells),
+            )

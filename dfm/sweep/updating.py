@@ -1,0 +1,209 @@
+"""Which stored results an edited manifest leaves standing, and that in words."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dfm.data.edits import NEW, Edits, Origins
+from dfm.data.names import composed, some_of
+from dfm.errors import InputError
+from dfm.methods.matching import PROTOTYPE
+from dfm.methods.pipeline import MOST_MATES, Pipeline
+from dfm.methods.spec import MethodSpec
+from dfm.store.config import ConfigStore
+from dfm.store.coordinates import image_counts
+from dfm.store.revised import RevisedConfig
+from dfm.store.revising import Revision
+from dfm.store.root import Store
+from dfm.store.schema import AXES, Axis, ConfigSpec, Status
+from dfm.sweep import specs
+from dfm.sweep.adoption import lineage_of
+from dfm.sweep.inputs import Inputs
+from dfm.sweep.leaks import mates_by_row, shared_subjects
+
+MOST_LISTED = 5  # corrections, in a message
+# Tiles that were cut for a small manifest are cut anew once they could be so much larger.
+RETILING_GROWTH = 4
+
+
+@dataclass(frozen=True)
+class Update:
+    revision: Revision
+    edits: Edits
+    corrections: Sequence[str]
+    reasons: dict[str, list[str]]  # by config: what it computes again
+    edited_training: Sequence[str]  # labels
+
+    def lines(self, planned: Collection[str]) -> Iterator[str]:
+        """`planned` names the configs that this run computes."""
+        added = self.edits.additions()
+        if added:
+            yield "Added: " + ", ".join(f"{count:,} {kind}" for kind, count in added.items())
+        if self.corrections:
+            yield f"Corrections and removals: {len(self.corrections):,}"
+            yield from (f"  {correction}" for correction in self.corrections[:MOST_LISTED])
+        if len(self.corrections) > MOST_LISTED:
+            yield f"  and {len(self.corrections) - MOST_LISTED:,} more"
+        advice = "To fit it again, run into a new store."
+        if self.edited_training:
+            yield (
+                f"The model was fitted on {some_of(self.edited_training)} before this edit, and "
+                f"stays as it is. {advice}"
+            )
+        if "train images" in added and any(c.had_model for c in self.revision.configs.values()):
+            yield f"The model was fitted without the added train images. {advice}"
+        for name, config in self.revision.configs.items():
+            yield self._outlook(config, is_planned=name in planned)
+
+    def _outlook(self, config: RevisedConfig, *, is_planned: bool) -> str:
+        bands = config.spec.bands(config.shape[0])
+        pending = sum(np.count_nonzero(config.statuses(band) == Status.PENDING) for band in bands)
+        count = f"{config.name}: {pending:,} of {prod(config.shape):,} pairs"
+        if config.spec.imported:
+            return f"{count} have no score until they are imported"
+        again = "; ".join(self.reasons[config.name]) or "nothing"
+        later = " by `dfm resume`" if pending and not is_planned else ""
+        return f"{count} to compute{later}. Computed again: {again}"
+
+
+def plan_update(store: Store, edits: Edits, inputs: Inputs, may_update: bool) -> Update | None:
+    """None if the store has this manifest and these files."""
+    if not inputs.replaced and edits.after.is_spelled_like(edits.before):
+        return None
+    replaced = dict.fromkeys(map(inputs.label, inputs.replaced))
+    corrections = [f"{label} changed since the store was made" for label in replaced]
+    corrections += edits.corrections()
+    if corrections and not may_update:
+        more = len(corrections) - MOST_LISTED
+        listed = "; ".join(corrections[:MOST_LISTED]) + (f"; and {more:,} more" if more > 0 else "")
+        raise InputError(
+            f"{store.path} was made from another manifest or other files: {listed}. To apply that, "
+            "give --update; with --dry-run too, it only says what would be computed again"
+        )
+    return _Dependencies(store, edits, inputs).update(corrections)
+
+
+class _Dependencies:
+    def __init__(self, store: Store, edits: Edits, inputs: Inputs) -> None:
+        self._store, self._edits, self._inputs = store, edits, inputs
+        self._stored, self._number = store.configs(), store.edition.revision + 1
+        self._is_renewed = edits.reframed.copy()  # of each row: the face is another
+        self._is_renewed[list(inputs.replaced)] = True
+        self._is_renewed &= edits.origin != NEW
+
+    def update(self, corrections: Sequence[str]) -> Update:
+        configs, reasons = {}, {}
+        edited_training: dict[str, None] = {}
+        for name, config in self._stored.items():
+            reshaped = self._with_other_prototypes(config)
+            if config.spec.narrowing and (
+                cheap := self._stored.get(config.spec.narrowing.by or "")
+            ):
+                reshaped = reshaped | self._with_other_prototypes(cheap)
+            origins = {axis: self._origins(axis) for axis in AXES}
+            origins["gallery"][reshaped] = NEW
+            imported = config.spec.imported
+            if imported and imported.is_of_claims and (corrections or self._edits.additions()):
+                origins["gallery"][:] = NEW  # who claims to be whom has changed
+            configs[name] = RevisedConfig(config, self._spec(config), self._edits, origins)
+            reasons[name] = list(self._reasons(configs[name], reshaped))
+            if config.has_fitted_arrays:
+                tried = map(composed, config.model_images())
+                edited_training |= dict.fromkeys(n for n in tried if n in self._edited_labels)
+        revision = Revision(self._number, self._edits.after, self._inputs.first, configs)
+        return Update(revision, self._edits, corrections, reasons, list(edited_training))
+
+    def _origins(self, axis: Axis) -> Origins:
+        is_renewed = self._is_renewed[self._edits.after.rows(axis)]
+        return np.where(is_renewed, NEW, self._edits.places(axis))
+
+    def _reasons(self, config: RevisedConfig, reshaped: NDArray[np.bool_]) -> Iterator[str]:
+        after = self._edits.after
+        for axis, kind in (("probe", "probes"), ("gallery", "gallery images")):
+            if labels := after.labels(axis)[self._is_renewed[after.rows(axis)]].tolist():
+                yield f"the pairs of {len(labels):,} changed {kind} ({some_of(labels)})"
+        if labels := after.labels("gallery")[reshaped].tolist():
+            yield (
+                f"the pairs of {len(labels):,} gallery images whose prototypes change with their "
+                f"subject's images ({some_of(labels)})"
+            )
+        if config.spec.narrowing:
+            rows = 0
+            for band in config.spec.bands(config.shape[0]):
+                status = config.earlier_rows("status", band)
+                has_skipped = (status == Status.SKIPPED).any(axis=1)
+                rows += int(np.count_nonzero(config.reopened(status) & has_skipped))
+            if rows:
+                yield f"the choice of best pairs for {rows:,} probes, which lose one of theirs"
+
+    @cached_property
+    def _edited_labels(self) -> set[str]:
+        """Of the rows that a model may have been fitted on."""
+        edits = self._edits
+        rows = np.union1d(edits.removed, edits.origin[self._is_renewed])
+        rows = np.setdiff1d(rows, edits.before.rows("probe"))
+        return set(map(composed, edits.before.columns["path"][rows].tolist()))
+
+    def _spec(self, config: ConfigStore) -> ConfigSpec:
+        after, spec = self._edits.after, config.spec.model_copy()
+        spec.revision, spec.image_counts = self._number, image_counts(after)
+        if config.has_model:
+            lineage = lineage_of(config, self._edits.before)
+            seen = {*map(composed, config.model_images()), *config.model.known_labels()}
+            edited = sorted({*lineage.edited, *(seen & self._edited_labels)})
+            spec.lineage = lineage.model_copy(update={"edited": tuple(edited)})
+        if spec.method and spec.image_block:  # format 1 keeps its images by the tile
+            fresh = specs.tile_shape(
+                Pipeline(MethodSpec(**spec.method)), after.shape, spec.narrowing
+            )
+            if prod(fresh) >= RETILING_GROWTH * prod(spec.tile_shape):
+                spec.tile_shape = fresh
+        return spec
+
+    def _with_other_prototypes(self, config: ConfigStore) -> NDArray[np.bool_]:
+        """Of the gallery images that are otherwise unchanged."""
+        origins, rows = self._origins("gallery"), self._edits.after.rows("gallery")
+        if not (config.has_model and PROTOTYPE in config.images["gallery"].names):
+            return np.zeros(len(rows), bool)
+        stale = set(self._with_other_mates)
+        if self._has_lost_unseen_probe:
+            # It may have been one of a subject's gallery images, which was then left without mates.
+            is_prepared = config.image_notes("gallery", "status") == Status.DONE
+            for own in shared_subjects(self._edits.after):
+                places = np.sort(origins[rows.searchsorted(own)])
+                places = places[(places != NEW) & is_prepared[places]]
+                if not all(map(np.any, config.prototypes(places) if len(places) else ())):
+                    stale.update(own)
+        return np.isin(rows, list(stale)) & (origins != NEW)
+
+    @cached_property
+    def _earlier_digests(self) -> list[str]:
+        """Of the stored manifest's rows."""
+        digests = self._store.first_digests().tolist()
+        for row in np.flatnonzero((self._edits.origin != NEW) & ~self._is_renewed).tolist():
+            digests[self._edits.origin[row]] = self._inputs.expected[row]
+        return list(digests)
+
+    @cached_property
+    def _with_other_mates(self) -> list[int]:
+        edits, inputs = self._edits, self._inputs
+        then = mates_by_row(edits.before, self._earlier_digests, inputs, MOST_MATES)
+        now = mates_by_row(edits.after, inputs.expected, inputs, MOST_MATES)
+        origin = np.where(self._is_renewed, NEW, edits.origin).tolist()
+        return [
+            row
+            for row in edits.after.rows("gallery").tolist()
+            if [origin[mate] for mate in now.get(row, ())] != then.get(origin[row], [])
+        ]
+
+    @cached_property
+    def _has_lost_unseen_probe(self) -> bool:
+        """Whether a probe's file goes that was never prepared, and can no longer be read."""
+        edits = self._edits
+        lost = np.union1d(edits.removed, edits.origin[self._is_renewed])
+        files = [self._earlier_digests[n] for n in np.intersect1d(lost, edits.before.rows("probe"))]
+        return not all(self._inputs.pictures([digest for digest in files if digest]))
