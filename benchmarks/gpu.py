@@ -52,7 +52,9 @@ def measure(config, gallery_faces, probe_faces) -> None:
     core = 128 / seconds(match, gallery, probes, few, fields=False)
     spec, rates = specs.describe(config, (PROBES, GALLERY), position=0, image_block=64), []
     for fields in (False, True):
-        span = specs.job_span(method, spec, GALLERY, gpu.hardware.memory, fields=fields)
+        span = specs.job_span(
+            method, spec, GALLERY, gpu.hardware.memory, fields=fields, left_in_tile=1
+        )
         rows, columns = np.minimum(np.multiply(span, spec.tile_shape), [PROBES, GALLERY])
         sides = [
             {

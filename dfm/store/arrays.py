@@ -153,7 +153,7 @@ class ArrayGroup:
             content = (
                 np.full(shape, array.fill_value, array.dtype)
                 if fresh
-                else self.read(name, region).copy()
+                else np.require(self.read(name, region), requirements="W")
             )
             content[cells] = values
         array[region] = content

@@ -8,7 +8,6 @@ import json
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +28,6 @@ from dfm.store.revised import RevisedConfig
 from dfm.store.schema import AXES, Axis, Status, Tile, in_pieces, is_unwritten
 
 CHANGES = ".changes.json"
-BAND_PAIRS = 2**20  # whose values are held at once
 FIELD_THREADS = 4  # each holds two tiles of fields, and their codecs release the GIL
 
 
@@ -147,11 +145,10 @@ class _PairCarrier:
 
     def carry(self) -> set[str]:
         """Returns the chunks that stay as they are."""
-        spec, (length, *others) = self._revised.spec, self._revised.shape
-        tiles = max(1, BAND_PAIRS // (spec.tile_shape[0] * prod(others)))
+        shape = self._revised.shape
         with ThreadPoolExecutor(FIELD_THREADS) as pool:
-            for band in spec.bands(length, tiles):
-                region = (band, *(slice(0, n) for n in others))
+            for band in self._revised.spec.wide_bands(shape):
+                region = (band, *(slice(0, n) for n in shape[1:]))
                 list(pool.map(lambda job: self._carry_fields(*job), self._carry_values(region)))
         return self._kept
 

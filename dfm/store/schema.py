@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import product
+from math import prod
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +18,7 @@ SHARED = "shared"  # the folder of the results that configs share
 READING_VERSION = 2
 IMPORTED = "imported"  # the solver of another system's scores
 KNOWN = 2  # images on each side of the known tile
+BAND_PAIRS = 2**20  # whose values the driver holds at once
 
 Axis = Literal["gallery", "probe"]
 AXES: tuple[Axis, Axis] = ("gallery", "probe")
@@ -128,6 +130,10 @@ class ConfigSpec(BaseModel):
     def bands(self, length: int, tiles: int = 1) -> list[slice]:
         """The probes, or a list's pairs, in pieces of as many `tiles`."""
         return in_pieces(length, tiles * self.tile_shape[0])
+
+    def wide_bands(self, shape: Sequence[int]) -> list[slice]:
+        """As wide as is cheap to hold, for a pass over all the results."""
+        return self.bands(shape[0], max(1, BAND_PAIRS // (self.tile_shape[0] * prod(shape[1:]))))
 
     def gallery_blocks(self, length: int, tiles: int = 1) -> list[slice]:
         return in_pieces(length, tiles * self.tile_shape[1])

@@ -33,10 +33,21 @@ class FieldPolicy:
         """The fields to keep of some finished rows, where a failed pair's score is NaN."""
         wanted = self.wanted_in_list(genuine)
         if scores.ndim > 1:
-            best = np.argsort(scores, axis=1, kind="stable")[:, : self.best]
-            np.put_along_axis(wanted, best, values=True, axis=1)
+            wanted |= among_best(scores, self.best)
         return wanted & ~np.isnan(scores)
 
     def wanted_in_list(self, genuine: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Listed pairs are not ranked, so none of them is among the best."""
         return (genuine | self.keeps_all) & (not self.keeps_none)
+
+
+def among_best(scores: NDArray[np.floating], count: int) -> NDArray[np.bool_]:
+    """The `count` lowest of each row, without sorting it. Ties go by the columns' order."""
+    if count == 0 or count >= scores.shape[1]:
+        return ~np.isnan(scores) & (count > 0)
+    last = np.nan_to_num(
+        np.partition(scores, count - 1, axis=1)[:, [count - 1]], nan=np.inf, posinf=np.inf
+    )
+    better, tied = scores < last, scores == last
+    room = count - better.sum(axis=1, keepdims=True)
+    return np.asarray(better | (tied & (tied.cumsum(axis=1, dtype=np.int32) <= room)))

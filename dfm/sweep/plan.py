@@ -1,8 +1,9 @@
 """What is left to do for one config."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,20 +56,18 @@ class Plan:
                 )
         self.unprepared["probe"] = self.unprepared["probe"] & inputs.probes
 
-        bands = spec.bands(self.shape[0])
-        starts = [0] if spec.is_list else [b.start for b in spec.gallery_blocks(self.shape[1])]
-        self._left = np.zeros((len(bands), len(starts)), np.int64)
         self._half_done = np.zeros(self.shape[0], bool)  # rows
-        for n, band in enumerate(bands):
+        counts = []
+        for band in spec.wide_bands(self.shape):
             probes, gallery = self._places(band)
             todo = np.broadcast_to(inputs.probes[probes], np.broadcast(probes, gallery).shape)
             if stored is not None and todo.any():
                 status = stored.statuses(band)
-                todo = todo & is_unfinished(
-                    status, may_work["probe"][probes] & may_work["gallery"][gallery]
-                )
+                may_succeed = may_work["probe"][probes] & may_work["gallery"][gallery]
+                todo = todo & is_unfinished(status, may_succeed)
                 self._half_done[band] = _any_in_row(todo) & _any_in_row(status == Status.DONE)
-            self._left[n] = np.add.reduceat(todo.reshape(len(todo), -1).sum(axis=0), starts)
+            counts.append(_sums_by_tile(todo, spec.tile_shape))
+        self._left = np.concatenate(counts)
 
     def _places(self, band: slice) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Of each pair's probe and gallery image, in shapes that broadcast."""
@@ -118,7 +117,7 @@ class Plan:
             return True
         if isinstance(self.stored, RevisedConfig):
             return False  # which fields it lacks is seen once it is updated
-        bands = self.spec.bands(self.stored.shape[0])
+        bands = self.spec.wide_bands(self.stored.shape)
         return any(self.missing_fields(self.stored, band).any() for band in bands)
 
     @property
@@ -166,3 +165,11 @@ class Plan:
 def _any_in_row(cells: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """In a list, each pair is a row."""
     return np.asarray(cells.reshape(len(cells), -1).any(axis=1))
+
+
+def _sums_by_tile(cells: NDArray[np.bool_], tile_shape: Sequence[int]) -> NDArray[np.int64]:
+    sums: NDArray[Any] = cells
+    for axis, size in reversed(list(enumerate(tile_shape))):
+        starts = np.arange(0, cells.shape[axis], size)
+        sums = np.add.reduceat(sums, starts, axis=axis, dtype=np.int64)
+    return sums

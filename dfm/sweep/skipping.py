@@ -15,26 +15,20 @@ from dfm.methods.pair_values import Matches, Pairs
 from dfm.named_arrays import Arrays
 from dfm.store.config import ConfigStore
 from dfm.store.schema import Narrowing, Status, Tile, Verdict
+from dfm.sweep.fields import among_best
 from dfm.sweep.worker_state import WorkerState
 
 FIRST_PAIRS = 32  # at least so many are matched before any limit is known: they fill the lanes
 
 
-def _places(scores: NDArray[Any]) -> NDArray[np.intp]:
-    """Of each pair in its row, from 0. Ties go by the columns' order."""
-    return np.argsort(scores, axis=1, kind="stable").argsort(axis=1)
-
-
-def _among_best(scores: NDArray[Any], keep: int, config: ConfigStore) -> NDArray[np.bool_]:
+def _listed(scores: NDArray[Any], keep: int, config: ConfigStore) -> NDArray[np.bool_]:
     """Ties go by the gallery's paths, since its order depends on when each image was added."""
-    if keep >= scores.shape[1]:
-        return np.ones(scores.shape, bool)
-    last, following = np.partition(scores, [keep - 1, keep], axis=1)[:, keep - 1 : keep + 1].T
-    if not (last == following).any():
-        return _places(scores) < keep
+    listed = among_best(scores, keep)
+    if np.array_equal(listed, among_best(scores[:, ::-1], keep)[:, ::-1]):
+        return listed
     paths = list(map(natural_order, config.pairs.read("gallery").tolist()))
     order = np.array(sorted(range(len(paths)), key=paths.__getitem__))
-    return (_places(scores[:, order]) < keep)[:, np.argsort(order)]
+    return among_best(scores[:, order], keep)[:, np.argsort(order)]
 
 
 def shortlists(config: ConfigStore, narrowing: Narrowing, rows: slice) -> Verdict:
@@ -47,7 +41,7 @@ def shortlists(config: ConfigStore, narrowing: Narrowing, rows: slice) -> Verdic
         [
             (status == Status.PENDING).any(axis=1, keepdims=True),
             status == Status.FAILED,
-            _among_best(scores, narrowing.keep, cheap) & ~np.isnan(scores),
+            _listed(scores, narrowing.keep, cheap),
         ],
         [Status.PENDING, Status.FAILED, Status.DONE],
         Status.SKIPPED,
@@ -100,7 +94,7 @@ def match_best(
     for cells in (cells_in(block, candidates) for block in blocks):
         if len(cells[0]):
             guesses[cells] = run(matching.guess, *cells)["score"]
-    first = candidates & (_places(guesses) < max(keep, FIRST_PAIRS // len(verdict)))
+    first = candidates & among_best(guesses, max(keep, FIRST_PAIRS // len(verdict)))
     least = guesses.min(axis=1).clip(1e-9, None)
     together = [slice(0, columns)] if first.sum() <= blocks[0].stop else blocks
     for part, chosen in ((together, first), (blocks, candidates & ~first)):

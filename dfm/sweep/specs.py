@@ -15,7 +15,7 @@ from dfm.methods.pipeline import Pipeline
 from dfm.methods.stored import continue_method, first_difference
 from dfm.store.config import ConfigStore
 from dfm.store.coordinates import image_counts
-from dfm.store.schema import READING_VERSION, ConfigSpec, Lineage, Narrowing
+from dfm.store.schema import BAND_PAIRS, READING_VERSION, ConfigSpec, Lineage, Narrowing
 
 TILE_SECONDS = 2.0
 LEAST_PAIRS = 256  # with fewer, too many of the solvers' lanes would be idle
@@ -111,9 +111,15 @@ def _even_blocks(length: int, most: float) -> int:
 
 
 def job_span(
-    method: Pipeline, spec: ConfigSpec, gallery: int, gpu_memory: int | None, *, fields: bool
+    method: Pipeline,
+    spec: ConfigSpec,
+    gallery: int,
+    gpu_memory: int | None,
+    *,
+    fields: bool,
+    left_in_tile: float,
 ) -> tuple[int, int]:
-    """How many tiles, down and across, make one job."""
+    """How many tiles, down and across, make one job. `left_in_tile` is their mean of pairs."""
     (rows, columns), narrowing = spec.tile_shape, spec.narrowing
     down, across, whole = 1, 1, ceil(gallery / columns)
     if gpu_memory:
@@ -123,6 +129,9 @@ def job_span(
         images = max(MOST_JOB_IMAGE_BYTES / method.image_bytes, rows, columns)
         across = _even_blocks(whole, min(ceil(tiles), images // columns))
         down = int(min(ceil(tiles / across), images // rows))
+    elif not fields:  # after an edit, a tile may have only a column or two left
+        most_rows = min(MOST_JOB_IMAGE_BYTES / method.image_bytes, BAND_PAIRS / gallery)
+        down = max(1, int(min(rows * columns / left_in_tile / 2, most_rows / rows)))
     return down, whole if narrowing and narrowing.by is None else across
 
 

@@ -255,6 +255,12 @@ def _jobs(
     for plan in plans:
         span, gallery = (1, 1), len(plan.inputs.manifest.rows("gallery"))
         if plan.pairs_left:
-            fields = plan.fields.keeps_all
-            span = specs.job_span(plan.method, plan.spec, gallery, gpu_memory, fields=fields)
+            span = specs.job_span(
+                plan.method,
+                plan.spec,
+                gallery,
+                gpu_memory,
+                fields=plan.fields.keeps_all,
+                left_in_tile=plan.pairs_left / plan.tiles_left,
+            )
         yield from PairJobs(plan, runs[plan.name], images, span)

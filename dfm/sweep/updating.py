@@ -60,7 +60,7 @@ class Update:
             yield self._outlook(config, is_planned=name in planned)
 
     def _outlook(self, config: RevisedConfig, *, is_planned: bool) -> str:
-        bands = config.spec.bands(config.shape[0])
+        bands = config.spec.wide_bands(config.shape)
         pending = sum(np.count_nonzero(config.statuses(band) == Status.PENDING) for band in bands)
         count = f"{config.name}: {pending:,} of {prod(config.shape):,} pairs"
         if config.spec.imported:
@@ -133,7 +133,7 @@ class _Dependencies:
             )
         if config.spec.narrowing:
             rows = 0
-            for band in config.spec.bands(config.shape[0]):
+            for band in config.spec.wide_bands(config.shape):
                 status = config.earlier_rows("status", band)
                 has_skipped = (status == Status.SKIPPED).any(axis=1)
                 rows += int(np.count_nonzero(config.reopened(status) & has_skipped))

@@ -128,6 +128,7 @@ def test_help_imports_no_slow_library():
 
 def test_every_public_name_loads():
     functions = {
+        "import_scores",
         "landmarks",
         "match",
         "open",

@@ -31,6 +31,8 @@ head = cache(Head)
 
 def encode(path, shot):
     image = Image.fromarray(head(shot.person).render(Pose(shot.yaw), shot.take).pixels)
+    if path.startswith("lfw/"):  # a face amid its surroundings
+        image = image.crop((-43, -24, 171, 190)).resize((250, 250))
     suffix = path.removesuffix(".bz2").rpartition(".")[2].lower()
     if suffix == "raw":
         content = np.array([image.resize((461, 576)).crop((-150, 0, 618, 576))] * 3).tobytes()
@@ -174,4 +176,64 @@ def pointing(few):
         name = f"Person{n:02}/person{n:02}{series}{k:02}{tilt:+}{pan:+}"
         layout[f"{name}.jpg"] = Shot(n, -pan / 2, k) if series == 1 else DECOY
         layout[f"{name}.txt"] = f"{name}.jpg\n\nFace\n{64 - pan // 8}\n80\n72\n96\n"
+    return layout
+
+
+def _folds_of(people, folds, each, draw):
+    """Genuine and other pairs for each fold, of its own people. `draw` gives one pair."""
+    rng = np.random.default_rng(0)
+    for fold in range(folds):
+        own = people[fold::folds] if len(people) > 2 * folds else people
+        same = [draw(rng, own, 1) for _ in range(each)]
+        yield same, [draw(rng, own, 2) for _ in range(each)]
+
+
+def lfw(few):
+    """5,749 people with 13,233 images, most of whom have one."""
+    counts = [3] * few if few else [530, *[6] * 239, *[5] * 1440, *[1] * 4069]
+    names = [f"Name_{chr(65 + n % 26)}{n}" for n in range(len(counts))]
+    layout = {
+        f"lfw/{name}/{name}_{shot + 1:04}.jpg": Shot(n, (0, -15, 15, 30, -30)[shot % 5], shot)
+        for n, name in enumerate(names)
+        for shot in range(counts[n])
+    }
+
+    def draw(rng, own, people):
+        if people == 1:
+            n = rng.choice([n for n in own if counts[n] > 1])
+            return names[n], *(1 + rng.choice(counts[n], 2, replace=False))
+        ends = rng.choice(own, 2, replace=False)
+        return [word for n in ends for word in (names[n], 1 + rng.integers(counts[n]))]
+
+    folds, each = (3, 4) if few else (10, 300)
+    lines = [(folds, each)]
+    for same, different in _folds_of(range(len(counts)), folds, each, draw):
+        lines += same + different
+    return layout | {"pairs.txt": "".join("\t".join(map(str, line)) + "\n" for line in lines)}
+
+
+def cfp(few):
+    """500 people, each with ten frontal images and four profiles."""
+    people, shots = range(few or 500), {"F": 3, "P": 2} if few else {"F": 10, "P": 4}
+    layout = {}
+    for view, folder in (("F", "frontal"), ("P", "profile")):
+        paths = []
+        for n, shot in product(people, range(shots[view])):
+            paths.append(f"Data/Images/{n + 1:03}/{folder}/{shot + 1:02}.jpg")
+            yaw = (0, -10, 10)[shot % 3] if view == "F" else (-70, 70)[shot % 2]
+            layout[f"cfp-dataset/{paths[-1]}"] = Shot(n, yaw, shot)
+        listing = "".join(f"{n} ../{path}\r\n" for n, path in enumerate(paths, 1))
+        layout[f"cfp-dataset/Protocol/Pair_list_{view}.txt"] = listing
+
+    for split in ("FF", "FP"):
+
+        def draw(rng, own, count, split=split):
+            ends = np.resize(rng.choice(own, count, replace=False), 2)
+            takes = rng.choice(shots["F"], 2, replace=False) % [shots[view] for view in split]
+            return [n * shots[v] + t + 1 for n, v, t in zip(ends, split, takes, strict=True)]
+
+        for fold, kinds in enumerate(_folds_of(people, 10, 2 if few else 350, draw), 1):
+            for kind, pairs in zip(("same", "diff"), kinds, strict=True):
+                path = f"cfp-dataset/Protocol/Split/{split}/{fold:02}/{kind}.txt"
+                layout[path] = "".join(f"{first},{second}\n" for first, second in pairs)
     return layout

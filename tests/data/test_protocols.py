@@ -44,7 +44,7 @@ def names(tmp_path, *paths):
 
 
 def test_every_protocol_is_tested_and_its_settings_are_valid():
-    assert shipped().keys() == {*PROTOCOLS, "folder"}
+    assert shipped().keys() == {*PROTOCOLS, "folder", "lfw", "cfp-fp", "cfp-ff"}  # test_pair_lists
     for protocol in map(read_protocol, shipped().values()):
         for solver, changes in protocol.paper.items():
             settings = expand_configs([solver], "paper", {}, protocol.paper)[0].settings
