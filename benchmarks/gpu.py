@@ -18,7 +18,7 @@ from full_size import GALLERY, PROBES, manifest, watch
 
 from dfm.api.locating import image_of
 from dfm.cuda.discovery import first_gpu
-from dfm.data.manifest import read_manifest
+from dfm.data.manifest import Manifest, read_manifest
 from dfm.methods.configs import expand_configs
 from dfm.methods.in_memory import InMemory
 from dfm.sweep import specs
@@ -50,7 +50,9 @@ def measure(config, gallery_faces, probe_faces) -> None:
     probes["side"][:] = 0
     few = [indices[:128] for indices in pairs]
     core = 128 / seconds(match, gallery, probes, few, fields=False)
-    spec, rates = specs.describe(config, (PROBES, GALLERY), position=0, image_block=64), []
+    roles = np.array(["gallery"] * GALLERY + ["probe"] * PROBES)
+    manifest = Manifest({"path": roles, "role": roles}, Path())
+    spec, rates = specs.describe(config, manifest, position=0, image_block=64), []
     for fields in (False, True):
         span = specs.job_span(
             method, spec, GALLERY, gpu.hardware.memory, fields=fields, left_in_tile=1

@@ -9,7 +9,7 @@ import psutil
 import pytest
 import s3fs
 from campaign import EVERYTHING
-from support import FAULTY, assert_same_bits, command, free_port, until
+from support import FAULTY, assert_same_bits, command, free_port, rows_of, save_rows, until
 
 import dfm
 from dfm.store import location
@@ -89,6 +89,19 @@ def test_a_config_starts_again_and_lost_metadata_is_restored(bucket, manifest, c
     assert len(dfm.verify(out, repair=True)) == 2
     assert command(*run).returncode == 0 and dfm.verify(out) == []
     assert_same_bits(dfm.open(out), clean, EVERYTHING)
+
+
+def test_a_store_is_updated_lends_its_model_and_takes_scores_in(bucket, manifest, tmp_path):
+    out, options = f"{bucket}/edited.zarr", {"workers": 1, "quiet": True, "fields": "all"}
+    rows = rows_of(manifest)
+    dfm.run(save_rows(rows[:20], manifest), out, **options)
+    save_rows(rows[4:].drop(columns="roll"), manifest)
+    ds = dfm.run(manifest, out, update=True, **options)
+    assert_same_bits(ds, dfm.run(manifest, tmp_path / "fresh", model=out, **options), EVERYTHING)
+    assert not [path for path in location.store_path(out).iterdir() if "update" in path.name]
+    ds.dfm.export("bob", tmp_path / "bob.csv")
+    back = dfm.import_scores(out, tmp_path / "bob.csv", name="bob", format="bob", quiet=True)
+    assert (back.score[0] == back.score[1]).all() and dfm.verify(out) == []
 
 
 def test_one_of_many_makers_wins_whole_and_a_stopped_one_is_completed(bucket):

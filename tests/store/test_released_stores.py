@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
+from random_edits import assert_same_results
 from release_stores import KINDS, contents, options_of
-from support import ROOT, snapshot
+from support import ROOT, rows_of, save_rows, snapshot
 
 import dfm
 from dfm.errors import DamagedStoreError
@@ -78,6 +79,20 @@ def test_stores_of_format_1(released, client, tmp_path, monkeypatch):
     xr.testing.assert_equal(mixed.isel(config=[0, 1]), before)
     xr.testing.assert_equal(mixed.dfm.field(1, 3, 2), before.dfm.field(1, 3, 2))
     assert mixed.score.notnull().all() and Store(store).format == 2 and dfm.verify(store) == []
+
+    # An edit in the layout of format 1, and a model that is taken from that format.
+    store = shutil.copytree(released / "whole.zarr", tmp_path / "edited")
+    manifest = released / "whole/faces.csv"
+    rows = rows_of(manifest).drop(index=[0, 6])
+    rows.loc[5, "role"], rows.loc[9, "x"] = "gallery", "20"
+    edited, options = save_rows(rows, manifest.with_name("edited.csv")), options_of("whole")
+    assert_same_results(
+        dfm.run(edited, store, update=True, client=client, **options),
+        dfm.run(
+            edited, tmp_path / "taken", model=released / "whole.zarr", client=client, **options
+        ),
+    )
+    assert dfm.verify(store) == []
 
     for dot_files in (True, False):
         store = shutil.copytree(released / "whole.zarr", tmp_path / f"copy-{dot_files}")
