@@ -25,14 +25,15 @@ class Edits:
     origin: Origins  # of each of its rows
 
     @classmethod
-    def between(cls, before: Manifest, given: Manifest) -> "Edits":
+    def between(cls, before: Manifest, given: Manifest, *, is_fitted: bool = True) -> "Edits":
+        """`is_fitted` says whether any model has been fitted on the stored manifest."""
         row_of = {key: row for row, key in enumerate(_row_keys(before))}
         origin = np.array([row_of.get(key, NEW) for key in _row_keys(given)], np.intp)
         order = np.argsort(np.where(origin == NEW, len(before), origin), kind="stable")
         edits = cls(before, _reordered(given, order), origin[order])
-        return replace(edits, after=replace(edits.after, recorded=edits._history()))
+        return replace(edits, after=replace(edits.after, recorded=edits._history(is_fitted)))
 
-    def _history(self) -> History:
+    def _history(self, is_fitted: bool) -> History:
         own, kept = self.after.history, self.origin != NEW
         slot = self.before.history.slot[self.origin]
         for role in AXIS_ROLES:
@@ -43,7 +44,7 @@ class Edits:
         # Later configs are fitted on the same images as the first, for as long as those are there.
         is_fitted_on = np.where(kept, self.before.history.is_fitted_on[self.origin], 0)
         is_whole = is_fitted_on.sum() == self.before.history.is_fitted_on.sum()
-        if not (is_whole and kept[self.after.rows("train")].all()):
+        if not (is_fitted and is_whole and kept[self.after.rows("train")].all()):
             is_fitted_on = own.is_fitted_on
         return History(slot=slot, turn=own.turn, is_fitted_on=is_fitted_on)
 

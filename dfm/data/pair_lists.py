@@ -106,11 +106,16 @@ def _columns(table: Table) -> dict[str, NDArray[Any]]:
 
 
 def _refuse_misspelled_folds(table: Table) -> None:
-    """Only text can hold one fold under two names, as `01` and `1`."""
+    """A slip would make a fold of its own. Only text can hold one, as `01` or `l` beside `1`."""
     if typed_column(table, FOLD).dtype.kind != "T":
         return
     spellings: dict[str, str] = {}
     for line, cell in enumerate(map(composed, table.columns[FOLD])):
+        if cell.isdigit() != table.columns[FOLD][0].isdigit():
+            raise table.error(
+                line,
+                f"the fold {cell!r} is unlike {table.columns[FOLD][0]!r}: name all by numbers or all by words",
+            )
         first = spellings.setdefault(cell.casefold().lstrip("0"), cell)
         if first != cell:
             raise table.error(line, f"the folds {first!r} and {cell!r} differ only in spelling")

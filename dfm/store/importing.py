@@ -43,13 +43,14 @@ class ScoreImport:
         self._outsiders = store.protocol.get("impostors", "")
         table = ScoreTable(file, self._manifest, of_claims=bool(self._outsiders))
         self._table, self.score = table, table.score
-        if table.contradicted.count or not table.is_given.any():
-            problem = (
-                "two scores for one pair"
-                if table.is_given.any()
-                else "no score of this store's pairs"
+        if table.contradicted.count:
+            raise InputError(
+                ". ".join([f"{file.path} has two scores for one pair", *table.lines()])
             )
-            raise InputError(". ".join([f"{file.path} has {problem}", *table.lines()]))
+        if np.isnan(table.score).all():
+            raise InputError(
+                ". ".join([f"{file.path} has no score of this store's pairs", *table.lines()])
+            )
         cases = [~table.is_given, table.is_skipped, np.isnan(table.score)]
         self.status = np.select(
             cases, [Status.PENDING, Status.SKIPPED, Status.FAILED], Status.DONE

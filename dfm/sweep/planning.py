@@ -55,7 +55,8 @@ def plan_run(
     edits, update, revision = None, None, 0
     if store:
         _check_same_kind(store, manifest)
-        edits = Edits.between(store.manifest, manifest)
+        is_fitted = any(config.has_model for config in stored.values())
+        edits = Edits.between(store.manifest, manifest, is_fitted=is_fitted)
         manifest, revision = edits.after, store.edition.revision
     probes = manifest.select_probes(request.where)
     inputs = Inputs.of(manifest, probes, store, edits.origin if edits else None)

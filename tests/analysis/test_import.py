@@ -92,6 +92,7 @@ def test_what_does_not_fit_is_named_and_counted(store, tmp_path, call):
         (pd.concat([table, table[:1].assign(score=7)]), "another score: 1 (0000-1.png with 0000-0"),
         (table.assign(score=3), "holds other scores"),
         (strange, "no score of this store's pairs"),
+        (table.assign(score=""), "no score of this store's pairs"),
         (table.assign(score="high"), "row 2: column 'score' holds 'high'"),
         (table.assign(score=np.inf), "infinitely good"),
     ):

@@ -142,6 +142,7 @@ def test_auc_and_accuracy_equal_scikit_learns_with_ties_and_failures(seed):
             "gallery,probe,fold\n0000-0.png,0000-1.png,01\n0000-0.png,0000-2.png,1",
             "only in spelling",
         ),
+        ("gallery,probe,fold\n0000-0.png,0000-1.png,1\n0000-0.png,0000-2.png,l", "all by numbers"),
         ("gallery,probe\n0000-0.png,0006-3.png", "is a train image"),
     ],
 )
