@@ -19,9 +19,10 @@ from yardstick import farneback
 
 import dfm
 from dfm.api.given_images import given_pixels
-from dfm.faces.face import Face, transform_points
+from dfm.faces.face import Face
 from dfm.faces.landmarks.graph import FRAME, NAMED
 from dfm.faces.posing import find_pose
+from dfm.faces.transforms import transform_points
 
 # Of the makers' 189 points. They mark no nose tip, so it is the middle of those around it.
 TRUE_POINTS = [[0], [1], [54, 55, 60], [87], [93]]

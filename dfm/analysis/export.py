@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from dfm.analysis.metrics import pick_config
 from dfm.analysis.trials import Trials, coverage_names, is_list, result_dimensions, with_dimensions
+from dfm.analysis.verification import Scores
 from dfm.data.manifest import FOLD
 from dfm.data.score_files import BEE_GENUINE, BEE_IMPOSTOR, BEE_MARK
 from dfm.errors import InputError
@@ -25,6 +27,7 @@ from dfm.store.sharing import copy_scores
 
 FORMATS = ("csv", "bob", "bee", "pyeer", "zarr")
 BLOCK_PAIRS = 2**16
+UNSEEN_AUC = 1e-6  # a change of less shows in no report
 MOST_BEE_CELLS = 2**28  # for a list, which this format spreads over a whole matrix
 
 
@@ -104,6 +107,7 @@ def _bob(one: xr.Dataset, trials: Trials, path: Path) -> None:
 
 def _bee(one: xr.Dataset, trials: Trials, path: Path) -> None:
     trials, sigsets = trials.claims(one), []
+    _refuse_rounding(trials)
     mask = BEE_GENUINE * trials.genuine.astype("u1") + BEE_IMPOSTOR * trials.impostor.astype("u1")
     similarity = np.nan_to_num(-trials.score.astype(np.float32)).astype("<f4")
     rows, columns = trials.row, trials.column
@@ -134,6 +138,19 @@ def _bee(one: xr.Dataset, trials: Trials, path: Path) -> None:
     for target, kind, values in ((path, "MF", similarity), (path.with_suffix(".mask"), "MB", mask)):
         header = "S2\n{}\n{}\n{} {} {} ".format(*sigsets, kind, *values.shape).encode()
         target.write_bytes(header + BEE_MARK.to_bytes(4, "little") + b"\n" + values.tobytes())
+
+
+def _refuse_rounding(exact: Trials) -> None:
+    """Imported and fused scores have double precision, and BEE's have single."""
+    if exact.score.dtype == np.float32:
+        return
+    rounded = replace(exact, score=exact.score.astype(np.float32))
+    change = abs(Scores.of(exact).auc() - Scores.of(rounded).auc())
+    if change > UNSEEN_AUC or not np.array_equal(exact.rank, rounded.rank):
+        raise InputError(
+            f"BEE's single precision would tie scores of {exact.config}, and change its figures: "
+            "use csv or bob"
+        )
 
 
 def _distinct(labels: xr.DataArray, pairs: NDArray[np.intp]) -> tuple[Any, Any]:

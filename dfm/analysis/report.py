@@ -163,6 +163,7 @@ class Report:
         notes = [
             f"Difference from the published run: {d}" for d in self.protocol.get("differences", ())
         ]
+        notes += [f"{note}." for note in self.ds.dfm.model_notes()]
         notes += [
             f"{name} skipped {found['skipped_pairs']:,} pairs. They rank after all others, and a "
             'figure that needs their scores reads "skipped".'

@@ -95,6 +95,11 @@ class StoredDetails:
         }
         return pd.DataFrame.from_dict(rows, "index")
 
+    def model_notes(self) -> list[str]:
+        """On the selected configs whose model is not what a fit on the manifest would give."""
+        lineages = {name: spec.lineage for name, spec in self._specs().items() if spec.lineage}
+        return list(filter(None, (lineage.remark(name) for name, lineage in lineages.items())))
+
     def protocol(self) -> dict[str, Any]:
         """Its title, published figures and known differences; empty for a plain manifest."""
         return self._store.protocol if "store" in self._ds.attrs else {}

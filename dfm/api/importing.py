@@ -1,10 +1,12 @@
 """Taking in another system's scores."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dfm.data.score_files import open_scores
 from dfm.data.source import PathLike
+from dfm.errors import InputError
 from dfm.store.importing import ScoreImport
 from dfm.store.revising import finish_update
 from dfm.store.root import Store
@@ -53,7 +55,12 @@ def import_scores(
     """
     from dfm.analysis.dataset import open_dataset
     from dfm.analysis.summary import closing_lines
+    from dfm.methods.recipes import RECIPES
 
+    if not isinstance(file, str | os.PathLike):
+        raise InputError("the scores must be in a file: save a table with to_csv, and name that")
+    if name.partition("@")[0] in RECIPES:
+        raise InputError(f"{name} is the name of one of dfm's own configs: choose another")
     opened, path = finish_update(Store(store)), Path(file).expanduser()
     scores = open_scores(path, format, higher_is_better=higher_is_better, config=config)
     found = ScoreImport(opened, name, scores, replaces=update)

@@ -20,7 +20,7 @@ from dfm.store.root import Store
 from dfm.store.status import failure_lines, read_status, unfitted_lines
 from dfm.store.verify import verify as verify_store
 from dfm.sweep import planning
-from dfm.sweep.adoption import Donor
+from dfm.sweep.adoption import unchecked_weights
 from dfm.sweep.cluster import ClusterOptions, Duration
 from dfm.sweep.fields import FieldPolicy
 from dfm.sweep.narrowing import PairSelection
@@ -194,8 +194,13 @@ def plan(
     plans, edit = planning.plan_run(store, source.manifest, request)
     code = {name: reference for config, _ in narrowed for name, reference in config.code.items()}
     remarks = list(_remarks(configs, usage, fits=any(plan.fits for plan in plans) or not edit))
-    if donors:
-        remarks += [Donor.for_config(donors, config).remark(config) for config, _ in narrowed]
+    for (config, _), each in zip(narrowed, plans, strict=True):
+        if (lineage := each.spec.lineage) and lineage.source:
+            remarks.append(lineage.remark(each.name))
+            if not each.has_model and unchecked_weights(config, lineage.source):
+                remarks.append(
+                    "That store's images are gone, so your code's weights are not checked"
+                )
     return Sweep(path, plans, source, code, remarks, edit)
 
 

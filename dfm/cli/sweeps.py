@@ -122,7 +122,7 @@ def run(
     if not dry_run:
         _execute(sweep, options)
         return
-    print("\n".join(sweep.opening_lines()))
+    print("\n".join(sweep.opening_lines(in_full=True)))
     for plan in sweep.plans:
         print(
             f"{plan.name}: {plan.pairs_left:,} of {plan.pairs_total:,} pairs to compute in "

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.data.columns import is_same_cell
+from dfm.data.columns import as_text, is_same_cell
 from dfm.data.geometry import BOX, EYES
 from dfm.data.manifest import AXIS_ROLES, DETECT, History, Manifest, PairList, same_array
 from dfm.data.names import composed
 
 NEW = -1  # the origin of what the store does not have
 
+RowKey = tuple[str, str]  # its path, and its axis
 Origins = NDArray[np.intp]  # for each row, place or pair: where it was before, or NEW
 
 
@@ -25,10 +26,20 @@ class Edits:
     origin: Origins  # of each of its rows
 
     @classmethod
-    def between(cls, before: Manifest, given: Manifest, *, is_fitted: bool = True) -> "Edits":
-        """`is_fitted` says whether any model has been fitted on the stored manifest."""
-        row_of = {key: row for row, key in enumerate(_row_keys(before))}
-        origin = np.array([row_of.get(key, NEW) for key in _row_keys(given)], np.intp)
+    def between(
+        cls,
+        before: Manifest,
+        given: Manifest,
+        *,
+        is_fitted: bool = True,
+        renamed: Mapping[RowKey, int] | None = None,
+    ) -> "Edits":
+        """`is_fitted` says whether any model has been fitted on the stored manifest.
+
+        `renamed` leads from the keys of some given rows to stored rows of other paths.
+        """
+        row_of = {key: row for row, key in enumerate(row_keys(before))} | dict(renamed or {})
+        origin = np.array([row_of.get(key, NEW) for key in row_keys(given)], np.intp)
         order = np.argsort(np.where(origin == NEW, len(before), origin), kind="stable")
         edits = cls(before, _reordered(given, order), origin[order])
         return replace(edits, after=replace(edits.after, recorded=edits._history(is_fitted)))
@@ -59,6 +70,17 @@ class Edits:
         then, now = _framings(self.before)[self.origin], _framings(self.after)
         is_same = (then == now) | (np.isnan(then) & np.isnan(now))
         return np.asarray(~is_same.all(axis=1) & (self.origin != NEW))
+
+    @cached_property
+    def renamed(self) -> NDArray[np.bool_]:
+        """The rows whose file has another path."""
+        then, now = (as_text(m.columns["path"].tolist()) for m in (self.before, self.after))
+        return np.asarray((then[self.origin] != now) & (self.origin != NEW))
+
+    @property
+    def has_other_training(self) -> bool:
+        then, now = self.before.training_rows(), self.origin[self.after.training_rows()]
+        return not np.array_equal(then, now)
 
     def places(self, axis: str) -> Origins:
         """Of the images on an axis."""
@@ -104,13 +126,17 @@ class Edits:
     def _removals(self) -> Iterator[str]:
         paths, roles = (self.after.columns[name][self.origin == NEW] for name in ("path", "role"))
         new_role = dict(zip(map(composed, paths.tolist()), roles.tolist(), strict=True))
+        # An image of a list has a second row for as long as it is on both sides.
+        still_listed = set(self.after.columns["path"].tolist()) if self.after.pairs else set()
         for row in self.removed:
             path, role = (self.before.columns[name][row] for name in ("path", "role"))
+            if path in still_listed and "train" not in (role, new_role.get(composed(path))):
+                continue
             now = new_role.get(composed(path))
             yield f"{path} was {role!r} and is now {now!r}" if now else f"{path} was removed"
 
 
-def _row_keys(manifest: Manifest) -> list[tuple[str, str]]:
+def row_keys(manifest: Manifest) -> list[RowKey]:
     paths, roles = (manifest.columns[name].tolist() for name in ("path", "role"))
     axes = ("probe" if role == "dev" else role for role in roles)
     return list(zip(map(composed, paths), axes, strict=True))

@@ -98,11 +98,6 @@ class Manifest:
             return (len(self.pairs),)
         return len(self.rows("probe")), len(self.rows("gallery"))
 
-    def is_matched(self, axis: str) -> NDArray[np.bool_]:
-        """For each image on an axis, whether it is in any pair."""
-        places = np.arange(len(self.rows(axis)))
-        return np.isin(places, places if self.pairs is None else self.pairs.places(axis))
-
     @cached_property
     def history(self) -> History:
         if self.recorded is not None:
@@ -153,29 +148,19 @@ class Manifest:
     def file(self, row: int) -> Path:
         return find_file(self.folder, str(self.columns["path"][row]))
 
-    def select_probes(self, where: Mapping[str, Sequence[Any]]) -> NDArray[np.bool_]:
-        """Which probes have, in every named column, one of its values."""
+    def select(
+        self, where: Mapping[str, Sequence[Any]]
+    ) -> tuple[NDArray[np.bool_], NDArray[np.bool_] | None]:
+        """The probes, and a list's pairs, that have one of its values in every named column."""
         rows = self.rows("probe")
-        chosen = np.ones(len(rows), bool)
-        for key, values in where.items():
-            name = column_name(key)
-            name = name if name in self.columns else name.removeprefix("probe_")
-            if name not in self.columns:
-                raise InputError(f"where: no column {key!r}; there are {', '.join(self.columns)}")
-            column, found = self.columns[name][rows], np.zeros(len(rows), bool)
-            for value in values:
-                try:
-                    equal = cells_equal_to(column, value)
-                except ValueError as error:
-                    raise InputError(f"where: '{name}' cannot hold {value!r}") from error
-                if not equal.any():
-                    some = ", ".join(map(str, np.unique(column)[:12].tolist()))
-                    raise InputError(f"where: no probe has {name}={value!r}; values include {some}")
-                found |= equal
-            chosen &= found
-        if not chosen.any():
-            raise InputError(f"where: no probe meets all the conditions on {', '.join(where)}")
-        return chosen
+        if self.pairs is None:
+            return _chosen(
+                {name: cells[rows] for name, cells in self.columns.items()}, where, "probe"
+            ), None
+        of_probes = {name: cells[rows[self.pairs.probe]] for name, cells in self.columns.items()}
+        pairs = _chosen(of_probes | self.pairs.columns, where, "pair")
+        is_needed = np.isin(np.arange(len(rows)), self.pairs.probe[pairs])
+        return is_needed, pairs
 
     def is_spelled_like(self, other: "Manifest") -> bool:
         """Whether two manifests have the same cells, down to their types and Unicode forms."""
@@ -190,6 +175,31 @@ class Manifest:
             groups["pair cells"] = self.pairs.columns
             groups["pairs"] = {"probe": self.pairs.probe, "gallery": self.pairs.gallery}
         return {(kind, name): a for kind, arrays in groups.items() for name, a in arrays.items()}
+
+
+def _chosen(
+    columns: Mapping[str, NDArray[Any]], where: Mapping[str, Sequence[Any]], kind: str
+) -> NDArray[np.bool_]:
+    chosen = np.ones(len(columns["path"]), bool)
+    for key, values in where.items():
+        name = column_name(key)
+        name = name if name in columns else name.removeprefix("probe_").removeprefix("pair_")
+        if name not in columns:
+            raise InputError(f"where: no column {key!r}; there are {', '.join(columns)}")
+        found = np.zeros(len(chosen), bool)
+        for value in values:
+            try:
+                equal = cells_equal_to(columns[name], value)
+            except ValueError as error:
+                raise InputError(f"where: '{name}' cannot hold {value!r}") from error
+            if not equal.any():
+                some = ", ".join(map(str, np.unique(columns[name])[:12].tolist()))
+                raise InputError(f"where: no {kind} has {name}={value!r}; values include {some}")
+            found |= equal
+        chosen &= found
+    if not chosen.any():
+        raise InputError(f"where: no {kind} meets all the conditions on {', '.join(where)}")
+    return chosen
 
 
 def same_array(first: NDArray[Any], second: NDArray[Any]) -> bool:
@@ -221,7 +231,7 @@ def read_manifest(
     table = read_table(
         path,
         missing=lambda names: [name for name in required if name not in names],
-        expected=", ".join(required),
+        expected=", ".join(required) + ("" if for_pairs else " (with --pairs, no role)"),
     )
     table.columns.setdefault("role", ["gallery"] * len(table.lines))
     manifest = build_manifest(table, folder or path.parent, for_pairs=for_pairs)

@@ -110,12 +110,11 @@ def _refuse_misspelled_folds(table: Table) -> None:
     if typed_column(table, FOLD).dtype.kind != "T":
         return
     spellings: dict[str, str] = {}
+    usual = table.columns[FOLD][0]
     for line, cell in enumerate(map(composed, table.columns[FOLD])):
-        if cell.isdigit() != table.columns[FOLD][0].isdigit():
-            raise table.error(
-                line,
-                f"the fold {cell!r} is unlike {table.columns[FOLD][0]!r}: name all by numbers or all by words",
-            )
+        if cell.isdigit() != usual.isdigit():
+            advice = "name all by numbers or all by words"
+            raise table.error(line, f"the fold {cell!r} is unlike {usual!r}: {advice}")
         first = spellings.setdefault(cell.casefold().lstrip("0"), cell)
         if first != cell:
             raise table.error(line, f"the folds {first!r} and {cell!r} differ only in spelling")

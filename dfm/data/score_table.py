@@ -62,6 +62,9 @@ class _Axis:
             found[code] = self._places[name]
         return found[names.codes]
 
+    def has(self, name: str) -> bool:
+        return self._index.is_label(name)
+
     def _find(self, name: str) -> int:
         own = [] if self._index.is_label(name) else self._by_subject.get(composed(name), [])
         if len(own) > 1 and not self._of_claims:
@@ -121,7 +124,7 @@ class ScoreTable:
         score = -part.score[rows] if self._file.is_similarity else part.score[rows]
         score[score >= LARGEST] = np.nan  # the worst that there is marks a failure
         for name in self._named(keys[score <= -LARGEST]):
-            raise InputError(f"{self._file.path}: the score of {name} is infinitely good")
+            raise InputError(f"{self._file.path}: the score of {name} is infinite, or beyond 3e38")
         is_first = np.zeros(len(cells), bool)
         is_first[np.unique(cells, return_index=True)[1]] = True
         is_first &= ~self.is_given[cells]
@@ -142,6 +145,8 @@ class ScoreTable:
         for axis, kind in ((self._probes, "probes"), (self._gallery, "gallery images")):
             if axis.unknown:
                 yield f"Unknown names of {kind}: {len(axis.unknown):,} ({some_of(axis.unknown)})"
+        if any(map(self._gallery.has, self._probes.unknown[:MOST_NAMED])):
+            yield "Some unknown probes are gallery images here: the file's two sides may be swapped"
         if self.unknown_rows:
             yield f"Scores left out for an unknown name: {self.unknown_rows:,}"
         if self.unlisted.count:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.faces.face import Affine, Face, similarity
+from dfm.faces.face import Face
 from dfm.faces.framing import Frame, subsample, with_mirror_images
 from dfm.faces.head_model import frontal_faces
+from dfm.faces.transforms import Affine, similarity
 from dfm.features.pca_sift import PcaSift
 
 FACE_HEIGHT = 46

@@ -1,30 +1,58 @@
-"""A face's place from its eye centres, nose tip and mouth corners."""
+"""A face's place and pose from its eye centres, nose tip and mouth corners."""
+
+from functools import cache
+from itertools import product
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dfm.errors import ImageError
-from dfm.faces.face import Affine
+from dfm.faces.transforms import Affine, Pose, similarity
 
-# (x, y) in face units: the named points of landmarks/graph.toml.
+# (x, y) in face units: the named points of landmarks/graph.toml. Their depths before the head's
+# pivot were measured on ICT-FaceKit's mean head.
 FIVE_POINTS = np.array(
-    [[-0.181, -0.098], [0.181, -0.098], [0, 0.098], [-0.138, 0.281], [0.138, 0.281]]
+    [
+        [-0.181, -0.098, -0.027],
+        [0.181, -0.098, -0.027],
+        [0, 0.075, 0.182],
+        [-0.138, 0.281, 0.027],
+        [0.138, 0.281, 0.027],
+    ]
 )
-DECIMALS = 6  # so that the last bits of LAPACK's result do not matter
+POSES = [Pose(yaw, pitch) for yaw, pitch in product(range(-90, 91, 3), range(-45, 46, 3))]
+# In a profile, five points leave pitch, roll and size hard to tell apart. So a square radian of
+# either angle costs this share of the points' spread.
+PITCH_COST, ROLL_COST = 0.02, 0.02
+ORDERS = ([0, 1, 2, 3, 4], [1, 0, 2, 4, 3], [1, 0, 2, 3, 4], [0, 1, 2, 4, 3])
+DECIMALS = 4  # so that the last bits of a library's sums do not matter
 
 
-def placement_of_points(points: NDArray[np.float64]) -> Affine:
-    """The shift, scale and turn that fit best. Either eye and either corner may come first."""
-    from skimage.transform import estimate_transform  # it takes half a second to import
+@cache
+def _views() -> tuple[NDArray[np.complex128], NDArray[np.complex128]]:
+    """The points in each pose about their mean, as x + iy; and that mean."""
+    turned = np.array([FIVE_POINTS @ pose.rotation().T for pose in POSES])
+    views = turned[..., 0] + 1j * turned[..., 1]
+    return views - views.mean(axis=1, keepdims=True), views.mean(axis=1)
 
+
+def placement_of_points(points: NDArray[Any]) -> Affine:
+    """Of the pivot of the turned head that fits best, so that a turn does not change the size.
+
+    Either eye and either corner of the mouth may come first.
+    """
     if not np.ptp(points, axis=0).any():
         raise ImageError("the five points are all in one place")
-    orders = ([0, 1, 2, 3, 4], [1, 0, 2, 4, 3], [1, 0, 2, 3, 4], [0, 1, 2, 4, 3])
-    fits = []
-    for order in orders:
-        transform = estimate_transform("similarity", FIVE_POINTS, points[order])
-        if transform:
-            residuals = transform.residuals(FIVE_POINTS, points[order])
-            fits.append((float(np.square(residuals).sum()), transform.params))
-    _, best = min(fits, key=lambda fit: fit[0])
-    return np.asarray(best).round(DECIMALS)
+    views, view_means = _views()
+    given = points[:, 0] + 1j * points[:, 1]
+    centred = (given - given.mean())[np.array(ORDERS)]
+    products = np.einsum("op,vp->ov", centred, views.conj())
+    spreads = np.square(np.abs(views)).sum(axis=1)
+    explained = np.square(np.abs(products)) / spreads / np.square(np.abs(centred[0])).sum()
+    pitches = np.radians([pose.pitch for pose in POSES])
+    costs = PITCH_COST * pitches**2 + ROLL_COST * np.angle(products) ** 2 - explained
+    order, view = np.unravel_index(costs.round(9).argmin(), costs.shape)
+    factor = products[order, view] / spreads[view]
+    pivot = given.mean() - factor * view_means[view]
+    return similarity(abs(factor), pivot.real, pivot.imag, float(np.angle(factor))).round(DECIMALS)

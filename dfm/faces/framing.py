@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dfm.data.images import Grey
-from dfm.faces.face import Affine, Face, similarity
+from dfm.faces.face import Face
+from dfm.faces.transforms import Affine, similarity
 
 MIRROR = np.diag([-1.0, 1.0, 1.0])
 PAST_THE_NOSE = 1 / 13  # of the frame's width: how far a half reaches over the middle

@@ -19,18 +19,9 @@ import scipy  # it loads its slow submodules on first use
 from numpy.typing import NDArray
 
 from dfm.data.images import Grey
-from dfm.faces.face import (
-    Affine,
-    Face,
-    Pose,
-    fine_grid,
-    reduce,
-    resample,
-    similarity,
-    transform_grid,
-    transform_points,
-)
+from dfm.faces.face import Face, fine_grid, reduce, resample
 from dfm.faces.framing import Frame
+from dfm.faces.transforms import Affine, Pose, similarity, transform_grid, transform_points
 
 PIVOT = 0.4  # from the head's axis towards the camera: about the depth of the eyes and the mouth
 DEPTH_UNIT = 1000  # of `depth`, in a face unit

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.faces.face import Affine, Face, similarity
+from dfm.faces.face import Face
 from dfm.faces.framing import Frame, Side, with_mirror_images
+from dfm.faces.transforms import Affine, similarity
 from dfm.features.pca import UNIT, to_unit_length
 from dfm.features.pca_sift import PcaSift
 from dfm.named_arrays import Arrays

@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dfm.data.images import Grey
-from dfm.faces.face import Face, Pose
+from dfm.faces.face import Face
 from dfm.faces.framing import Frame, subsample, with_mirror_images
 from dfm.faces.head_model import PAINT, turn
+from dfm.faces.transforms import Pose
 from dfm.features.correlation import correlate
 from dfm.features.pca_sift import PcaSift
 from dfm.named_arrays import Arrays

@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 
 from dfm.faces import head_model
 from dfm.faces.box_calibration import peak, to_face_units
-from dfm.faces.face import Affine, Face, Pose, similarity
+from dfm.faces.face import Face
 from dfm.faces.framing import Frame, Side, subsample, with_mirror_images
+from dfm.faces.transforms import Affine, Pose, similarity
 from dfm.features.correlation import correlate
 from dfm.features.pca_sift import PcaSift
 from dfm.named_arrays import Arrays

@@ -24,6 +24,8 @@ from dfm.methods.training import (
 )
 from dfm.named_arrays import Arrays, digest_of
 
+States = Mapping[str, Arrays]  # by the part of a method
+
 
 @dataclass
 class TrainingSet:
@@ -61,21 +63,28 @@ class Fitting:
         self.states: dict[str, Arrays] = {}  # by key
         self._first_faces: dict[str, TrainingSet] = {}
 
-    def fit_detector(self, preparation: Preparation) -> Fitted:
+    def fit_detector(self, preparation: Preparation, taken: States | None = None) -> Fitted:
         pipeline, training = preparation.pipeline, self._before_detector(preparation)
         if not (self._searches or pipeline.spec.searches_unplaced):
             return Fitted(training, state_keys={})
         fit = partial(pipeline.detector.fit, OnDemand(training.images, preparation.face))
-        state_keys = self._settle(preparation, "detector", fit, training.stamp)
+        if taken and "detector" in taken:
+            state_keys = self._take(preparation, "detector", taken["detector"])
+        else:
+            state_keys = self._settle(preparation, "detector", fit, training.stamp)
         return Fitted(self._after_detector(preparation, training), state_keys)
 
-    def fit(self, preparation: Preparation) -> Fitted:
+    def fit(self, preparation: Preparation, taken: States | None = None) -> Fitted:
+        """The parts whose states are `taken` from another config are not fitted."""
         pipeline, keys = preparation.pipeline, preparation.keys
-        detected = self.fit_detector(preparation)
+        detected = self.fit_detector(preparation, taken)
         training, state_keys = detected.training, detected.state_keys
 
         def settle(part: Part, fit: Callable[[], Arrays], *determinants: Any) -> None:
-            state_keys.update(self._settle(preparation, part, fit, determinants))
+            if taken and part in taken:
+                state_keys.update(self._take(preparation, part, taken[part]))
+            else:
+                state_keys.update(self._settle(preparation, part, fit, determinants))
 
         aligned = AlignedTraining(preparation, training.images)
         found = keys.faces(searched=True), pipeline.spec.searches_unplaced, training.stamp
@@ -92,13 +101,15 @@ class Fitting:
         settle("score", partial(pipeline.score.fit, paired), solved)
         return Fitted(training, state_keys)
 
-    def adopt(self, preparation: Preparation, states: Mapping[str, Arrays]) -> Fitted:
-        """Take another store's states, by part. No image is looked at."""
+    def adopt(self, preparation: Preparation, states: States) -> Fitted:
+        """Take the states of all the parts that learn. No image is looked at."""
         state_keys: dict[Part, str] = {}
         for part in preparation.pipeline.stages:
-            state = states.get(part, {})
-            state_keys |= self._settle(preparation, part, state.copy, digest_of(state))
+            state_keys |= self._take(preparation, part, states.get(part, {}))
         return Fitted(TrainingSet(tried=list(self._images), failures={}, images=[]), state_keys)
+
+    def _take(self, preparation: Preparation, part: Part, state: Arrays) -> dict[Part, str]:
+        return self._settle(preparation, part, state.copy, digest_of(state))
 
     def _settle(
         self, preparation: Preparation, part: Part, fit: Callable[[], Arrays], determinants: Any

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from dfm.data.geometry import Box, Eyes
 from dfm.data.images import Grey
-from dfm.faces.face import Affine, Face, Origin
+from dfm.faces.face import Face, Origin
 from dfm.faces.framing import Frame, Side, trim
+from dfm.faces.transforms import Affine
 from dfm.named_arrays import Arrays
 
 Role = Literal["gallery", "probe"]

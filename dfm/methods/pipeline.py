@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dfm.faces.face import transform_grid
 from dfm.faces.framing import Frame
+from dfm.faces.transforms import transform_grid
 from dfm.methods.catalogue import CATALOGUE
 from dfm.methods.contracts import (
     Aligner,
     Descriptor,
     Detector,
+    PairStage,
     PrunableSolver,
     Score,
     Solver,
@@ -71,6 +72,14 @@ class Pipeline:
             built.program = self.programs[part] = self.programs["descriptor"] if is_second else own
         self.stages[part] = built
         return built
+
+    def learns(self, part: Part) -> bool:
+        """Whether a part's fit can give it a state."""
+        user = self.spec.parts[part].user
+        if user and stage_of(part) != "descriptor":  # a descriptor's channels are always reduced
+            return user.has_fit
+        fit = type(self.stages[part]).fit  # type: ignore[attr-defined]
+        return fit not in (Detector.fit, Aligner.fit, Descriptor.fit, PairStage.fit)
 
     def load_states(self, states: Mapping[str, Arrays]) -> "Pipeline":
         for part, stage in self.stages.items():

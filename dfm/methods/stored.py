@@ -1,5 +1,6 @@
 """The method of a stored config, if today's code still gives its results."""
 
+from itertools import takewhile
 from typing import Any, Protocol
 
 from dfm.errors import InputError
@@ -7,7 +8,7 @@ from dfm.methods.catalogue import CATALOGUE, SAME_MATCHING
 from dfm.methods.outline import Outline
 from dfm.methods.pipeline import Pipeline
 from dfm.methods.recipes import RECIPES
-from dfm.methods.spec import MethodSpec, Part, StageSpec, stage_of
+from dfm.methods.spec import STAGES, MethodSpec, Part, StageSpec, stage_of
 from dfm.methods.users.code import Code
 from dfm.methods.users.program import Runner, run_here
 
@@ -105,3 +106,25 @@ def first_difference(stored: MethodSpec, wanted: MethodSpec) -> str:
         if before.get(place) != value:
             return f"{place[1]}={before.get(place)}, not {value}"
     return ""
+
+
+def alike_parts(stored: MethodSpec, wanted: MethodSpec) -> list[Part]:
+    """Those that a fit on the same images would give the same state in both."""
+
+    def is_same(part: Part) -> bool:
+        ours, theirs = wanted.parts[part], stored.parts.get(part)
+        return bool(theirs and (ours.name, ours.all_settings) == (theirs.name, theirs.all_settings))
+
+    if stored.searches_unplaced != wanted.searches_unplaced:
+        return []
+    alike: list[Part] = list(takewhile(is_same, STAGES[:2]))
+    sizes = {"rows", "columns", "face_height"}
+    if len(alike) < 2 or stored.frame.model_dump(include=sizes) != wanted.frame.model_dump(
+        include=sizes
+    ):
+        return alike
+    descriptors = [part for part in wanted.parts if stage_of(part) == "descriptor"]
+    alike += filter(is_same, descriptors)
+    if set(descriptors) <= set(alike) and stored.least_border == wanted.least_border:
+        alike += takewhile(is_same, STAGES[3:])
+    return alike

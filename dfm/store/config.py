@@ -186,7 +186,7 @@ class ConfigStore:
         lineage = self.spec.lineage
         if not self.has_model or (lineage and lineage.source):
             return {}
-        edited = set(lineage.edited if lineage else ())
+        edited = lineage.unlisted if lineage else set()
         tried = self.model.record.images.items()
         return {label: outcome for label, outcome in tried if composed(label) not in edited}
 

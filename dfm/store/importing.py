@@ -65,7 +65,9 @@ class ScoreImport:
 
     def _check_name(self) -> None:
         name, stored = self._name, self._configs.get(self._name)
-        if not _NAME.fullmatch(name) or name in (MANIFEST, SHARED, METADATA):
+        if name in (MANIFEST, SHARED, METADATA):
+            raise InputError(f"a store has a {name} of its own: choose another name")
+        if not _NAME.fullmatch(name):
             raise InputError(
                 f"{name!r} cannot name a config: use up to 100 ASCII letters and digits, with "
                 "spaces or any of _.,@=+()- between them"

@@ -57,6 +57,12 @@ class RevisedConfig(ConfigStore):
         status[self.reopened(status)[..., None] & (status == Status.SKIPPED)] = Status.PENDING
         return self.in_later_columns(status)
 
+    def lost_scores(self) -> int:
+        """How many finished pairs do not stay."""
+        before = np.count_nonzero(self.before.pairs.read("status") == Status.DONE)
+        bands = self.spec.wide_bands(self.shape)
+        return int(before - sum(np.count_nonzero(self.statuses(b) == Status.DONE) for b in bands))
+
     def earlier_rows(self, name: str, band: slice) -> NDArray[Any]:
         """Of a small array: the rows that become a band's, with the columns that they have now."""
         origins, array = self.origins[0][band], self.before.pairs[name]

@@ -15,6 +15,7 @@ from dfm.store.config import ConfigStore
 from dfm.store.journal import apply_journal, has_journal, write_journal
 from dfm.store.revised import RevisedConfig
 from dfm.store.root import Edition, Store
+from dfm.store.sharing import keep_scores
 
 JOURNAL = ".update-"
 
@@ -41,6 +42,8 @@ def revise(store: Store, revision: Revision, run_id: str) -> Store:
         disturbed=tuple(name for name, config in revision.configs.items() if config.is_disturbed),
     )
     for name, config in revision.configs.items():
+        if config.spec.imported and config.lost_scores():  # which dfm cannot compute again
+            keep_scores(store, name, mark=f"before-update-{revision.number}-{run_id[:8]}")
         write_journal(config, revision.manifest, store.path / edition.journal / name)
     folder = from_system(str(revision.manifest.folder))
     for own in owned:

@@ -65,6 +65,8 @@ class Narrowing(BaseModel):
 class ModelSource(BaseModel):
     store: str | None  # None for the config's own
     config: str
+    parts: tuple[str, ...]  # of the method, whose states are taken
+    fitted_anew: tuple[str, ...] = ()  # the stages that learn, and that the source has otherwise
 
 
 class Lineage(BaseModel):
@@ -73,7 +75,29 @@ class Lineage(BaseModel):
     has_train_images: bool  # which no probe may be
     can_search: bool  # for faces
     edited: tuple[str, ...] = ()  # labels of its images that were since changed or removed
+    renamed: tuple[str, ...] = ()  # the labels that others had then
+    has_other_training: bool = False  # whether the manifest would now offer other images to a fit
     source: ModelSource | None = None  # whose fitted state it took
+
+    @property
+    def unlisted(self) -> set[str]:
+        """The labels under which the manifest no longer has the model's images."""
+        return {*self.edited, *self.renamed}
+
+    def remark(self, config: str) -> str:
+        """What a reader of its figures should know; or ""."""
+        if (source := self.source) is None:
+            return f"{config} was fitted on images that were since changed or removed" * bool(
+                self.edited
+            )
+        remark = f"{config} has the fitted state of {source.config}"
+        remark += f" in {source.store}" if source.store else ""
+        if source.fitted_anew:
+            remark += (
+                f", but for its {' and '.join(source.fitted_anew)}, fitted on other images. So the "
+                "two differ by more than their settings"
+            )
+        return remark
 
 
 class Imported(BaseModel):

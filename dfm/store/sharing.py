@@ -19,7 +19,11 @@ def keep_earlier_scores(store: Store, name: str) -> Path:
     config = store.config(name)
     fitted_on = (config.folder / "model" / METADATA).read_bytes()
     failures = "".join(config.image_notes("gallery", "failure").tolist()).encode()
-    target = store.path / EARLIER / f"{name}-{hashlib.sha256(fitted_on + failures).hexdigest()[:8]}"
+    return keep_scores(store, name, mark=hashlib.sha256(fitted_on + failures).hexdigest()[:8])
+
+
+def keep_scores(store: Store, name: str, *, mark: str) -> Path:
+    target = store.path / EARLIER / f"{name}-{mark}"
     with staged_group(target) as staged:
         copy_scores(store, [name], staged)
     return target

@@ -1,6 +1,6 @@
 """A config that takes its fitted state from another, so that their scores are comparable."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from dfm.data import images
@@ -8,8 +8,11 @@ from dfm.data.manifest import Manifest
 from dfm.data.names import from_system, some_of, to_system
 from dfm.errors import InputError
 from dfm.methods.configs import Config
-from dfm.methods.pipeline import Pipeline
-from dfm.methods.stored import continue_method, first_difference, recorded_spec
+from dfm.methods.recipes import RECIPES
+from dfm.methods.spec import MethodSpec, Part
+from dfm.methods.stored import alike_parts, continue_method, recorded_spec
+from dfm.methods.users.code import Code
+from dfm.methods.users.program import Runner
 from dfm.named_arrays import Arrays, digest_of
 from dfm.store.config import ConfigStore
 from dfm.store.root import Store
@@ -23,24 +26,91 @@ from dfm.sweep.mending import needed_restart
 
 
 @dataclass(frozen=True)
+class Offer:
+    """What a stored config can give a new one."""
+
+    config: ConfigStore
+    parts: tuple[Part, ...]
+    lacking: tuple[Part, ...]  # those that learn, and are not among them
+
+    @classmethod
+    def best(cls, stored: Iterable[ConfigStore], wanted: Config) -> "Offer | None":
+        """That which lacks the least; of several, that of the same name."""
+        offers = []
+        for config in stored:
+            if spec := _runnable_spec(config, wanted):
+                parts = alike_parts(spec, wanted.method.spec)
+                others = (part for part in wanted.method.stages if part not in parts)
+                offers.append(
+                    cls(config, tuple(parts), tuple(filter(wanted.method.learns, others)))
+                )
+        return min(
+            offers, key=lambda o: (len(o.lacking), o.config.name != wanted.name), default=None
+        )
+
+    def lineage(self, store: str | None, manifest: Manifest, wanted: Config) -> Lineage:
+        """For the config that takes it. `manifest` is that of the offering store."""
+        continue_method(self.config.name, self.config.spec, wanted.code)  # refuses other versions
+        source = ModelSource(
+            store=store, config=self.config.name, parts=self.parts, fitted_anew=self.lacking
+        )
+        own = lineage_of(self.config, manifest)
+        return own.model_copy(update={"source": source, "edited": (), "renamed": ()})
+
+
+def _runnable_spec(config: ConfigStore, wanted: Config) -> MethodSpec | None:
+    """None unless it is fitted, and all the users' code that it needs has been named."""
+    spec = config.spec
+    if not config.has_model or not (spec.method or spec.solver in {*RECIPES, *wanted.code}):
+        return None
+    method = recorded_spec(config.name, spec, wanted.code)
+    return method if method.user_code.keys() <= wanted.code.keys() else None
+
+
+def lineage_from(
+    model: Store, wanted: Config, stored: ConfigStore | None, inputs: Inputs
+) -> Lineage:
+    """For `--model`. `stored` is the config, if the run's own store has it."""
+    configs = model.configs()
+    offer = Offer.best(configs.values(), wanted)
+    if offer is None or offer.lacking:
+        fitted = [name for name, config in configs.items() if config.has_model]
+        what = f"the {' and '.join(offer.lacking)}" if offer else "any stage"
+        raise InputError(
+            f"--model: no config in {model.path} has fitted {what} of {wanted.name}; it has "
+            f"{some_of(fitted) or 'none'}. Run this one there first"
+        )
+    lineage = offer.lineage(from_system(str(model.path)), model.manifest, wanted)
+    check_model_fits(offer.config, lineage, inputs)
+    if stored and stored.has_model:
+        ours, theirs = stored.model.states(), offer.config.model.states()
+        if any(digest_of(ours.get(p, {})) != digest_of(theirs.get(p, {})) for p in offer.parts):
+            raise InputError(
+                f"{stored.name} is stored with another model than that in {model.path}: "
+                "leave out --model, or use a new store"
+            )
+    return lineage
+
+
+def lineage_of_sibling(
+    wanted: Config, stored: Iterable[ConfigStore], inputs: Inputs
+) -> Lineage | None:
+    """A new config shares the stored ones' model, also where a fit would now give another."""
+    offer = Offer.best((c for c in stored if not needed_restart(c, inputs)), wanted)
+    if offer is None or (own := offer.config.spec.lineage) is None:
+        return None
+    if not (own.source or own.edited or own.has_other_training):
+        return None
+    lineage = offer.lineage(None, inputs.manifest, wanted)
+    lineage.has_train_images |= bool(offer.lacking) and inputs.has_train_images
+    lineage.can_search |= "detector" in offer.lacking
+    return lineage
+
+
+@dataclass(frozen=True)
 class Donor:
     store: Store
     config: ConfigStore
-
-    @classmethod
-    def for_config(cls, store: Store, wanted: Config) -> "Donor":
-        """That of the same name, or else any of the same method."""
-        stored = store.configs()
-        alike = [config for config in stored.values() if _is_of_method(config, wanted)]
-        if not alike:
-            fitted = [name for name, config in stored.items() if config.has_model]
-            raise InputError(
-                f"--model: {store.path} has no fitted config with the settings of {wanted.name}; "
-                f"it has {some_of(fitted) or 'none'}. Run this one there first"
-            )
-        config = min(alike, key=lambda config: config.name != wanted.name)
-        continue_method(f"{config.name} in {store.path}", config.spec, wanted.code)  # its versions
-        return cls(store, config)
 
     @classmethod
     def recorded(cls, config: ConfigStore, source: ModelSource) -> "Donor":
@@ -54,32 +124,18 @@ class Donor:
             raise InputError(f"{source.config} in {store.path} has no model: resume that store")
         return donor
 
-    @property
-    def lineage(self) -> Lineage:
-        """For the config that takes its state."""
-        source = ModelSource(store=from_system(str(self.store.path)), config=self.config.name)
-        own = lineage_of(self.config, self.store.manifest)
-        return own.model_copy(update={"source": source, "edited": ()})
-
-    def check_same_states(self, config: ConfigStore, method: Pipeline) -> None:
-        ours, theirs = config.model.states(), self.config.model.states()
-        if any(digest_of(ours.get(p, {})) != digest_of(theirs.get(p, {})) for p in method.stages):
-            raise InputError(
-                f"{config.name} is stored with another model than that in {self.store.path}: "
-                "leave out --model, or use a new store"
-            )
-
-    def checked_states(self, method: Pipeline) -> dict[str, Arrays]:
+    def checked_states(self, parts: Sequence[str], code: Code, runner: Runner) -> dict[str, Arrays]:
         """Refuses a user's code that does not do what it did for the donor."""
         states = self.config.model.states()
+        method = continue_method(self.config.name, self.config.spec, code, runner=runner)
         if method.load_states(states).programs:
             check_code(method, self.config, self.witness_files())
             if not reproduces(method, self.config):
                 raise InputError(
                     f"your code no longer gives the scores that it gave for {self.config.name} in "
-                    f"{self.store.path}: restore it and its weights, or leave out --model"
+                    f"{self.store.path}: restore it and its weights, or fit a model in a new store"
                 )
-        return states
+        return {part: states.get(part, {}) for part in parts}
 
     def witness_files(self) -> dict[str, ImageFile]:
         """None, unless all are still as they were."""
@@ -93,20 +149,6 @@ class Donor:
             if digests[row]
         }
 
-    def remark(self, config: Config) -> str:
-        remark = f"{config.name} has the fitted state of {self.config.name} in {self.store.path}"
-        if config.method.programs.keys() & PER_IMAGE and not self.witness_files():
-            remark += ". That store's images are gone, so your code's weights cannot be checked"
-        return remark
-
-
-def _is_of_method(stored: ConfigStore, wanted: Config) -> bool:
-    if stored.spec.solver != wanted.method.name or not stored.has_model:
-        return False
-    spec = recorded_spec(stored.name, stored.spec, wanted.code)
-    is_alike = spec.searches_unplaced == wanted.method.spec.searches_unplaced
-    return is_alike and not first_difference(spec, wanted.method.spec)
-
 
 def lineage_of(config: ConfigStore, manifest: Manifest) -> Lineage:
     """Of a fitted config in a store with this manifest."""
@@ -117,17 +159,11 @@ def lineage_of(config: ConfigStore, manifest: Manifest) -> Lineage:
     )
 
 
-def lineage_of_sibling(
-    wanted: Config, stored: Iterable[ConfigStore], inputs: Inputs
-) -> Lineage | None:
-    """A new config shares the model of a stored one of its method, which a fit would not give."""
-    for config in stored:
-        lineage = config.spec.lineage
-        if lineage and _is_of_method(config, wanted) and not needed_restart(config, inputs):
-            continue_method(config.name, config.spec, wanted.code)  # its versions
-            source = ModelSource(store=None, config=config.name)
-            return lineage.model_copy(update={"source": source, "edited": ()})
-    return None
+def unchecked_weights(wanted: Config, source: ModelSource) -> bool:
+    if source.store is None or not wanted.method.programs.keys() & PER_IMAGE:
+        return False
+    store = Store(to_system(source.store))
+    return not Donor(store, store.config(source.config)).witness_files()
 
 
 def check_model_fits(config: ConfigStore, lineage: Lineage, inputs: Inputs) -> None:

@@ -11,6 +11,7 @@ from dfm.data.selection import PEOPLE
 from dfm.data.source import Source
 
 MOST_FILES_NAMED = 3  # for each reason
+VERDICTS = {"genuine", "is_genuine", "same", "is_same", "issame", "match", "label"}  # of a list
 
 
 def source_lines(source: Source, *, fits: bool = True) -> Iterator[str]:
@@ -59,13 +60,18 @@ def source_lines(source: Source, *, fits: bool = True) -> Iterator[str]:
 def _pair_lines(manifest: Manifest, pairs: PairList) -> Iterator[str]:
     gallery, probes = (manifest.rows(axis)[pairs.places(axis)] for axis in ("gallery", "probe"))
     subjects, paths = manifest.columns["subject"], manifest.columns["path"]
-    genuine = np.count_nonzero(subjects[gallery] == subjects[probes])
+    is_genuine = subjects[gallery] == subjects[probes]
+    genuine = np.count_nonzero(is_genuine)
     named = set(paths[np.union1d(gallery, probes)].tolist())
     folds = f" in {len(np.unique(pairs.columns[FOLD])):,} folds" if FOLD in pairs.columns else ""
     yield (
         f"{len(pairs):,} pairs{folds}, {genuine:,} of them genuine, of {len(named):,} images; "
         f"{len(manifest.rows('train')):,} to train"
     )
+    for name in sorted(pairs.columns.keys() & VERDICTS):
+        cells = pairs.columns[name]
+        if cells.dtype.kind != "T" and (others := np.count_nonzero((cells > 0) != is_genuine)):
+            yield f"Pairs whose '{name}' contradicts their subjects, which decide: {others:,}"
     if unnamed := set(paths[manifest.columns["role"] != "train"].tolist()) - named:
         yield f"Images of the manifest that are in no pair: {len(unnamed):,}"
     if repeats := len(pairs) - len(np.unique(gallery * len(manifest) + probes)):

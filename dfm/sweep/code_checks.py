@@ -36,7 +36,7 @@ def source_digests(method: Pipeline) -> dict[Part, dict[str, str]]:
 def _intact_known_labels(config: ConfigStore) -> list[str]:
     """Of the known tile's images; none if one has been edited."""
     labels, lineage = config.model.known_labels(), config.spec.lineage
-    return [] if lineage and set(labels) & set(lineage.edited) else labels
+    return [] if lineage and set(labels) & lineage.unlisted else labels
 
 
 def witnesses(

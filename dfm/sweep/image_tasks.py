@@ -18,8 +18,8 @@ from dfm.store.config import ConfigStore
 from dfm.store.images import ADDRESS
 from dfm.store.model import Links, ModelRecord
 from dfm.store.packs import SharedImages
-from dfm.store.schema import AXES, Axis, Status
-from dfm.sweep.adoption import Donor
+from dfm.store.schema import AXES, Axis, Outcome, Status
+from dfm.sweep.adoption import Donor, lineage_of
 from dfm.sweep.code_checks import check_known_images, source_digests
 from dfm.sweep.known_tile import choose_known_images, known_results
 from dfm.sweep.loading import ImageFile, OpenedFiles
@@ -47,7 +47,7 @@ def fit_models(
         worker.check(matches=False)
         if worker.config.has_model:
             continue
-        while not _fit(worker, fitting, results, opened, describe_all=training.are_gallery):
+        while not _fit(worker, fitting, results, opened, are_gallery=training.are_gallery):
             pass
     return TaskResult()
 
@@ -58,19 +58,13 @@ def _fit(
     results: ImageResults,
     opened: OpenedFiles,
     *,
-    describe_all: bool,
+    are_gallery: bool,
 ) -> bool:
     """False if another run has meanwhile stored other states, which must then be taken."""
     config, method = worker.config, worker.unfitted_method()
     preparation = Preparation(method, results)
     preparation.keys.sources = source_digests(method)
-    lineage = config.spec.lineage
-    source = Donor.recorded(config, lineage.source) if lineage and lineage.source else None
-    fitted = (
-        fitting.adopt(preparation, source.checked_states(method))
-        if source
-        else fitting.fit(preparation)
-    )
+    fitted, seen = _fitted(worker, fitting, preparation, opened, are_gallery=are_gallery)
     usable = without(fitted.training.tried, fitted.training.failures)
     known = choose_known_images(preparation, usable)
     samples = {axis: preparation.arrays(known, method.view(axis)) for axis in AXES}
@@ -88,16 +82,12 @@ def _fit(
     fitting.states |= {key: config.model.shared.add(key, state) for key, state in ours.items()}
     if any(digest_of(fitting.states[key]) != digest_of(state) for key, state in ours.items()):
         return False
-    if describe_all and method.descriptor.is_quick:  # they would only be decoded again
+    if are_gallery and method.descriptor.is_quick:  # they would only be decoded again
         decoded = [image for image in fitted.training.images if image.address]
         preparation.describe(decoded, method.view("gallery"))
     modules = source_digests(method).values()
-    tried = {
-        image.label: opened.outcome(image, fitted.training.failures.get(image))
-        for image in fitted.training.tried
-    }
     record = ModelRecord(
-        images=source.config.model.record.images if source else tried,
+        images=seen,
         known=list(known_values),
         known_images=[image.label for image in known],
         sources={name: digest for digests in modules for name, digest in digests.items()},
@@ -106,6 +96,37 @@ def _fit(
     results.save()
     config.save_model(record, known_values, own)
     return True
+
+
+def _fitted(
+    worker: WorkerState,
+    fitting: Fitting,
+    preparation: Preparation,
+    opened: OpenedFiles,
+    *,
+    are_gallery: bool,
+) -> tuple[Fitted, dict[str, Outcome]]:
+    """With the images that the model has seen, by label."""
+
+    def outcomes(fitted: Fitted) -> dict[str, Outcome]:
+        tried, failures = fitted.training.tried, fitted.training.failures
+        return {image.label: opened.outcome(image, failures.get(image)) for image in tried}
+
+    lineage = worker.config.spec.lineage
+    if lineage is None or lineage.source is None:
+        fitted = fitting.fit(preparation)
+        return fitted, outcomes(fitted)
+    donor = Donor.recorded(worker.config, lineage.source)
+    states = donor.checked_states(lineage.source.parts, worker.code, worker.runner)
+    seen = donor.config.model.record.images
+    if not lineage.source.fitted_anew:
+        return fitting.adopt(preparation, states), seen
+    fitted = fitting.fit(preparation, taken=states)
+    if are_gallery:
+        return fitted, seen
+    # What is recorded may then be no probe, which does not hold for a donor's gallery images.
+    is_apart = lineage_of(donor.config, donor.store.manifest).has_train_images
+    return fitted, (seen if is_apart else {}) | outcomes(fitted)
 
 
 def _links(

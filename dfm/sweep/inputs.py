@@ -1,11 +1,12 @@
 """The images of a run as the driver finds them: which can be read, and which have changed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +34,7 @@ IMAGE_BLOCK, LARGE_IMAGE_BLOCK, LARGE_MANIFEST = 64, 256, 2**16
 class Inputs:
     manifest: Manifest
     probes: NDArray[np.bool_]  # those to compute now
+    pairs: NDArray[np.bool_] | None  # the same, of a list
     current: Sequence[str]  # the digest of each row's file; "" where it cannot be read
     expected: Sequence[str]
     first: Sequence[str]  # when the store first listed the row
@@ -45,11 +47,12 @@ class Inputs:
     def of(
         cls,
         manifest: Manifest,
-        probes: NDArray[np.bool_],
+        where: Mapping[str, Sequence[Any]],
         store: Store | None,
         origin: Origins | None = None,
     ) -> "Inputs":
         """`origin` leads from each row to the store's, if the manifest is not the store's own."""
+        probes, pairs = manifest.select(where)
         current = current_digests(manifest)
         seen = _Seen.in_store(store) if store else _Seen()
         first = list(current)
@@ -70,6 +73,7 @@ class Inputs:
         return cls(
             manifest=manifest,
             probes=probes,
+            pairs=pairs,
             current=current,
             expected=expected,
             first=first,
@@ -195,7 +199,14 @@ def _image_block(manifest: Manifest, store: Store | None) -> int:
     return LARGE_IMAGE_BLOCK if len(manifest) > LARGE_MANIFEST else IMAGE_BLOCK
 
 
-def current_digests(manifest: Manifest) -> list[str]:
+def used_digests(store: Store) -> list[str]:
+    """For each of its rows, that of the file that its results come from, or will."""
+    used, labels = _Seen.in_store(store).used, store.manifest.columns["path"].tolist()
+    listed = zip(map(composed, labels), store.first_digests().tolist(), strict=True)
+    return [used.get(label, first) for label, first in listed]
+
+
+def current_digests(manifest: Manifest, rows: Iterable[int] | None = None) -> list[str]:
     """The digest of each row's file; "" where it cannot be read now."""
 
     def attempt(row: int) -> str:
@@ -205,7 +216,7 @@ def current_digests(manifest: Manifest) -> list[str]:
             return ""
 
     with ThreadPoolExecutor(READING_THREADS) as pool:
-        return list(pool.map(attempt, range(len(manifest))))
+        return list(pool.map(attempt, range(len(manifest)) if rows is None else rows))
 
 
 def _vanished_folder(folder: Path) -> Path | None:

@@ -48,19 +48,18 @@ class Plan:
                 status = stored.image_notes(axis, "status", len(rows))
                 may_work[axis] = retryable(stored, inputs, axis)
                 self.unprepared[axis] = may_work[axis] & (status != Status.DONE)
-            if spec.is_list:
+            if manifest.pairs is not None:
                 # One that has come back may be a mate. Its status records that it has been seen.
-                is_back = np.array([inputs.is_new(row) for row in rows], bool)
-                self.unprepared[axis] = self.unprepared[axis] & (
-                    manifest.is_matched(axis) | is_back
-                )
+                is_needed = np.array([inputs.is_new(row) for row in rows], bool)
+                is_needed[manifest.pairs.places(axis)[inputs.pairs]] = True
+                self.unprepared[axis] = self.unprepared[axis] & is_needed
         self.unprepared["probe"] = self.unprepared["probe"] & inputs.probes
 
         self._half_done = np.zeros(self.shape[0], bool)  # rows
         counts = []
         for band in spec.wide_bands(self.shape):
             probes, gallery = self._places(band)
-            todo = np.broadcast_to(inputs.probes[probes], np.broadcast(probes, gallery).shape)
+            todo = np.broadcast_to(self.chosen(band), np.broadcast(probes, gallery).shape)
             if stored is not None and todo.any():
                 status = stored.statuses(band)
                 may_succeed = may_work["probe"][probes] & may_work["gallery"][gallery]
@@ -77,7 +76,8 @@ class Plan:
 
     def chosen(self, band: slice) -> NDArray[np.bool_]:
         """Whether each of its pairs is to be computed now, in a shape that broadcasts."""
-        return self.inputs.probes[self._places(band)[0]]
+        pairs = self.inputs.pairs
+        return self.inputs.probes[band, None] if pairs is None else pairs[band]
 
     def has_half_done_rows(self, band: slice) -> bool:
         return bool(self._half_done[band].any())

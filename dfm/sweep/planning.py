@@ -7,9 +7,6 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from dfm.data.edits import Edits
 from dfm.data.manifest import Manifest
 from dfm.data.names import to_system
 from dfm.defaults import DEFAULT_FIELDS
@@ -23,14 +20,14 @@ from dfm.store.config import ConfigStore
 from dfm.store.root import MANIFEST, Store
 from dfm.store.schema import READING_VERSION, SHARED, Lineage, Status
 from dfm.sweep import leaks, specs
-from dfm.sweep.adoption import Donor, check_model_fits, lineage_of_sibling
+from dfm.sweep.adoption import check_model_fits, lineage_from, lineage_of_sibling
 from dfm.sweep.fields import FieldPolicy
 from dfm.sweep.inputs import Inputs
 from dfm.sweep.loading import changed_images_error
 from dfm.sweep.mending import Restart, needed_restart
 from dfm.sweep.narrowing import Narrowed
 from dfm.sweep.plan import Plan
-from dfm.sweep.updating import Update, plan_update
+from dfm.sweep.updating import Update, find_edits, plan_update
 from dfm.sweep.upgrade import check_earlier_results
 
 NO_FIELDS = FieldPolicy("none")
@@ -56,10 +53,9 @@ def plan_run(
     if store:
         _check_same_kind(store, manifest)
         is_fitted = any(config.has_model for config in stored.values())
-        edits = Edits.between(store.manifest, manifest, is_fitted=is_fitted)
+        edits = find_edits(store, manifest, is_fitted=is_fitted)
         manifest, revision = edits.after, store.edition.revision
-    probes = manifest.select_probes(request.where)
-    inputs = Inputs.of(manifest, probes, store, edits.origin if edits else None)
+    inputs = Inputs.of(manifest, request.where, store, edits.origin if edits else None)
     if store and edits and (update := plan_update(store, edits, inputs, request.may_update)):
         stored, revision = update.revision.configs, update.revision.number
     leaks.refuse_training_on_probes(inputs)
@@ -134,15 +130,9 @@ def _given_lineage(
     config: Config, stored: Mapping[str, ConfigStore], model: Store | None, inputs: Inputs
 ) -> Lineage | None:
     """Of a config that is to take another's fitted state, if it has to be fitted."""
-    if model is None:
-        return (
-            None if config.name in stored else lineage_of_sibling(config, stored.values(), inputs)
-        )
-    donor = Donor.for_config(model, config)
-    if (found := stored.get(config.name)) and found.has_model:
-        donor.check_same_states(found, config.method)
-    check_model_fits(donor.config, donor.lineage, inputs)
-    return donor.lineage
+    if model is not None:
+        return lineage_from(model, config, stored.get(config.name), inputs)
+    return None if config.name in stored else lineage_of_sibling(config, stored.values(), inputs)
 
 
 def _note_shared_images(plans: Sequence[Plan], stored: Mapping[str, ConfigStore]) -> None:
@@ -166,7 +156,7 @@ def plan_resume(store: Store, folder: Path | None, code: Code) -> list[Plan]:
         home = folder or Path(to_system(config.run.folder))
         if home not in inputs:
             manifest = replace(store.manifest, folder=home)
-            inputs[home] = Inputs.of(manifest, np.ones(len(manifest.rows("probe")), bool), store)
+            inputs[home] = Inputs.of(manifest, {}, store)
             if changed := list(map(inputs[home].label, inputs[home].replaced)):
                 raise changed_images_error(list(dict.fromkeys(changed)))
         leaks.refuse_probes_in_prototypes(config, inputs[home], _new_probes(config, inputs[home]))
@@ -203,7 +193,7 @@ def _continued(
         plan.spec = specs.brought_up_to_date(config.spec, plan.method)
         if not plan.has_model:
             if lineage is None and (earlier := config.spec.lineage) and earlier.source:
-                lineage = earlier.model_copy(update={"edited": ()})
+                lineage = earlier.model_copy(update={"edited": (), "renamed": ()})
             plan.spec = specs.begun_afresh(config.spec, plan.method, inputs.image_block, lineage)
     return plan
 

@@ -52,7 +52,7 @@ class Sweep:
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     claimed: bool = False  # once it is, the store holds all that a resume needs
 
-    def opening_lines(self) -> Iterator[str]:
+    def opening_lines(self, *, in_full: bool = False) -> Iterator[str]:
         """What the run leaves out, guesses or does again."""
         if self.source.protocol and self.source.incomplete:
             yield incomplete_line(self.source.protocol.name, self.source.incomplete)
@@ -61,7 +61,7 @@ class Sweep:
         yield from copy_lines(inputs.manifest, inputs.current)
         yield from self.remarks
         if self.update:
-            yield from self.update.lines({plan.name for plan in self.plans})
+            yield from self.update.lines({plan.name for plan in self.plans}, in_full=in_full)
         for plan in self.plans:
             if plan.restart:
                 yield f"{plan.name} starts again, since {plan.restart.reason}"

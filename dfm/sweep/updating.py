@@ -8,7 +8,8 @@ from math import prod
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.data.edits import NEW, Edits, Origins
+from dfm.data.edits import NEW, Edits, Origins, row_keys
+from dfm.data.manifest import Manifest
 from dfm.data.names import composed, some_of
 from dfm.errors import InputError
 from dfm.methods.matching import PROTOTYPE
@@ -20,12 +21,13 @@ from dfm.store.revised import RevisedConfig
 from dfm.store.revising import Revision
 from dfm.store.root import Store
 from dfm.store.schema import AXES, Axis, ConfigSpec, Status
+from dfm.store.sharing import EARLIER
 from dfm.sweep import specs
 from dfm.sweep.adoption import lineage_of
-from dfm.sweep.inputs import Inputs
+from dfm.sweep.inputs import Inputs, current_digests, used_digests
 from dfm.sweep.leaks import mates_by_row, shared_subjects
 
-MOST_LISTED = 5  # corrections, in a message
+MOST_LISTED, MOST_PRINTED = 5, 20  # corrections: in a refusal, and before an update
 # Tiles that were cut for a small manifest are cut anew once they could be so much larger.
 RETILING_GROWTH = 4
 
@@ -38,16 +40,17 @@ class Update:
     reasons: dict[str, list[str]]  # by config: what it computes again
     edited_training: Sequence[str]  # labels
 
-    def lines(self, planned: Collection[str]) -> Iterator[str]:
+    def lines(self, planned: Collection[str], *, in_full: bool = False) -> Iterator[str]:
         """`planned` names the configs that this run computes."""
+        shown = self.corrections if in_full else self.corrections[:MOST_PRINTED]
         added = self.edits.additions()
         if added:
             yield "Added: " + ", ".join(f"{count:,} {kind}" for kind, count in added.items())
         if self.corrections:
             yield f"Corrections and removals: {len(self.corrections):,}"
-            yield from (f"  {correction}" for correction in self.corrections[:MOST_LISTED])
-        if len(self.corrections) > MOST_LISTED:
-            yield f"  and {len(self.corrections) - MOST_LISTED:,} more"
+            yield from (f"  {correction}" for correction in shown)
+        if more := len(self.corrections) - len(shown):
+            yield f"  and {more:,} more"
         advice = "To fit it again, run into a new store."
         if self.edited_training:
             yield (
@@ -64,10 +67,33 @@ class Update:
         pending = sum(np.count_nonzero(config.statuses(band) == Status.PENDING) for band in bands)
         count = f"{config.name}: {pending:,} of {prod(config.shape):,} pairs"
         if config.spec.imported:
-            return f"{count} have no score until they are imported"
-        again = "; ".join(self.reasons[config.name]) or "nothing"
-        later = " by `dfm resume`" if pending and not is_planned else ""
-        return f"{count} to compute{later}. Computed again: {again}"
+            outlook = f"{count} have no score until they are imported"
+            if lost := config.lost_scores():
+                outlook += f". {lost:,} imported scores are dropped; a copy stays under {EARLIER}"
+            return outlook
+        outlook = f"{count} to compute" + " by `dfm resume`" * bool(pending and not is_planned)
+        reasons = self.reasons[config.name]
+        return f"{outlook}. Computed again: {'; '.join(reasons)}" if reasons else outlook
+
+
+def find_edits(store: Store, manifest: Manifest, *, is_fitted: bool) -> Edits:
+    """A file that was renamed or moved is known by its content, and keeps its results."""
+    edits = Edits.between(store.manifest, manifest, is_fitted=is_fitted)
+    added = np.flatnonzero(edits.origin == NEW).tolist()
+    if added and len(edits.removed):
+        stored, then, now = used_digests(store), row_keys(edits.before), row_keys(edits.after)
+        gone = {(stored[row], then[row][1]): row for row in edits.removed.tolist() if stored[row]}
+        contents = zip(added, current_digests(edits.after, added), strict=True)
+        renamed = {
+            now[n]: gone.pop(key) for n, digest in contents if (key := (digest, now[n][1])) in gone
+        }
+        edits = Edits.between(store.manifest, manifest, is_fitted=is_fitted, renamed=renamed)
+    if (edits.origin == NEW).all():
+        raise InputError(
+            f"{store.path} was made from another manifest, with none of these images in the same "
+            "role: give another --out"
+        )
+    return edits
 
 
 def plan_update(store: Store, edits: Edits, inputs: Inputs, may_update: bool) -> Update | None:
@@ -106,6 +132,8 @@ class _Dependencies:
                 reshaped = reshaped | self._with_other_prototypes(cheap)
             origins = {axis: self._origins(axis) for axis in AXES}
             origins["gallery"][reshaped] = NEW
+            if config.spec.narrowing and config.spec.narrowing.by:  # its ties go by the paths
+                origins["gallery"][self._edits.renamed[self._edits.after.rows("gallery")]] = NEW
             imported = config.spec.imported
             if imported and imported.is_of_claims and (corrections or self._edits.additions()):
                 origins["gallery"][:] = NEW  # who claims to be whom has changed
@@ -154,8 +182,13 @@ class _Dependencies:
         if config.has_model:
             lineage = lineage_of(config, self._edits.before)
             seen = {*map(composed, config.model_images()), *config.model.known_labels()}
-            edited = sorted({*lineage.edited, *(seen & self._edited_labels)})
-            spec.lineage = lineage.model_copy(update={"edited": tuple(edited)})
+            renamed = self._edits.before.columns["path"][self._edits.origin[self._edits.renamed]]
+            spec.lineage = lineage = lineage.model_copy()
+            lineage.edited = tuple(sorted({*lineage.edited, *(seen & self._edited_labels)}))
+            lineage.renamed = tuple(
+                sorted({*lineage.renamed, *seen.intersection(map(composed, renamed))})
+            )
+            lineage.has_other_training |= self._edits.has_other_training
         if spec.method and spec.image_block:  # format 1 keeps its images by the tile
             fresh = specs.tile_shape(
                 Pipeline(MethodSpec(**spec.method)), after.shape, spec.narrowing

@@ -68,12 +68,12 @@ class WorkerState:
 
     def __init__(self, run: ConfigRun) -> None:
         self.config, self._run = run.config, run
+        self.code, self.runner = run.code, partial(run_isolated, run.config.run_id)
         self._lock = threading.Lock()
         self._passed: set[str] = set()
 
     def unfitted_method(self) -> Pipeline:
-        runner = partial(run_isolated, self.config.run_id)
-        return continue_method(self.config.name, self.config.spec, self._run.code, runner=runner)
+        return continue_method(self.config.name, self.config.spec, self.code, runner=self.runner)
 
     @cached_property
     def method(self) -> Pipeline:

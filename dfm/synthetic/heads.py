@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from dfm.data.geometry import Box
-from dfm.faces.face import Pose
+from dfm.faces.transforms import Pose
 
 SHAPE = (160, 128)
 FACE_HEIGHT = 96  # pixels

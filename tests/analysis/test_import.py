@@ -92,9 +92,10 @@ def test_what_does_not_fit_is_named_and_counted(store, tmp_path, call):
         (pd.concat([table, table[:1].assign(score=7)]), "another score: 1 (0000-1.png with 0000-0"),
         (table.assign(score=3), "holds other scores"),
         (strange, "no score of this store's pairs"),
+        (table.rename(columns={"probe": "gallery", "gallery": "probe"}), "may be swapped"),
         (table.assign(score=""), "no score of this store's pairs"),
         (table.assign(score="high"), "row 2: column 'score' holds 'high'"),
-        (table.assign(score=np.inf), "infinitely good"),
+        (table.assign(score=np.inf), "is infinite"),
     ):
         status, _, error = call(
             "import", store, save_rows(rows, file), "--name=net", "--higher-is-better"
@@ -116,6 +117,8 @@ def test_scores_that_differ_only_in_double_precision_do_not_tie(store, tmp_path)
     ds = dfm.import_scores(store, save_rows(table, tmp_path / "a.csv"), name="a", quiet=True)
     rates = ds.drop_sel(probe="0003-2.png").dfm.eer()
     assert rates[0] == rates[1]
+    with pytest.raises(dfm.InputError, match="single precision would tie"):
+        ds.dfm.export("bee", tmp_path / "a.mtx", "a")
 
 
 def test_bobs_lines_and_a_big_endian_matrix_of_distances(store, tmp_path):
@@ -145,6 +148,8 @@ def test_imported_scores_follow_the_manifests_edits(store, manifest, quick, tmp_
     rows.loc[2, "x"] = "20"
     after = quick(save_rows(rows, manifest), store, update=True).sel(config="csv")
     assert (after.status.sel(probe="0000-2.png") == 0).all()
+    (earlier,) = (store / ".earlier").iterdir()
+    np.testing.assert_array_equal(dfm.open(earlier).score[0], before)
     np.testing.assert_array_equal(
         *(s.drop_sel(probe="0000-2.png") for s in (after.score, before[:, 1:]))
     )

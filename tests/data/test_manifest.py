@@ -111,7 +111,7 @@ def test_unicode_forms_are_one_name(read):
     apart = unicodedata.normalize("NFD", "Zoë")
     manifest = read(f"path,subject,role,{apart}\na,Zoë,gallery,Zoë\nb,{apart},probe,{apart}\n")
     assert manifest.columns["subject"].tolist() == manifest.columns["zoë"].tolist() == ["Zoë"] * 2
-    assert manifest.select_probes({apart: [apart]}).all()
+    assert manifest.select({apart: [apart]})[0].all()
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def test_ferets_overlapping_sets_are_flags_on_one_row_each(tree):
         722,
         234,
     ]
-    assert manifest.select_probes({"dup1": ["true"], "dup2": [False]}).sum() == 722 - 234
+    assert manifest.select({"dup1": ["true"], "dup2": [False]})[0].sum() == 722 - 234
     placed, unplaced = manifest.entry(0), manifest.entry(1196)
     assert (placed.eyes, placed.detect) == ((81, 70, 46, 70), False)
     assert (unplaced.eyes, unplaced.detect) == (None, True)

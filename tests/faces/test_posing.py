@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from support import face_of
 
-from dfm.faces.face import Face, similarity
+from dfm.faces.face import Face
 from dfm.faces.framing import Side
 from dfm.faces.posing import PLACES, find_pose, fit_poses
+from dfm.faces.transforms import similarity
 from dfm.synthetic.heads import Head, Pose
 
 

@@ -136,6 +136,12 @@ class Experiment:
         path = self.manifest.with_name(self.some("gallery", "probe")["path"])
         Image.fromarray(np.roll(np.array(Image.open(path)), 2, axis=0)).save(path)
 
+    def rename(self):
+        row, self.copies = self.some("gallery", "probe"), self.copies + 1
+        old, row["path"] = row["path"], f"{self.rng.choice('0z')}-{self.copies}-{row['path']}"
+        self.manifest.with_name(old).rename(self.manifest.with_name(row["path"]))
+        self.pairs = [tuple(row["path"] if p == old else p for p in pair) for pair in self.pairs]
+
     def remove(self):
         row = self.some("gallery", "probe")
         if Counter(each["role"] for each in self.rows)[row["role"]] > 3:
@@ -154,7 +160,7 @@ class Experiment:
 
 ADDITIONS = ["add_gallery_image", "add_gallery_image", "add_probe", "add_copy", "shuffle"]
 CORRECTIONS = ["relabel", "change_column", "move_box", "replace_image", "remove", "remove"]
-CORRECTIONS += ["change_role", "remove_pair"]
+CORRECTIONS += ["change_role", "remove_pair", "rename"]
 
 
 def play(folder, heads, kind, seed, steps):

@@ -33,6 +33,7 @@ def run(manifest, tmp_path, monkeypatch):
         return in_turn(planned)
 
     run.out, run.rows = tmp_path / "run.zarr", rows_of(manifest)[:20]
+    run.others = rows_of(manifest)[20:]
     return run
 
 
@@ -173,10 +174,40 @@ def test_another_stores_model_gives_comparable_scores(run, tmp_path):
     assert not second.score.equals(run(out=tmp_path / "own", solver="rgt").score)
     with pytest.raises(dfm.InputError, match="stored with another model"):
         run(model=tmp_path / "own", **options)
-    with pytest.raises(dfm.InputError, match=r"no fitted config with the settings of p2dw.*rgt@"):
-        run(out=tmp_path / "third", model=run.out, solver="p2dw")
+    with pytest.raises(dfm.InputError, match=r"has fitted the solver and score of rgt@.*smooth"):
+        run(
+            out=tmp_path / "third",
+            model=run.out,
+            solver="rgt",
+            settings=QUICK | {"smoothness": 0.3},
+        )
     shutil.rmtree(run.out)
     assert run(run.rows, **options).score.reindex_like(first).equals(first.score)
+
+
+@pytest.mark.parametrize("reason", ["another store's model", "a removal"])
+def test_a_later_grid_has_the_stored_configs_model(run, tmp_path, reason):
+    model, out = run(run.rows).dfm.model(), run.out
+    if reason == "a removal":
+        run(run.rows[4:], update=True)
+    else:
+        run(run.rows[4:], out=(out := tmp_path / "second"), model=run.out)
+    ds = run(out=out, solver=["p2dw-fose", "block"], settings=QUICK | {"delta": [2, 3]})
+    for config in (1, 2):
+        np.testing.assert_equal(ds.dfm.model(config), model)
+    np.testing.assert_equal(ds.dfm.model(3)["pca_basis"], model["pca_basis"])
+    for text in (run.said, ds.dfm.report().text()):
+        assert "but for its score, fitted on other images" in text
+
+
+def test_renamed_files_keep_their_results_and_another_experiment_is_refused(run, manifest, matched):
+    first, rows = run(run.rows).score.values, run.rows.assign(path="./" + run.rows.path)
+    manifest.with_name("0001-0.png").rename(manifest.with_name("new.png"))
+    rows.loc[4, "path"], _ = "new.png", matched.clear()
+    np.testing.assert_array_equal(run(rows, update=True).score, first)
+    assert not matched and "To fit it again" not in run.said
+    with pytest.raises(dfm.InputError, match="give another --out"):
+        run(run.others, update=True)
 
 
 def test_a_frozen_model_refuses_its_train_images_as_probes(run, manifest, tmp_path):

@@ -78,8 +78,8 @@ def test_a_list_is_reported_exported_and_edited(manifest, quick, tmp_path, call,
     pairs = [*some_pairs(rows, 59), ("0001-1.png", "0001-1.png"), ("0002-1.png", "0002-0.png")]
     manifest.with_name("0003-2.png").write_bytes(b"")
     table, out = listed(manifest, pairs, fold=np.arange(61) % 3, kind="a"), tmp_path / "s"
-    ds = quick(manifest, out, pairs=table, solver=["none", "p2dw"], where={"yaw": 5}, quiet=False)
-    assert "accuracy n/a" in capsys.readouterr().out
+    ds = quick(manifest, out, pairs=table, solver=["none", "p2dw"], where={"fold": 1}, quiet=False)
+    assert "accuracy n/a" in capsys.readouterr().out and ((ds.status > 0) == (ds.fold == 1)).all()
     ds = quick(manifest, out, pairs=table, solver=["none", "p2dw"])
     assert ds.status[0, 59] == 4 and (ds.status == 2).any()
     status, text, _ = call(

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.faces.face import transform_points
 from dfm.faces.framing import Frame
+from dfm.faces.transforms import transform_points
 
 FRAME = Frame(rows=116, columns=104, face_height=128, drop=0.14)
 

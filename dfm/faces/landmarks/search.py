@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.faces.face import transform_points
 from dfm.faces.head_model import TurnedFace
 from dfm.faces.landmarks.graph import CLIQUES, FRAME, LINES, POINTS, TREES, fit_affine
 from dfm.faces.landmarks.training import BASIS_LENGTH, describe
+from dfm.faces.transforms import transform_points
 from dfm.named_arrays import Arrays
 from dfm.solvers.sparse.decomposition import Clique, Decomposition, Shape
 

@@ -8,10 +8,11 @@ import scipy
 from numpy.typing import NDArray
 
 from dfm.errors import InputError
-from dfm.faces.face import Face, transform_points
+from dfm.faces.face import Face
 from dfm.faces.framing import subsample, with_mirror_images
 from dfm.faces.landmarks.graph import CLIQUES, FRAME, POINTS, TREES, fit_affine
 from dfm.faces.posing import find_pose, fit_poses
+from dfm.faces.transforms import transform_points
 from dfm.features import geometric_blur
 from dfm.features.pca import UNIT, to_unit_length
 from dfm.features.pca_sift import PcaSift

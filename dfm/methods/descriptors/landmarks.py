@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.faces.face import transform_points
 from dfm.faces.head_model import TurnedFace
 from dfm.faces.landmarks.search import find_landmarks
 from dfm.faces.landmarks.training import fit_landmarks
 from dfm.faces.posing import PLACES, find_pose
+from dfm.faces.transforms import transform_points
 from dfm.methods.contracts import Descriptor, TrainingFaces
 from dfm.methods.image_values import Crop
 from dfm.methods.settings import Settings

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from dfm.data.images import Grey
 from dfm.errors import ImageError
-from dfm.faces.face import Affine, Face, placement_of_box, square_of
+from dfm.faces.face import Face
 from dfm.faces.five_points import placement_of_points
+from dfm.faces.transforms import Affine, placement_of_box, square_of
 from dfm.methods.contracts import Aligner, Detector, Failure
 from dfm.methods.image_values import Alignment, Detection, Role
 from dfm.methods.settings import Settings

@@ -1,0 +1,125 @@
+"""Faces and their five points by the YuNet network (Wu, Peng and Yu 2023), as OpenCV runs it."""
+
+import threading
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from dfm.data.images import Grey
+from dfm.errors import ImageError, InputError
+from dfm.faces.transforms import Affine, similarity, transform_points
+
+LEAST_CONFIDENCE = 0.4  # with which every profile of London and Pointing'04 is still found
+SURE = 0.8  # a face of less does not end the search, and does not count as a second one
+# An image's longer side is reduced to each in turn, until a face is found. The network sees faces
+# from about 10 to 300 pixels, and its time grows with the area.
+SIDES = (192, 640)
+PADDING = 0.15  # of that side, around the image: a face that fills its image is missed without
+STRIDE = 32  # of the network's coarsest layer
+# The main face is then looked at alone, upright and at one size, since its points are better so.
+CLOSE_SIDE, CLOSE_HEIGHT = 160, 88
+# How far from the image's centre, in its longer side, a face has to be twice as high to be chosen.
+OFF_CENTRE = 0.25
+PLACES = 8  # of a pixel: coarse enough that most CPUs' sums give the same points
+
+
+class Found(NamedTuple):
+    points: NDArray[np.float64]  # (5, 2)
+    centre: NDArray[np.float64]
+    height: float
+    confidence: float
+
+
+class Yunet:
+    def __init__(self, weights: bytes) -> None:
+        self._weights, self._own = np.frombuffer(weights, np.uint8), threading.local()
+
+    def main_face(self, pixels: Grey) -> tuple[Found, int]:
+        """The large, central one, and how many faces there are."""
+        levels = (pixels - pixels.min()) * (255 / (np.ptp(pixels) or 1))
+        found: list[Found] = []
+        for side in SIDES:
+            found += self._in_whole(levels, side)
+            if any(face.confidence >= SURE for face in found) or side >= 2 * max(levels.shape):
+                break
+        if not found:
+            raise ImageError("no face found")
+        sure = [face for face in found if face.confidence >= SURE]
+        middle = (np.array(levels.shape[::-1]) - 1) / 2
+
+        def prominence(face: Found) -> float:
+            away = np.hypot(*(face.centre - middle)) / max(levels.shape)
+            return float(face.height / (1 + (away / OFF_CENTRE) ** 2))
+
+        main = max(sure, key=prominence) if sure else max(found, key=lambda face: face.confidence)
+        return self._close_up(levels, main), max(1, len(sure))
+
+    def _in_whole(self, levels: Grey, side: int) -> list[Found]:
+        scale = max(levels.shape) / side
+        rows, columns = (
+            STRIDE * round((length / scale + 2 * PADDING * side) / STRIDE + 0.5)
+            for length in levels.shape
+        )
+        centre = similarity(scale, (levels.shape[1] - 1) / 2, (levels.shape[0] - 1) / 2)
+        return self._detect(levels, centre, (rows, columns))
+
+    def _close_up(self, levels: Grey, face: Found) -> Found:
+        around = similarity(face.height / CLOSE_HEIGHT, *face.centre)
+        again = self._detect(levels, around, (CLOSE_SIDE, CLOSE_SIDE))
+        near = [f for f in again if np.hypot(*(f.centre - face.centre)) < face.height / 4]
+        return max(near, key=lambda each: each.confidence, default=face)
+
+    def _detect(self, levels: Grey, centred: Affine, shape: tuple[int, int]) -> list[Found]:
+        """`centred` leads to the image from a canvas whose origin is its middle."""
+        to_image = centred @ similarity(x=(1 - shape[1]) / 2, y=(1 - shape[0]) / 2)
+        canvas = _canvas(levels, to_image, shape)
+        _, rows = self._network(shape).detect(cv2.cvtColor(canvas, cv2.COLOR_GRAY2BGR))
+        found = []
+        for row in (
+            () if rows is None else np.rint(rows.astype(float) * PLACES * 16) / (PLACES * 16)
+        ):
+            box, points = np.rint(row[:4] * PLACES) / PLACES, np.rint(row[4:14] * PLACES) / PLACES
+            face = Found(
+                points=transform_points(to_image, points.reshape(5, 2)),
+                centre=transform_points(to_image, box[:2] + box[2:] / 2),
+                height=float(box[3] * to_image[1, 1]),
+                confidence=float(row[14]),
+            )
+            is_inside = (face.centre >= 0).all() and (face.centre < levels.shape[::-1]).all()
+            if is_inside and face.height > 0:
+                found.append(face)
+        return found
+
+    def _network(self, shape: tuple[int, int]) -> Any:
+        """One for each thread and shape, since a new shape makes OpenCV plan the network again."""
+        networks = vars(self._own).setdefault("networks", {})
+        if shape not in networks:
+            level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
+            try:
+                no_config = np.zeros(0, np.uint8)
+                networks[shape] = cv2.FaceDetectorYN.create(
+                    "onnx", self._weights, no_config, shape[::-1], LEAST_CONFIDENCE
+                )
+            finally:
+                cv2.utils.logging.setLogLevel(level)
+        return networks[shape]
+
+    def check(self, name: str) -> None:
+        try:
+            self._network((STRIDE, STRIDE)).detect(np.zeros((STRIDE, STRIDE, 3), np.uint8))
+        except cv2.error as error:
+            raise InputError(f"{name} is not a YuNet model that this OpenCV can run") from error
+
+
+def _canvas(levels: Grey, to_image: Affine, shape: tuple[int, int]) -> NDArray[np.uint8]:
+    """Black beyond the image. Whole factors are taken out first, which is quick and alias-free."""
+    factor = min(max(1, int(to_image[1, 1])), *levels.shape)
+    rows, columns = (length // factor for length in levels.shape)
+    small = cv2.resize(
+        levels[: rows * factor, : columns * factor], (columns, rows), interpolation=cv2.INTER_AREA
+    )
+    to_small = similarity(1 / factor, *[(1 / factor - 1) / 2] * 2) @ to_image
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return np.rint(cv2.warpAffine(small, to_small[:2], shape[::-1], flags=flags)).astype(np.uint8)
