@@ -1,10 +1,10 @@
-"""Rank-1 on the real faces under DFM_DATA, with 95% intervals, as a Markdown table.
+"""Rank-1 and the pooled EER on the real faces under DFM_DATA, as a Markdown table.
 
     python benchmarks/accuracy.py OUT_FOLDER [--solver NAME]... [--preset paper] [--set KEY=V]...
 
-London's probes are its `check` half. The stores stay in OUT_FOLDER, so a second run only prints.
-`--boxes jittered` moves and scales every box by up to 10%. `--boxes masked` replaces all that lies
-outside each box with noise, and gives each image a random exposure and position.
+The stores stay in OUT_FOLDER, so a second run only prints. `--masked` puts noise in all that lies
+outside each box, and gives each image a random exposure and position. `--boxes jittered`
+moves and scales every box by up to 10%, and `--boxes none` leaves the faces to the detector.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from dfm.cli.options import assignments
 
 # Each data set's manifest, its probes, and the column that splits them.
 SETS = {
-    "london": ("london/pose.csv", "split == 'check'", "view"),
+    "london": ("london/pose.csv", "split == @args.split", "view"),
     "pointing04": ("pointing04/pose.csv", "abs(pan) <= 60 and abs(tilt) <= 30", "role"),
     "orl": ("orl/one-shot.csv", "role == 'probe'", "role"),
 }
@@ -51,13 +51,20 @@ def masked(table: pd.DataFrame, source: Path, folder: Path) -> pd.DataFrame:
     return table
 
 
+def in_percent(rate: float, low: float, high: float, *, intervals: bool) -> str:
+    return f"{100 * rate:.1f}" + f" ({100 * low:.0f}-{100 * high:.0f})" * intervals
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("out", type=Path)
     parser.add_argument("--solver", action="append")
     parser.add_argument("--preset")
     parser.add_argument("--set", action="append")
-    parser.add_argument("--boxes", choices=["given", "jittered", "masked"], default="given")
+    parser.add_argument("--boxes", choices=["given", "jittered", "none"], default="given")
+    parser.add_argument("--masked", action="store_true")
+    parser.add_argument("--split", choices=["check", "tune"], default="check", help="of London")
+    parser.add_argument("--intervals", action="store_true", help="of 95%%")
     parser.add_argument("--only", action="append", choices=SETS)
     parser.add_argument("--every", type=int, default=1, help="take every so-manyth probe")
     parser.add_argument("--workers", type=int)
@@ -71,16 +78,17 @@ def main() -> None:
     columns = {}
     for name in args.only or SETS:
         path, probes, by = SETS[name]
-        source, stem = Path(os.environ["DFM_DATA"], path), f"{name}-{args.boxes}-{args.every}"
+        source = Path(os.environ["DFM_DATA"], path)
+        stem = f"{name}-{args.split}-{args.boxes}{'-masked' * args.masked}-{args.every}"
         table = pd.read_csv(source, dtype={"subject": str})
         chosen = table.query(f"role == 'probe' and {probes}")[:: args.every]
         table = pd.concat([table[table.role == "gallery"], chosen])
-        if args.boxes != "given" and "x" not in table:
-            continue
-        if args.boxes == "jittered":
-            table = jittered(table)
-        if args.boxes == "masked":
+        if args.masked and "x" in table:
             table = masked(table, source.parent, args.out / stem)
+        if args.boxes == "jittered" and "x" in table:
+            table = jittered(table)
+        if args.boxes == "none":
+            table = table.drop(columns=list("xywh"), errors="ignore").assign(detect=True)
         manifest = args.out / f"{stem}.csv"
         if not manifest.exists():
             table.to_csv(manifest, index=False)
@@ -88,9 +96,15 @@ def main() -> None:
         for group, rate in ds.dfm.rank1(f"probe_{by}", interval=True).groupby(f"probe_{by}"):
             rate = rate.squeeze(f"probe_{by}")
             cells = zip(rate.values, rate.low.values, rate.high.values, strict=True)
-            texts = [f"{100 * r:.1f} ({100 * low:.0f}-{100 * high:.0f})" for r, low, high in cells]
+            texts = [in_percent(*cell, intervals=args.intervals) for cell in cells]
             heading = f"{name} {group} ({int(rate.probes.max())})"
             columns[heading] = pd.Series(texts, rate.config.values)
+        pooled = ds.sel(probe=ds.probe_view != "profile") if name == "london" else ds
+        for kind, scores in (("EER", pooled.score), ("raw EER", pooled.raw_score)):
+            eer = pooled.assign(score=scores).dfm.eer().to_series()
+            columns[f"{name} {kind}"] = (100 * eer).map("{:.1f}".format)
+        failed = {config: str(len(ds.dfm.failures(config))) for config in ds.config.values}
+        columns[f"{name} failed images"] = pd.Series(failed)
 
     print("| Config |", " | ".join(columns), "|\n" + "|---" * (len(columns) + 1) + "|")
     for config, *cells in pd.DataFrame(columns).fillna("").itertuples():

@@ -16,7 +16,7 @@ from yardstick import beside_farneback, heading, row, seconds
 
 import dfm
 from dfm.files import write_durably
-from dfm.methods.recipes import RECIPES
+from dfm.methods.recipes import DENSE_RECIPES
 from dfm.store.root import Store
 from dfm.store.schema import Status
 from dfm.synthetic.heads import Head, Pose
@@ -56,7 +56,7 @@ def interfaces(args) -> None:
 
     a, b = Head(5000).render(Pose()), Head(5000).render(Pose(20), 1)
     boxes = {"template_box": a.box, "target_box": b.box}
-    for solver in RECIPES:
+    for solver in DENSE_RECIPES:
         warm(f"`dfm.match`, `{solver}`", partial(dfm.match, a.pixels, b.pixels, solver, **boxes))
     for solver in ("p2dw-fose", "rgt"):
         match = partial(dfm.match, a.pixels, b.pixels, solver, preset="paper", **boxes)

@@ -20,7 +20,7 @@ from yardstick import beside_farneback, heading, row
 
 import dfm
 from dfm.methods.configs import parse_config
-from dfm.methods.recipes import RECIPES
+from dfm.methods.recipes import DENSE_RECIPES
 from dfm.sweep.cluster import ClusterOptions
 
 UNLIMITED = "p2dw-fose@paper,warp_range=unlimited"
@@ -63,9 +63,9 @@ def pair_cost(client, args, name: str, gallery: int, probes: int | None = None):
 
 def solvers(args) -> None:
     heading("Config", "ms a pair", "F", "ms to prepare an image", "Worker's peak, GB")
-    presets = [f"{name}@paper" for name in RECIPES]
+    presets = [f"{name}@paper" for name in DENSE_RECIPES]
     started = ["rgt@paper,init=landmarks", "heuristic@paper,init=landmarks"]
-    for name in args.configs or [*presets, UNLIMITED, *started, *RECIPES]:
+    for name in args.configs or [*presets, UNLIMITED, *started, *DENSE_RECIPES]:
         with worker() as client:
             (pair, image), (ratio, _) = pair_cost(client, args, name, 64)
             peak = max(client.run(lambda: resource.getrusage(0).ru_maxrss).values()) / 1e6

@@ -16,6 +16,11 @@ from dfm.named_arrays import digest_of
 from dfm.sweep import inputs, specs
 from dfm.synthetic.heads import Pose, write_heads
 
+# No test downloads anything, and only those that ask for YuNet get it.
+os.environ["HF_HUB_OFFLINE"] = "1"
+YUNET = os.environ.pop("DFM_YUNET", None) or os.environ.get("DFM_YUNET_FOR_TESTS", "")
+os.environ["DFM_YUNET_FOR_TESTS"] = YUNET  # for the processes of pytest-xdist
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -142,6 +147,13 @@ def real_data():
     if not os.environ.get("DFM_DATA"):
         pytest.skip("DFM_DATA does not name the folder of real images")
     return Path(os.environ["DFM_DATA"])
+
+
+@pytest.fixture
+def yunet(monkeypatch):
+    if not YUNET:
+        pytest.skip("DFM_YUNET does not name YuNet's weights")
+    monkeypatch.setenv("DFM_YUNET", YUNET)
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 import dfm.analysis.accessor  # noqa: F401  (registers `ds.dfm`)
 from dfm.analysis.provenance import reader_name
 from dfm.errors import DfmError
+from dfm.methods.calibration import RAW_SCORE
 from dfm.store.config import ConfigStore
 from dfm.store.coordinates import coordinates, places_name
 from dfm.store.root import Moment, Store
@@ -54,6 +55,8 @@ def open_dataset(store: Store) -> xr.Dataset:
     dimensions = ("config", *next(iter(configs.values())).spec.dimensions)
 
     def lazy(config: ConfigStore, name: str) -> da.Array:
+        if name == RAW_SCORE and name not in config.spec.values:  # it is not calibrated
+            name = "score"
         if name not in (*config.spec.values, "status", "has_field"):
             return da.full(shape, np.nan, dtype=np.float32, chunks=chunks)
         array = _PairArray(config, store.moment, name, shape, config.pairs[name].dtype)
@@ -63,7 +66,7 @@ def open_dataset(store: Store) -> xr.Dataset:
     names = dict.fromkeys(name for config in configs.values() for name in config.spec.values)
     variables = {
         name: (dimensions, da.stack([lazy(c, name) for c in configs.values()]))
-        for name in (*names, "status", "has_field")
+        for name in (*names | {RAW_SCORE: None}, "status", "has_field")
     }
     return xr.Dataset(
         variables,

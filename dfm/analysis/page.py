@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterator
 from importlib.resources import files
 
+import pandas as pd
 from jinja2 import Environment
 from matplotlib.figure import Figure
 
@@ -15,6 +16,7 @@ from dfm.store.schema import IMPORTED
 
 MOST_DETAILED = 6  # configs that get plots of their own
 MOST_ERRORS = 4
+MOST_FACES = 12
 
 
 def _figures(report: Report, faces: bool) -> Iterator[tuple[str, Figure]]:
@@ -50,6 +52,16 @@ def _figures(report: Report, faces: bool) -> Iterator[tuple[str, Figure]]:
                     yield f"{name}: {probe} and {kind} {gallery}", plot.pair(name, probe, gallery)
 
 
+def _worst_faces(report: Report) -> tuple[str, pd.DataFrame] | None:
+    """Of the first config that measures the fit."""
+    ds = report.ds
+    for name, stages in ds.dfm.versions().get("stages", {}).items():
+        if any(stage.startswith("pose ") for stage in stages.split(", ")):
+            worst = ds.dfm.faces(name).dropna(subset="fit").nsmallest(MOST_FACES, "fit")
+            return None if worst.empty else (name, worst)
+    return None
+
+
 def _encoded(figure: Figure) -> str:
     file = io.BytesIO()
     figure.savefig(file, format="png", dpi=110)
@@ -59,6 +71,14 @@ def _encoded(figure: Figure) -> str:
 def render_page(report: Report, faces: bool = False) -> str:
     """With `faces`, it shows the worst errors' crops, to which the database's licence applies."""
     settings, details = report.ds.dfm.settings(), []
+    figures = [(caption, _encoded(figure)) for caption, figure in _figures(report, faces)]
+    if found := _worst_faces(report):
+        name, worst = found
+        caption = f"The crops of {name} that fit a face worst"
+        shown = worst[["path", "role", "placed_by", "yaw", "pitch", "fit"]]
+        details.append(ReportTable(caption, shown.map(str)))
+        if faces:
+            figures.append((caption, _encoded(report.ds.dfm.plot.faces(name, MOST_FACES))))
     for title, frame in (("Settings", settings), ("Versions", report.ds.dfm.versions())):
         if len(frame):
             by_config = frame.fillna("").T.map(str)
@@ -72,7 +92,7 @@ def render_page(report: Report, faces: bool = False) -> str:
             title=report.protocol.get("title", "Face matching report"),
             notes=report.notes(),
             tables=report.tables(),
-            figures=[(caption, _encoded(figure)) for caption, figure in _figures(report, faces)],
+            figures=figures,
             details=details,
         )
     )

@@ -20,6 +20,7 @@ from dfm.errors import InputError
 
 DET_TICKS = np.array([0.001, 0.01, 0.1, 1, 5, 20, 50, 80, 95])
 LINE_LENGTH = 56  # of a config's name, so that it fits the figure
+SHEET_COLUMNS, CAPTION_LENGTH = 6, 20
 MOST_CELLS = 1500  # on a side of the matrix; beyond that, each cell shows its block's best score
 
 
@@ -164,6 +165,24 @@ class Plots:
         solver = accessor.method(config).solver
         template, target = pictures if solver.template_role == "gallery" else reversed(pictures)
         return pair_figure(template, target, field, solver.margin)
+
+    def faces(self, config: Any = None, most: int = 24) -> Figure:
+        """The crops that fit a face worst, as they are matched."""
+        accessor = self._ds.dfm
+        config = 0 if config is None else config
+        worst = accessor.faces(config).dropna(subset="fit").nsmallest(most, "fit")
+        if worst.empty:
+            raise InputError("no face has a fit: only the aligner `pose` measures that")
+        rows = -(-len(worst) // SHEET_COLUMNS)
+        figure = ShownFigure(figsize=(6.4, 1.4 * rows), layout="constrained")
+        for n, face in enumerate(worst.itertuples()):
+            image = {"gallery" if face.role == "gallery" else "probe": face.path}
+            axes = figure.add_subplot(rows, SHEET_COLUMNS, n + 1)
+            axes.imshow(accessor.prepared(config, **image)["picture"], cmap="gray")
+            name = "\n".join(textwrap.wrap(face.path[-2 * CAPTION_LENGTH :], CAPTION_LENGTH))
+            axes.set_title(f"{_text(name)}\nfit {face.fit:.2f}", fontsize=6)
+            axes.set_axis_off()
+        return figure
 
     def _one(self, config: str | None) -> tuple[xr.Dataset, Trials, str]:
         one = metrics.pick_config(self._ds, config)

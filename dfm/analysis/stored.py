@@ -7,6 +7,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
+from dfm.analysis.faces import face_table
 from dfm.analysis.provenance import comes_from
 from dfm.analysis.trials import config_names
 from dfm.data.columns import cells_equal_to
@@ -19,7 +20,7 @@ from dfm.methods.spec import STAGES, MethodSpec
 from dfm.methods.stored import continue_method, recorded_spec
 from dfm.store.config import ConfigStore
 from dfm.store.root import Store
-from dfm.store.schema import Axis, ConfigSpec, Status
+from dfm.store.schema import AXES, Axis, ConfigSpec, Status
 from dfm.store.status import failed_images
 
 Label = str | int | None
@@ -163,6 +164,21 @@ class StoredDetails:
         if not stored.has_model:
             raise InputError(f"{stored.name} has no model yet")
         return stored.model.fitted_arrays()
+
+    def faces(self, config: Label = None) -> pd.DataFrame:
+        """A row for each image of this dataset in each of its roles: its face's box, pose and fit.
+
+        Without a name, it is of the first config that has faces.
+        """
+        with_faces = [name for name, spec in self._specs().items() if not spec.imported]
+        name = with_faces[0] if config is None and with_faces else config
+        stored, manifest, tables = self._config(name), self._store.manifest, []
+        method = continue_method(stored.name, stored.spec, needed=())
+        for axis in AXES:
+            here = np.atleast_1d(self._ds[axis].values).tolist()
+            places = np.flatnonzero(pd.Index(manifest.labels(axis).tolist()).isin(here))
+            tables.append(face_table(manifest, stored, method, axis, places))
+        return pd.concat(tables, ignore_index=True)
 
     def failures(self, config: Label = None) -> pd.DataFrame:
         """The images that failed, with their reasons."""

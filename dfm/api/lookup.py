@@ -103,7 +103,7 @@ class StoredImageLookup:
         """Like `_choose`, for rows with the same picture, which may show several faces."""
         rows = self._preferred(rows, role)
         entries = [self.manifest.entry(row) for row in rows]
-        if len({(entry.box, entry.eyes) for entry in entries}) > 1:
+        if len({(entry.box, entry.points) for entry in entries}) > 1:
             names = " and ".join(entry.label for entry in entries[:2])
             raise InputError(f"this picture is both {names}, framed differently: name one")
         return self._choose(rows, role)

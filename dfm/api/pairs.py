@@ -17,6 +17,7 @@ from dfm.data.images import Grey
 from dfm.defaults import DEFAULT_SOLVER
 from dfm.errors import ImageError, InputError
 from dfm.methods import whole_images
+from dfm.methods.calibration import RAW_SCORE
 from dfm.methods.configs import expand_configs
 from dfm.methods.image_values import Role
 from dfm.methods.in_memory import InMemory
@@ -46,6 +47,7 @@ class MatchedCrop:
 @dataclass(frozen=True)
 class Match:
     score: float  # lower is more alike
+    raw_score: float  # before calibration, which needs a store's model
     energy: float
     components: dict[str, float]
     # field[y, x] = (dy, dx) in pixels, from the template into the target; NaN where not matched
@@ -97,7 +99,7 @@ def match(
     --------
     >>> m = dfm.match("front.jpg", "left.jpg", "rgt", settings={"descriptor": "edges"})
     >>> m.field.shape
-    (60, 52, 2)
+    (68, 60, 2)
     """
     if not crop and (template_box is not None or target_box is not None):
         raise InputError("a face box has no use with crop=False")
@@ -171,6 +173,7 @@ def _as_match(matches: Matches, template: MatchedCrop, target: MatchedCrop) -> M
     field = np.empty((0, 0, 2), np.int16) if matches.field is None else matches.field[0]
     numbers = {name: float(values[0]) for name, values in matches.values.items()}
     return Match(
+        raw_score=numbers.pop(RAW_SCORE, numbers["score"]),
         score=numbers.pop("score"),
         energy=numbers.pop("energy"),
         components=numbers,
@@ -199,7 +202,9 @@ def _recalled(lookup: "StoredImageLookup", image: Image, box: Box | None, role: 
         entry = lookup.manifest.entry(row)
         is_label = isinstance(image, str | os.PathLike) and not Path(image).expanduser().exists()
         image = entry.path if is_label else image
-        source = replace(given_image(image), box=entry.box, eyes=entry.eyes, detect=entry.detect)
+        source = replace(
+            given_image(image), box=entry.box, points=entry.points, detect=entry.detect
+        )
     with naming(image):
         return InMemory(lookup.method).prepare([source], role)
 

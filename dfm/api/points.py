@@ -21,14 +21,15 @@ from dfm.faces.face import Face
 from dfm.faces.landmarks.graph import NAMED, PARTS, TREES
 from dfm.faces.landmarks.search import find_landmarks
 from dfm.faces.landmarks.training import fit_landmarks
-from dfm.faces.posing import find_pose
+from dfm.faces.posing import find_pose, shipped_model
 from dfm.files import staged_files
+from dfm.methods.detectors.yunet import WEIGHTS
 from dfm.named_arrays import Arrays
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-SUFFIX, FORMAT = ".npz", 1
+SUFFIX, FORMAT = ".npz", 2
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,9 @@ def _load(path: Path) -> LandmarkModel:
             arrays = dict(file)
     except (FileNotFoundError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"cannot read {path} as a landmark model: {error}") from error
-    if arrays.pop("dfm_landmarks", None) != FORMAT:
-        raise InputError(f"{path} is not a landmark model of format {FORMAT}")
-    return LandmarkModel(arrays, has_finder="finder_filters" in arrays)
+    version = arrays.pop("dfm_landmarks", None)
+    if version not in range(1, FORMAT + 1):
+        raise InputError(f"{path} is not a landmark model of a format up to {FORMAT}")
+    if version == 1:  # its views were laid out otherwise
+        arrays |= shipped_model(arrays["convention"])
+    return LandmarkModel(arrays, has_finder=bool(arrays.keys() & {"finder_filters", WEIGHTS}))

@@ -12,7 +12,10 @@ from dfm.data.source import PathLike, Source, open_source
 from dfm.defaults import DEFAULT_PATIENCE, DEFAULT_SOLVER
 from dfm.errors import OutOfTimeError
 from dfm.methods.configs import Config, expand_configs
+from dfm.methods.default_detector import DefaultDetector
+from dfm.methods.descriptors.embedding import Embedding
 from dfm.methods.settings import Usage
+from dfm.methods.spec import MethodSpec
 from dfm.methods.users.code import Named
 from dfm.store.location import is_vacant, store_path
 from dfm.store.revising import finish_update
@@ -24,7 +27,7 @@ from dfm.sweep.adoption import unchecked_weights
 from dfm.sweep.cluster import ClusterOptions, Duration
 from dfm.sweep.fields import FieldPolicy
 from dfm.sweep.narrowing import PairSelection
-from dfm.sweep.sweep import Sweep
+from dfm.sweep.sweep import Sweep, lacking_supplies
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -186,10 +189,12 @@ def plan(
     boxed, eyed, _ = source.manifest.placements()
     usage = Usage(
         training_faces=None if donors else len(source.manifest.training_rows()),
+        shows_faces=source.protocol is None or source.protocol.faces,
         has_unplaced_faces=not (boxed | eyed).all(),
     )
-    configs = expand_configs(as_list(solver), preset, _lists(settings), experiment, usage)
-    narrowed = (wanted or PairSelection()).apply(configs, source.manifest, experiment)
+    detector = DefaultDetector(fetches=True, stored=[*_methods(store), *_methods(donors)])
+    configs = expand_configs(as_list(solver), preset, _lists(settings), experiment, usage, detector)
+    narrowed = (wanted or PairSelection()).apply(configs, source.manifest, experiment, detector)
     request = planning.Request(narrowed, _lists(where), policy, may_update=update, model=donors)
     plans, edit = planning.plan_run(store, source.manifest, request)
     code = {name: reference for config, _ in narrowed for name, reference in config.code.items()}
@@ -201,15 +206,28 @@ def plan(
                 remarks.append(
                     "That store's images are gone, so your code's weights are not checked"
                 )
-    return Sweep(path, plans, source, code, remarks, edit)
+    if not all(config.method.spec.searches_unplaced for config in configs):
+        remarks.insert(0, detector.in_words)
+    supplies = lacking_supplies(path, plans, {config.name: config.method for config, _ in narrowed})
+    return Sweep(path, plans, source, code, remarks, edit, supplies)
+
+
+def _methods(store: Store | None) -> list[MethodSpec | None]:
+    specs = (config.spec for config in (store.configs().values() if store else ()))
+    return [
+        MethodSpec(**spec.method) if spec.method else None for spec in specs if not spec.imported
+    ]
 
 
 def _remarks(configs: Sequence[Config], usage: Usage, *, fits: bool) -> Iterator[str]:
     for config in configs:
         for key, reason in config.idle.items():
             yield f"In {config.name}, {key} cannot act {reason}"
-        if fits and (reason := config.method.score.shortcoming(usage)):
-            yield f"{config.name} {reason}"
+        if isinstance(network := config.method.descriptor, Embedding):
+            yield f"{config.name} gets {network.input_in_words}"
+        for stage in (config.method.score, config.method.cohort) if fits else ():
+            if stage and (reason := stage.shortcoming(usage)):
+                yield f"{config.name} {reason}"
     searching = (config for config in configs if config.method.spec.searches_unplaced)
     for name in dict.fromkeys(config.method.spec.parts["detector"].name for config in searching):
         yield f"With detector={name}, every face without a box or eyes is searched for"
@@ -224,7 +242,8 @@ def plan_resume(
     opened = finish_update(Store(store).require_faces())
     code = named_code(solvers, settings, [config.spec for config in opened.configs().values()])
     plans = planning.plan_resume(opened, data_folder(data), code)
-    return Sweep(opened.path, plans, Source(opened.manifest), code)
+    supplies = lacking_supplies(opened.path, plans, named={})
+    return Sweep(opened.path, plans, Source(opened.manifest), code, supplies=supplies)
 
 
 def execute(
@@ -237,10 +256,12 @@ def execute(
     names = [plan.name for plan in sweep.plans]
     outcome = read_status(store, names)
     if not quiet:
+        from dfm.analysis.faces import crowded_lines
         from dfm.analysis.summary import closing_lines
 
         lines = [*failure_lines(outcome), *unfitted_lines(store, names)]
-        lines += closing_lines(open(store.path).sel(config=names), by)
+        ds = open(store.path).sel(config=names)
+        lines += [*crowded_lines(store, names), *closing_lines(ds, by)]
         print("\n".join(lines))
     return not (outcome["failed_images"] or outcome["pairs_failed"])
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dfm.data.columns import as_text, is_same_cell
-from dfm.data.geometry import BOX, EYES
+from dfm.data.geometry import BOX, EYES, GEOMETRY
 from dfm.data.manifest import AXIS_ROLES, DETECT, History, Manifest, PairList, same_array
 from dfm.data.names import composed
 
@@ -158,7 +158,9 @@ def _reordered(manifest: Manifest, order: NDArray[np.intp]) -> Manifest:
 def _framings(manifest: Manifest) -> NDArray[np.float64]:
     absent = np.full(len(manifest), np.nan)
     _, _, sought = manifest.placements()
-    return np.column_stack([*(manifest.columns.get(n, absent) for n in (*BOX, *EYES)), sought])
+    placing = GEOMETRY if manifest.has_five_points else (*BOX, *EYES)
+    columns = (manifest.columns.get(n, absent) if n in placing else absent for n in GEOMETRY)
+    return np.column_stack([*columns, sought])
 
 
 def _pair_names(manifest: Manifest) -> list[str]:

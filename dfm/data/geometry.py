@@ -13,10 +13,12 @@ from dfm.data.table import Table
 from dfm.errors import InputError
 
 Box = tuple[float, float, float, float]  # x, y, w, h
-Eyes = tuple[float, float, float, float]  # x1, y1, x2, y2
+Points = tuple[float, ...]  # x and y of each of two eyes, or of each of five points
 
 BOX = ("x", "y", "w", "h")
 EYES = ("eye1_x", "eye1_y", "eye2_x", "eye2_y")
+NOSE_AND_MOUTH = ("nose_x", "nose_y", "mouth1_x", "mouth1_y", "mouth2_x", "mouth2_y")
+GEOMETRY = (*BOX, *EYES, *NOSE_AND_MOUTH)
 HEADINGS = (
     f"{', '.join(BOX)} for a box (its top left corner and size) or {', '.join(EYES)} for eyes"
 )
@@ -79,6 +81,9 @@ def read_geometry(table: Table) -> Geometry:
             absent = next(name for name in group if name not in named)
             raise InputError(f"{table.path} has no column '{absent}' of {', '.join(group)}")
     _check_sizes(table, geometry.columns)
+    if EYES[0] in geometry.columns and set(NOSE_AND_MOUTH) <= table.columns.keys():
+        others = _read_groups(table, [NOSE_AND_MOUTH])
+        geometry = Geometry(geometry.columns | others, [*geometry.headings, *others])
     return geometry
 
 

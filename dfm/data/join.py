@@ -11,6 +11,7 @@ import numpy as np
 from dfm.data.geometry import (
     BOX,
     EYES,
+    GEOMETRY,
     HEADINGS,
     missing_geometry,
     read_geometry,
@@ -71,10 +72,13 @@ def join_faces(manifest: Manifest, path: Path, tree: Tree | None) -> tuple[Manif
         raise table.error(lost[0], f"no image has {cells}; rows that match none: {len(lost):,}")
 
     columns, absent = dict(manifest.columns), np.full(len(manifest), np.nan)
-    for name in (*BOX, *EYES):
-        if name in geometry.columns or name in columns:
+    placing = GEOMETRY if manifest.has_five_points else (*BOX, *EYES)
+    for name in GEOMETRY:
+        if name in geometry.columns or (name in columns and name in placing):
             new = geometry.columns[name][source] if name in geometry.columns else absent
-            columns[name] = np.where(source >= 0, new, columns.get(name, absent))
+            columns[name] = np.where(
+                source >= 0, new, columns[name] if name in placing and name in columns else absent
+            )
     return replace(manifest, columns=columns), len(unmatched)
 
 

@@ -14,7 +14,15 @@ from numpy.typing import NDArray
 
 from dfm.data.archives import refuse_archive
 from dfm.data.columns import TEXT, as_text, cells_equal_to, typed_column
-from dfm.data.geometry import BOX, EYES, Box, Eyes, read_geometry, refuse_unread_geometry
+from dfm.data.geometry import (
+    BOX,
+    EYES,
+    NOSE_AND_MOUTH,
+    Box,
+    Points,
+    read_geometry,
+    refuse_unread_geometry,
+)
 from dfm.data.names import composed, find_file, loose_key
 from dfm.data.table import Table, column_name, read_table
 from dfm.errors import InputError
@@ -37,7 +45,7 @@ class Entry:
     folder: bytes  # which, unlike a path, means the same under a worker's locale
     subject: str
     box: Box | None
-    eyes: Eyes | None
+    points: Points | None
     detect: bool
 
     @property
@@ -127,6 +135,21 @@ class Manifest:
     def detects(self) -> bool:
         return DETECT in self.columns and bool(self.columns[DETECT].any())
 
+    @property
+    def has_five_points(self) -> bool:
+        """Else columns with some of their names are like any others."""
+        columns = [self.columns.get(name) for name in (*EYES, *NOSE_AND_MOUTH)]
+        return all(cells is not None and cells.dtype.kind == "f" for cells in columns)
+
+    def placed_by(self, *, searches_unplaced: bool = False) -> NDArray[np.str_]:
+        """For each row: "points", "box", "eyes", "search" or "image"."""
+        boxed, eyed, sought = self.placements()
+        pointed = np.zeros(len(self), bool)
+        if self.has_five_points:
+            pointed = ~np.isnan(self.columns[EYES[0]] + self.columns[NOSE_AND_MOUTH[0]])
+        cues = [pointed, boxed, eyed, sought | searches_unplaced]
+        return np.select(cues, ["points", "box", "eyes", "search"], "image")
+
     def placements(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_], NDArray[np.bool_]]:
         """The rows that are placed by a box, else by eyes, else by a search."""
         absent = np.full(len(self), np.nan)
@@ -141,9 +164,11 @@ class Manifest:
             return tuple(float(self.columns[name][row]) for name in names)
 
         label, subject = (str(self.columns[name][row]) for name in ("path", "subject"))
-        box, eyes = corners(BOX), corners(EYES)
-        detect = DETECT in self.columns and bool(self.columns[DETECT][row]) and not (box or eyes)
-        return Entry(label, os.fsencode(self.folder), subject, box, eyes, detect)
+        box, points = corners(BOX), corners(EYES)
+        if points and self.has_five_points:
+            points += corners(NOSE_AND_MOUTH) or ()
+        detect = DETECT in self.columns and bool(self.columns[DETECT][row]) and not (box or points)
+        return Entry(label, os.fsencode(self.folder), subject, box, points, detect)
 
     def file(self, row: int) -> Path:
         return find_file(self.folder, str(self.columns["path"][row]))
@@ -233,7 +258,7 @@ def read_manifest(
         missing=lambda names: [name for name in required if name not in names],
         expected=", ".join(required) + ("" if for_pairs else " (with --pairs, no role)"),
     )
-    table.columns.setdefault("role", ["gallery"] * len(table.lines))
+    table.columns.setdefault("role", ["probe"] * len(table.lines))
     manifest = build_manifest(table, folder or path.parent, for_pairs=for_pairs)
     if not (placed_apart or manifest.columns.keys() & {*BOX, *EYES}):
         refuse_unread_geometry(table)

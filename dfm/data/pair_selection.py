@@ -42,7 +42,7 @@ def select_pairs(
     elif database.pairs_in and own_list.suffix.lower() == ".txt":
         selection = _select(database, tree, records, list(database.pairs_in(own_list)), None)
     else:
-        rows = [record | {"role": "gallery"} for record in records]
+        rows = [record | {"role": "probe"} for record in records]
         selection = ChosenPairs(rows, read_pairs(own_list), tallies=[])
     if frames:
         database.frame(tree, selection.rows)

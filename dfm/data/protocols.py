@@ -51,6 +51,7 @@ class Protocol(_Strict):
     title: str
     reader: str | None = None
     pattern: str | None = None
+    faces: bool = True  # false for other objects, whose crops must not be refused
     detect: bool = False
     impostors: str = ""  # the set that alone makes false claims, which are then of subjects
     groups: dict[str, str] = {}  # words, which `where` refers to as "@name"

@@ -1,7 +1,8 @@
 """Where a face lies in its image, and crops of it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,10 +10,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.data.geometry import Box, Eyes
+from dfm.data.geometry import Box, Points
 from dfm.data.images import Grey
 from dfm.errors import ImageError
-from dfm.faces.transforms import Affine, placement_of_box, similarity, square_of
+from dfm.faces.five_points import FIVE_POINTS, Head, fit_head
+from dfm.faces.transforms import Affine, placement_of_box, similarity, square_of, transform_points
 
 # A forehead-to-chin box around a frontal face, relative to its height.
 EYE_DISTANCE = 0.35
@@ -24,6 +26,14 @@ KEPT_HEIGHT = 256  # pixels: a much larger face is reduced to about this
 LEAST_SIDE = 4  # pixels: studies of very low resolution go down to faces of 7 x 6
 LEAST_INSIDE = 0.5  # of a box's area; beyond the image, a crop only repeats its edge
 MOST_OF_ONE_LEVEL = 0.98  # of a face's pixels, which leaves room for a caption on a blank frame
+
+
+class Cue(Enum):
+    """What has placed a face, which says how far off that may be."""
+
+    BOX = auto()  # also the whole image
+    EYES = auto()
+    POINTS = auto()
 
 
 class Origin(NamedTuple):
@@ -41,16 +51,23 @@ class Face:
     kept: Grey
     to_kept: Affine  # from the image to `kept`
     origin: Origin
+    cue: Cue = field(default=Cue.BOX, kw_only=True)
+    head: Head | None = field(default=None, kw_only=True)  # if five points have placed it
 
     @classmethod
-    def locate(cls, pixels: Grey, box: Box | None = None, eyes: Eyes | None = None) -> "Face":
-        """The face in a box, else at a pair of eyes, else filling the image."""
+    def locate(cls, pixels: Grey, box: Box | None = None, points: Points | None = None) -> "Face":
+        """The face at five points, else in a box, else at two eyes, else filling the image."""
         rows, columns = pixels.shape
-        if box is None and eyes is not None:
-            (x1, y1), (x2, y2) = sorted([eyes[:2], eyes[2:]])
+        cue, head = cue_of(box, points), None
+        if points and cue == Cue.POINTS:
+            head = fit_head(np.reshape(points, (5, 2)))
+            placement = head.placement
+            height = math.hypot(*placement[:2, 1])
+        elif points and cue == Cue.EYES:
+            (x1, y1), (x2, y2) = sorted([points[:2], points[2:]])
             height = math.hypot(x2 - x1, y2 - y1) / EYE_DISTANCE
             between = similarity(height, (x1 + x2) / 2, (y1 + y2) / 2, math.atan2(y2 - y1, x2 - x1))
-            placement: Affine = between @ similarity(y=EYES_ABOVE_CENTRE)
+            placement = between @ similarity(y=EYES_ABOVE_CENTRE)
         else:
             placement = placement_of_box(box or (0, 0, columns, rows))
             height = placement[1, 1]
@@ -65,16 +82,18 @@ class Face:
         # Only the surroundings are kept, at a bounded size, so that many faces fit in memory.
         top, left = (max(0, math.floor(centre - height) - 1) for centre in (y, x))
         near = pixels[top : math.ceil(y + height) + 1, left : math.ceil(x + height) + 1]
-        whole = cls(placement, near, similarity(1, -left, -top), Origin(pixels, box))
+        whole = cls(
+            placement, near, similarity(1, -left, -top), Origin(pixels, box), cue=cue, head=head
+        )
         return whole.coarser(KEPT_HEIGHT)
 
     @classmethod
-    def given(cls, pixels: Grey, box: Box | None = None, eyes: Eyes | None = None) -> "Face":
+    def given(cls, pixels: Grey, box: Box | None = None, points: Points | None = None) -> "Face":
         """`locate` for a place that the user gave, which must show something."""
-        face, (rows, columns) = cls.locate(pixels, box, eyes), pixels.shape
-        if box is None and eyes is not None:
+        face, (rows, columns) = cls.locate(pixels, box, points), pixels.shape
+        if points and face.cue != Cue.BOX:
             if not all(
-                -1 <= at <= size for at, size in zip(eyes, 2 * (columns, rows), strict=True)
+                -1 <= at <= size for at, size in zip(points[:4], 2 * (columns, rows), strict=True)
             ):
                 raise ImageError(f"an eye lies outside the {columns} x {rows} image")
             shown = _part(pixels, face.square)
@@ -92,6 +111,15 @@ class Face:
     @property
     def square(self) -> Box:
         return square_of(self.placement)
+
+    @property
+    def five_points(self) -> NDArray[np.float64]:
+        """In the image: the given ones, or else an average face's."""
+        return self.head.points if self.head else self.project(FIVE_POINTS[:, :2])
+
+    def project(self, points: NDArray[Any]) -> NDArray[np.float64]:
+        """From points (n, 2) in face units to the image."""
+        return transform_points(self.placement, points)
 
     @property
     def is_kept(self) -> bool:
@@ -122,6 +150,12 @@ class Face:
     def crop(self, to_face: Affine, shape: tuple[int, int]) -> Grey:
         """The crop whose pixel p shows the face at `to_face @ p`."""
         return resample(self.kept, self.to_kept @ self.placement @ to_face, shape)
+
+
+def cue_of(box: Box | None, points: Points | None) -> Cue:
+    if points and len(points) > 4:
+        return Cue.POINTS
+    return Cue.EYES if points and box is None else Cue.BOX
 
 
 def _part(pixels: Grey, box: Box) -> Grey:

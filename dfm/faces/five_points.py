@@ -2,7 +2,7 @@
 
 from functools import cache
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ FIVE_POINTS = np.array(
     [
         [-0.181, -0.098, -0.027],
         [0.181, -0.098, -0.027],
-        [0, 0.075, 0.182],
+        [0, 0.098, 0.182],
         [-0.138, 0.281, 0.027],
         [0.138, 0.281, 0.027],
     ]
@@ -24,9 +24,15 @@ FIVE_POINTS = np.array(
 POSES = [Pose(yaw, pitch) for yaw, pitch in product(range(-90, 91, 3), range(-45, 46, 3))]
 # In a profile, five points leave pitch, roll and size hard to tell apart. So a square radian of
 # either angle costs this share of the points' spread.
-PITCH_COST, ROLL_COST = 0.02, 0.02
+PITCH_COST, ROLL_COST = 0.02, 0.1
 ORDERS = ([0, 1, 2, 3, 4], [1, 0, 2, 4, 3], [1, 0, 2, 3, 4], [0, 1, 2, 4, 3])
 DECIMALS = 4  # so that the last bits of a library's sums do not matter
+
+
+class Head(NamedTuple):
+    placement: Affine
+    pose: Pose
+    points: NDArray[np.float64]  # as given, in the order of `FIVE_POINTS`
 
 
 @cache
@@ -37,8 +43,8 @@ def _views() -> tuple[NDArray[np.complex128], NDArray[np.complex128]]:
     return views - views.mean(axis=1, keepdims=True), views.mean(axis=1)
 
 
-def placement_of_points(points: NDArray[Any]) -> Affine:
-    """Of the pivot of the turned head that fits best, so that a turn does not change the size.
+def fit_head(points: NDArray[Any]) -> Head:
+    """The placement of the turned head that fits best, so that a turn does not change the size.
 
     Either eye and either corner of the mouth may come first.
     """
@@ -55,4 +61,5 @@ def placement_of_points(points: NDArray[Any]) -> Affine:
     order, view = np.unravel_index(costs.round(9).argmin(), costs.shape)
     factor = products[order, view] / spreads[view]
     pivot = given.mean() - factor * view_means[view]
-    return similarity(abs(factor), pivot.real, pivot.imag, float(np.angle(factor))).round(DECIMALS)
+    placement = similarity(abs(factor), pivot.real, pivot.imag, float(np.angle(factor)))
+    return Head(placement.round(DECIMALS), POSES[view], points[ORDERS[order]])

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from dfm.data.images import Grey
 from dfm.faces.face import Face, fine_grid, reduce, resample
 from dfm.faces.framing import Frame
-from dfm.faces.transforms import Affine, Pose, similarity, transform_grid, transform_points
+from dfm.faces.transforms import Affine, Pose, similarity, transform_grid
 
 PIVOT = 0.4  # from the head's axis towards the camera: about the depth of the eyes and the mouth
 DEPTH_UNIT = 1000  # of `depth`, in a face unit
@@ -78,10 +78,8 @@ class TurnedFace(Face):
         return cls(face.placement @ flat, face.kept, face.to_kept, face.origin, lean, depth)
 
     def project(self, points: NDArray[Any]) -> NDArray[np.float64]:
-        """From points (n, 2) in face units to the image."""
-        x, y = points.T
-        flat = transform_points(self.placement, points)
-        return np.asarray(flat + np.outer(depth_at(self.depth, x, y), self.lean))
+        parallax = np.outer(depth_at(self.depth, *points.T), self.lean)
+        return np.asarray(super().project(points) + parallax)
 
     def crop(self, to_face: Affine, shape: tuple[int, int]) -> Grey:
         to_kept = self.to_kept @ self.placement

@@ -1,55 +1,48 @@
 """Each face's place, size, roll, yaw and pitch, from its likeness to the turned mean face.
 
-The model comes from frontal training faces alone. All likenesses are sums of whole numbers, which
-BLAS gives exactly.
-
 No paper gives the constants. They were set by trial, on London's `tune` people and with a look at
 Pointing'04 and ORL: see docs/accuracy.md.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.faces import head_model
-from dfm.faces.box_calibration import peak, to_face_units
-from dfm.faces.face import Face
-from dfm.faces.framing import Frame, Side, subsample, with_mirror_images
+from dfm.faces import head_model, views
+from dfm.faces.face import Cue, Face
+from dfm.faces.framing import Side, subsample, with_mirror_images
+from dfm.faces.placing import Search, place
 from dfm.faces.transforms import Affine, Pose, similarity
-from dfm.features.correlation import correlate
-from dfm.features.pca_sift import PcaSift
+from dfm.faces.views import POSES, Views, centre_of
 from dfm.named_arrays import Arrays
 
-FRAME = Frame(rows=36, columns=32, face_height=48, drop=0.09)
-DESCRIPTORS = PcaSift(components=24)
-STRIDE = 2
-POSES = [
-    *(Pose(yaw, pitch) for yaw in (0, -25, 25, -45, 45, -65, 65) for pitch in (0, -20, 20)),
-    *(Pose(yaw) for yaw in (-85, 85)),
-]
-MOST_FACES = 24  # each is painted at every pose
+MOST_FACES, MOST_BOXES = 24, 12  # that are painted at every pose; that give the boxes' convention
+FRONTAL = 20  # degrees of yaw, within which a training face is painted
+SHIPPED_WORTH = 3  # the shipped views count as so many training faces
 BACKGROUNDS = (0.6, 1.6)  # times a face's mean level
-# Sizes of a face over its box: from boxes of whole heads to boxes of eyes and mouth.
-CONVENTIONS, FINER_CONVENTIONS = 1.07 ** np.arange(-7, 9), 1.03 ** np.arange(-4, 5)
-
-SEARCHED_HEIGHT = 96  # pixels of a face that its many crops are taken from
-SCALES = (0.8, 0.9, 1.0, 1.11, 1.24)
-# In descriptors, down and across: a turned face lies off its box's centre.
-REACH = np.array([6, 10])
-# What a likeness loses for the squares of a log scale, and of shifts down and across.
-SCALE_COST, SHIFT_COSTS = 300, np.array([150, 40])
-ROLL_STEP, SCALE_STEP = 0.1, 1.06  # between the three tries that refine each; roll in radians
-BLEND = 0.04  # poses whose likeness is within about this share of the best are averaged
+BLEND = 0.07  # poses whose likeness is within about this share of the best are averaged
 TURNED = 15  # degrees of yaw, past which only the nearer half of a face is matched
+FULL_LIKENESS = 550  # of a face that is the view itself, roughly
 PLACES = 10**4  # what is computed in floats is rounded to these, so that all nodes agree
+
+
+SEARCHES = {
+    Cue.POINTS: Search(scales=(0.85, 1, 1.18), reach=(3, 4)),
+    Cue.BOX: Search(scales=(0.83, 1, 1.2), reach=(5, 7)),
+    Cue.EYES: Search(scales=(1, 1.2, 1.45, 1.75), reach=(3, 6)),  # they close up as a head turns
+}
+# From boxes of whole heads to boxes of eyes and mouth.
+ANY_CONVENTION = Search(
+    scales=[1.15**n for n in range(-3, 5)], reach=(7, 7), scale_cost=0, shift_costs=(40, 40)
+)
 
 
 class Posed(NamedTuple):
     face: Face  # placed on the head's pivot, as it appears
     pose: Pose
+    fit: float  # its likeness to the nearest view: about 0.25 for no face, and at most about 1
 
     @property
     def side(self) -> Side:
@@ -61,76 +54,55 @@ class Posed(NamedTuple):
         return head_model.TurnedFace.of(self.face, self.pose, model["depth"])
 
 
+def appearing_placement(frontal: Affine, pose: Pose) -> Affine:
+    """From a `TurnedFace`'s placement, that of the face's visible part."""
+    down = frontal[:2, 1] / np.cos(np.radians(pose.pitch))
+    height, roll = float(np.hypot(*down)), float(np.arctan2(-down[0], down[1]))
+    return similarity(height, frontal[0, 2], frontal[1, 2], roll) @ centre_of(pose)
+
+
+def shipped_model(convention: NDArray[np.int32]) -> Arrays:
+    return views.shipped() | {"convention": convention}
+
+
 def fit_poses(faces: Sequence[Face]) -> Arrays:
-    first = to_face_units(faces, CONVENTIONS)
-    boxed = settled = [face.moved(first) for face in subsample(faces, MOST_FACES)]
-    for _ in range(2 if len(faces) > 1 else 0):  # the mean sharpens as the faces settle on it
-        frontal = _fit_views(settled, POSES[:1])
-        settled = [_place(face, frontal)[0] for face in boxed]
-    second = to_face_units(settled, FINER_CONVENTIONS)
-    return _fit_views([face.moved(second) for face in settled], POSES) | {
-        "convention": np.rint(PLACES * first @ second).astype(np.int32),
-        "depth": head_model.average_depth(),
-    }
+    """The training faces may be in any pose. Frontal ones lend the views their set's look."""
+    faces = list(subsample(faces, MOST_FACES))
+    model = shipped_model(_convention([face for face in faces if face.cue == Cue.BOX]))
+    posed = [find_pose(face, model) for face in faces]
+    frontal = [each.face for each in posed if abs(each.pose.yaw) < FRONTAL]
+    paints = [head_model.PAINT.crop(face, 0) for face in with_mirror_images(frontal)]
+    blended = list(map(views.of_unit_length, model["views"]))
+    for n, pose in enumerate(views.PAINTED if frontal else ()):
+        crops = (views.painted(p, pose, BACKGROUNDS[k // 2 % 2]) for k, p in enumerate(paints))
+        own = len(frontal) * views.mean_view(crops, model)
+        blended[n] = views.of_unit_length(own + SHIPPED_WORTH * blended[n])
+    return model | {"views": views.rounded(blended)}
+
+
+def _convention(boxed: Sequence[Face]) -> NDArray[np.int32]:
+    """What a data set means by a box: the one scale and shift that lay its faces on the views."""
+    correction, shipped = similarity(), Views(views.shipped())
+    if boxed:
+        faces = subsample(boxed, MOST_BOXES)
+        placed = (place(face, shipped, ANY_CONVENTION)[0] for face in faces)
+        motions = np.array(
+            [np.linalg.solve(a.placement, b.placement) for a, b in zip(faces, placed, strict=True)]
+        )
+        scale = np.median(np.hypot(motions[:, 0, 0], motions[:, 1, 0]))
+        correction = similarity(float(scale), y=float(np.median(motions[:, 1, 2])))
+    return np.rint(PLACES * correction).astype(np.int32)
 
 
 def find_pose(face: Face, model: Arrays) -> Posed:
-    placed, likeness = _place(face.moved(model["convention"] / PLACES), model)
-    weights = np.exp((likeness - likeness.max()) / (BLEND * max(likeness.max(), 1)))
-    return Posed(placed, Pose(*np.average(POSES, axis=0, weights=weights).round(2)))
-
-
-def _fit_views(faces: Sequence[Face], poses: Sequence[Pose]) -> Arrays:
-    faces, border = with_mirror_images(faces), DESCRIPTORS.border
-    model = DESCRIPTORS.fit((FRAME.crop(face, border) for face in faces), "pose")
-    paints = [head_model.PAINT.crop(face, 0) for face in faces]
-
-    def view(pose: Pose) -> NDArray[Any]:
-        crops = (
-            head_model.turn(paint, pose, FRAME, border, BACKGROUNDS[n // 2 % 2])
-            for n, paint in enumerate(paints)
-        )
-        return np.asarray(
-            np.mean([DESCRIPTORS.describe(c, model, "pose", STRIDE) for c in crops], 0)
-        )
-
-    views = np.array([view(pose) for pose in poses])
-    return model | {"views": np.rint(127 * views / max(np.abs(views).max(), 1)).astype(np.int8)}
-
-
-def _place(face: Face, model: Arrays) -> tuple[Face, NDArray[np.float64]]:
-    """The face moved onto the view that it is most like, and then its likeness to each view."""
-    views = model["views"].astype(np.float32)
-    lengths = np.maximum(np.sqrt(np.square(views).sum(axis=(2, 3)).sum(axis=1, dtype=float)), 1)
-
-    def likeness(face: Face, reach: Any = (0, 0)) -> NDArray[np.float64]:
-        crop = FRAME.grown(*STRIDE * np.array(reach)).crop(face, DESCRIPTORS.border)
-        described = DESCRIPTORS.describe(crop, model, "pose", STRIDE)
-        return np.asarray(correlate(described, views) / lengths)
-
-    original, face = face, face.coarser(SEARCHED_HEIGHT)
-    cell, found = STRIDE / FRAME.face_height, []
-    shifts = cell * (np.moveaxis(np.indices(tuple(2 * REACH + 1)), 0, -1) - REACH)
-    for scale in SCALES:
-        scaled = face.moved(similarity(scale))
-        merit = likeness(scaled, REACH) - (SHIFT_COSTS * shifts**2).sum(axis=-1, keepdims=True)
-        y, x, view = np.unravel_index(merit.argmax(), merit.shape)
-        down, across = cell * ([peak(merit[:, x, view]), peak(merit[y, :, view])] - REACH)
-        best = merit.max() - SCALE_COST * np.log(scale) ** 2
-        found.append((best, int(view), scaled.moved(similarity(1, across, down))))
-    _, nearest, placed = max(found, key=lambda candidate: candidate[0])
-
-    changes: tuple[Callable[[float], Affine], ...] = (
-        lambda steps: similarity(angle=ROLL_STEP * steps),
-        lambda steps: similarity(SCALE_STEP**steps),
-    )
-    for change in changes:
-        tried = [likeness(_about_centre(placed, change(n)))[0, 0, nearest] for n in (-1, 0, 1)]
-        bend = tried[0] - 2 * tried[1] + tried[2]
-        steps = (tried[0] - tried[2]) / (2 * bend) if bend < 0 else np.sign(tried[2] - tried[0])
-        placed = _about_centre(placed, change(np.clip(steps, -1.5, 1.5)))
-    return replace(original, placement=placed.placement), likeness(placed)[0, 0]
-
-
-def _about_centre(face: Face, change: Affine) -> Face:
-    return face.moved(similarity(y=FRAME.drop) @ change @ similarity(y=-FRAME.drop))
+    start = face
+    if face.cue == Cue.BOX:
+        start = face.moved(model["convention"] / PLACES)
+    elif face.head:
+        start = face.moved(centre_of(Pose(face.head.pose.yaw)))
+    placed, likeness = place(start, Views(model), SEARCHES[face.cue])
+    best = max(float(likeness.max()), 1)
+    weights = np.exp((likeness - likeness.max()) / (BLEND * best))
+    pose = Pose(*np.average(POSES, axis=0, weights=weights).round(2).tolist())
+    to_pivot = np.linalg.inv(centre_of(POSES[likeness.argmax()]))
+    return Posed(placed.moved(to_pivot), pose, fit=round(best / FULL_LIKENESS, 3))

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from dfm.data.images import Grey
 from dfm.errors import ImageError, InputError
+from dfm.faces.face import Face
+from dfm.faces.framing import Frame, picture
 from dfm.faces.transforms import Affine, similarity, transform_points
 
 LEAST_CONFIDENCE = 0.4  # with which every profile of London and Pointing'04 is still found
@@ -23,6 +25,11 @@ CLOSE_SIDE, CLOSE_HEIGHT = 160, 88
 # How far from the image's centre, in its longer side, a face has to be twice as high to be chosen.
 OFF_CENTRE = 0.25
 PLACES = 8  # of a pixel: coarse enough that most CPUs' sums give the same points
+
+# The second look at a doubtful crop. No crop of clutter or noise reached this confidence.
+GLIMPSE = 0.1
+GLIMPSE_FRAME = Frame(rows=128, columns=128, face_height=72)
+GLIMPSE_OFFSET, GLIMPSE_SIZES = 0.45, (0.6, 1.8)  # of a face that counts, in the crop's face units
 
 
 class Found(NamedTuple):
@@ -56,6 +63,19 @@ class Yunet:
         main = max(sure, key=prominence) if sure else max(found, key=lambda face: face.confidence)
         return self._close_up(levels, main), max(1, len(sure))
 
+    def glimpses(self, face: Face) -> bool:
+        """Whether anything like a face lies about there. Dark and noisy ones need evening out."""
+        plain = picture(GLIMPSE_FRAME.crop(face, 0)).astype(np.uint8)
+        evened = cv2.equalizeHist(cv2.GaussianBlur(plain, (0, 0), 1))
+        middle, height = (len(plain) - 1) / 2, GLIMPSE_FRAME.face_height
+        centred = similarity(1, middle, middle)
+        return any(
+            np.hypot(*(found.centre - middle)) < GLIMPSE_OFFSET * height
+            and GLIMPSE_SIZES[0] < found.height / height < GLIMPSE_SIZES[1]
+            for levels in (plain, evened)
+            for found in self._detect(levels.astype(np.float32), centred, plain.shape, GLIMPSE)
+        )
+
     def _in_whole(self, levels: Grey, side: int) -> list[Found]:
         scale = max(levels.shape) / side
         rows, columns = (
@@ -71,21 +91,23 @@ class Yunet:
         near = [f for f in again if np.hypot(*(f.centre - face.centre)) < face.height / 4]
         return max(near, key=lambda each: each.confidence, default=face)
 
-    def _detect(self, levels: Grey, centred: Affine, shape: tuple[int, int]) -> list[Found]:
+    def _detect(
+        self, levels: Grey, centred: Affine, shape: tuple[int, int], least: float = LEAST_CONFIDENCE
+    ) -> list[Found]:
         """`centred` leads to the image from a canvas whose origin is its middle."""
         to_image = centred @ similarity(x=(1 - shape[1]) / 2, y=(1 - shape[0]) / 2)
         canvas = _canvas(levels, to_image, shape)
-        _, rows = self._network(shape).detect(cv2.cvtColor(canvas, cv2.COLOR_GRAY2BGR))
+        network = self._network(shape)
+        network.setScoreThreshold(least)
+        _, rows = network.detect(cv2.cvtColor(canvas, cv2.COLOR_GRAY2BGR))
         found = []
-        for row in (
-            () if rows is None else np.rint(rows.astype(float) * PLACES * 16) / (PLACES * 16)
-        ):
+        for row in () if rows is None else rows.astype(float):
             box, points = np.rint(row[:4] * PLACES) / PLACES, np.rint(row[4:14] * PLACES) / PLACES
             face = Found(
                 points=transform_points(to_image, points.reshape(5, 2)),
                 centre=transform_points(to_image, box[:2] + box[2:] / 2),
                 height=float(box[3] * to_image[1, 1]),
-                confidence=float(row[14]),
+                confidence=round(float(row[14]), 2),
             )
             is_inside = (face.centre >= 0).all() and (face.centre < levels.shape[::-1]).all()
             if is_inside and face.height > 0:
@@ -100,7 +122,7 @@ class Yunet:
             try:
                 no_config = np.zeros(0, np.uint8)
                 networks[shape] = cv2.FaceDetectorYN.create(
-                    "onnx", self._weights, no_config, shape[::-1], LEAST_CONFIDENCE
+                    "onnx", self._weights, no_config, shape[::-1]
                 )
             finally:
                 cv2.utils.logging.setLogLevel(level)

@@ -7,17 +7,21 @@ from typing import Any
 from dfm.methods.aligners.pose import PoseAligner
 from dfm.methods.aligners.shift import ShiftAligner
 from dfm.methods.aligners.unmoved import Unmoved
+from dfm.methods.calibration import Cohort
 from dfm.methods.contracts import Stage
 from dfm.methods.descriptors.edges import Edges
+from dfm.methods.descriptors.embedding import Embedding
 from dfm.methods.descriptors.grey import GreyLevels
 from dfm.methods.descriptors.landmarks import Landmarks
 from dfm.methods.descriptors.lbp import LbpBits, LbpCodes
 from dfm.methods.descriptors.picture import Picture
 from dfm.methods.descriptors.sift import Sift
 from dfm.methods.detectors.builtin import MeanFaceDetector
+from dfm.methods.detectors.yunet import YunetDetector
 from dfm.methods.scores.energy import Energy
 from dfm.methods.scores.fusion import Fusion
 from dfm.methods.solvers.block import Block
+from dfm.methods.solvers.cosine import Cosine
 from dfm.methods.solvers.deformable_block import DeformableBlock
 from dfm.methods.solvers.heuristic import Heuristic
 from dfm.methods.solvers.pseudo2d import Pseudo2d
@@ -42,6 +46,7 @@ _NO_WARPING = {"warp_range": 0, "margin": 0, "step_penalty": 0, "column_penalty"
 CATALOGUE: dict[StageName, dict[str, Listing]] = {
     "detector": {
         "builtin": Listing(MeanFaceDetector),
+        "yunet": Listing(YunetDetector, fixed={"weights": ""}),
     },
     "aligner": {
         "pose": Listing(PoseAligner),
@@ -56,6 +61,7 @@ CATALOGUE: dict[StageName, dict[str, Listing]] = {
         "lbp": Listing(LbpBits),
         "lbp-codes": Listing(LbpCodes, is_helper=True),
         "landmarks": Listing(Landmarks, is_helper=True),
+        "embedding": Listing(Embedding, fixed={"weights": ""}, is_helper=True),
         "picture": Listing(Picture, is_helper=True),
     },
     "solver": {
@@ -66,10 +72,12 @@ CATALOGUE: dict[StageName, dict[str, Listing]] = {
         "deformable-block": Listing(DeformableBlock),
         "heuristic": Listing(Heuristic),
         "rgt": Listing(Rgt),
+        "cosine": Listing(Cosine, is_helper=True),
     },
     "score": {
         "energy": Listing(Energy),
         "fusion": Listing(Fusion),
+        "cohort": Listing(Cohort, is_helper=True),
     },
 }
 

@@ -11,6 +11,8 @@ from typing import Any
 
 from dfm.errors import InputError
 from dfm.methods.choices import Choice
+from dfm.methods.default_detector import DefaultDetector
+from dfm.methods.descriptors.embedding import Embedding, NetworkFile
 from dfm.methods.idle import idle_settings
 from dfm.methods.outline import Outline
 from dfm.methods.pipeline import Pipeline
@@ -43,8 +45,10 @@ def expand_configs(
     settings: Swept,
     experiment: Experiment | None = None,
     usage: Usage | None = None,
+    detector: DefaultDetector | None = None,
 ) -> list[Config]:
     """One config for each solver and each combination of the values that apply to it."""
+    detector = detector or DefaultDetector()
     if not solvers:
         raise InputError("no solver was named")
     for key, values in settings.items():
@@ -68,8 +72,9 @@ def expand_configs(
             keys = sorted(grid.swept)
             for values in product(*(grid.swept[key] for key in keys)):
                 given = dict(zip(keys, values, strict=True))
-                config = _config(grid.outline, preset, base, given, usage or Usage())
-                own[config.name] = config
+                config = _config(grid.outline, preset, base, given, usage or Usage(), detector)
+                if own.setdefault(config.name, config).method.spec != config.method.spec:
+                    raise InputError(f"two files would both give {config.name}: rename one")
         _refuse_idle_settings(list(own.values()))
         configs |= own
     return list(configs.values())
@@ -134,10 +139,24 @@ def _config(
     base: Mapping[str, Any],
     given: Mapping[str, Any],
     usage: Usage,
+    detector: DefaultDetector,
 ) -> Config:
+    if "detector" not in outline.named:
+        outline = outline.detecting_by(detector.name)
+    network = None
+    if outline.recipe.descriptor:  # a config is known by its file's name and digest, not its folder
+        key = "descriptor.model" if "descriptor.model" in given else "model"
+        network = NetworkFile.read(given.get(key))
+        given = {**given, key: network.name}
+    base = {"require_face": usage.shows_faces, **base}
     resolved, code = outline.resolve(base, given), code_of(outline.references)
+    if network:
+        resolved.spec.parts["descriptor"].settings["weights"] = network.digest
+    resolved.spec.parts["detector"] = detector.completed(resolved.spec.parts["detector"])
     method = Pipeline(resolved.spec, code)
     method.solver.check()
+    if network and isinstance(method.descriptor, Embedding):
+        method.descriptor.supply(network)
     parts = [preset] if preset else []
     parts += [f"{key}={spell(value)}" for key, value in sorted(resolved.given.items())]
     return Config(
@@ -165,7 +184,9 @@ def _refuse_idle_settings(configs: Sequence[Config]) -> None:
                 raise InputError(f"setting {setting} of {config.method.name} cannot act {reason}")
 
 
-def parse_config(name: str, experiment: Experiment | None = None) -> Config:
+def parse_config(
+    name: str, experiment: Experiment | None = None, detector: DefaultDetector | None = None
+) -> Config:
     """The config that a user names, such as `p2dw-fose@paper,delta=1`."""
     solver, _, rest = name.strip().partition("@")
     parts = [part.strip().partition("=") for part in rest.split(",") if part.strip()]
@@ -173,7 +194,9 @@ def parse_config(name: str, experiment: Experiment | None = None) -> Config:
     settings = {key.strip(): [value.strip()] for key, equals, value in parts if equals}
     if len(presets) > 1 or len(presets) + len(settings) < len(parts):
         raise InputError(f"{name!r} must name one config, like p2dw-fose@paper,delta=1")
-    return expand_configs([solver], next(iter(presets), None), settings, experiment)[0]
+    return expand_configs(
+        [solver], next(iter(presets), None), settings, experiment, detector=detector
+    )[0]
 
 
 def config_name(name: str) -> str:

@@ -6,7 +6,7 @@ type's least value, which the store keeps for "not written".
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
@@ -31,11 +31,20 @@ from dfm.methods.settings import Settings, Usage
 from dfm.named_arrays import Arrays
 
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
+Given = TypeVar("Given")
+Result = TypeVar("Result")
 Failure = ImageError | OSError  # of an image, or of the machine while it worked on that image
 # Tries a way to find a face on some training images, and gives the faces that it found.
 Search = Callable[[Sequence[SourceImage], Callable[[Grey], Face]], list[Face]]
 
 MOST_FAULTS = 3  # on images from all over the manifest: by then the fault is the code's
+
+
+def outcome_of(step: Callable[[Given], Result], given: Given) -> Result | Failure:
+    try:
+        return step(given)
+    except (ImageError, OSError) as error:
+        return error
 
 
 def spread_out(count: int) -> list[int]:
@@ -52,6 +61,14 @@ class Stage(Generic[OwnSettings]):
     def __init__(self, settings: OwnSettings) -> None:
         self.settings = settings
         self.state: Arrays = {}  # what `fit` returned
+
+    @property
+    def supplied_key(self) -> str | None:
+        """Of a state that is no fit but a file, which only the driver reads and then stores."""
+        return None
+
+    def supplied_state(self) -> Arrays:
+        return {}
 
     def idle_settings(self, usage: Usage) -> dict[str, str]:
         """The settings whose values make no difference, each with the reason."""
@@ -77,12 +94,17 @@ class Detector(Stage[OwnSettings], ABC):
     def find(self, pixels: Grey, colours: Path | NDArray[Any]) -> Detection:
         """Raises an ImageError if there is no face."""
 
+    def denies(self, places: Sequence[Face]) -> bool:
+        """Whether it is sure that none of them shows a face."""
+        return False
+
 
 class Aligner(Stage[OwnSettings], ABC):
     """Puts each face in its place in the frame, and says which side of it can be seen."""
 
     depends_on_role: ClassVar[bool] = False
     drop: ClassVar[float] = 0.0  # of the frame's centre below the face's, in face units
+    earlier_drops: ClassVar[Mapping[int, float]] = {}  # by version: stored crops lead back by it
     most_training_faces: ClassVar[int | None] = None  # that it aligns for later stages' fits
 
     def fit(self, faces: Sequence[Face]) -> Arrays:
@@ -90,6 +112,10 @@ class Aligner(Stage[OwnSettings], ABC):
 
     @abstractmethod
     def align(self, faces: Sequence[Face], role: Role) -> Sequence[Alignment | Failure]: ...
+
+    def doubted(self, face: Face, alignment: Alignment) -> Face | None:
+        """The face as it was placed, if that may show no face."""
+        return None
 
     def show(self, face: Face, alignment: Alignment) -> Face:
         """The face as it is to be cropped."""
@@ -119,6 +145,7 @@ class Descriptor(Stage[OwnSettings], ABC):
     needs_face: ClassVar[bool] = False  # and so has no use for whole images
     # Whether the fit goes on to describe the gallery images that it has decoded.
     is_quick: ClassVar[bool] = True
+    batch: ClassVar[int] = 1  # so many crops at once are quickest
 
     @property
     def depends_on_role(self) -> bool:
@@ -140,6 +167,9 @@ class Descriptor(Stage[OwnSettings], ABC):
     def describe(self, crop: Crop) -> Arrays:
         """Of all but the crop's border. Raises an ImageError if the image cannot be used."""
 
+    def describe_all(self, crops: Sequence[Crop]) -> list[Arrays | Failure]:
+        return [outcome_of(self.describe, crop) for crop in crops]
+
     def as_layers(self, described: NDArray[Any]) -> NDArray[Any]:
         """Some images' `array`, in the form that solvers and scores take."""
         return described[:, None]
@@ -154,6 +184,9 @@ class TrainingPairs(Protocol):
     def batch(self) -> PairBatch: ...
 
     def solutions(self) -> Sequence[Solution]: ...
+
+    def in_both_roles(self, most: int) -> Mapping[Role, Arrays]:
+        """Some evenly spaced faces, with the prepared arrays that pairs are matched by."""
 
 
 class PairStage(Stage[OwnSettings]):

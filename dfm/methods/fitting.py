@@ -65,7 +65,8 @@ class Fitting:
 
     def fit_detector(self, preparation: Preparation, taken: States | None = None) -> Fitted:
         pipeline, training = preparation.pipeline, self._before_detector(preparation)
-        if not (self._searches or pipeline.spec.searches_unplaced):
+        searches = self._searches or pipeline.spec.searches_unplaced
+        if not (searches or pipeline.detector.supplied_key):
             return Fitted(training, state_keys={})
         fit = partial(pipeline.detector.fit, OnDemand(training.images, preparation.face))
         if taken and "detector" in taken:
@@ -99,6 +100,10 @@ class Fitting:
         settle("solver", partial(pipeline.solver.fit, paired), described, training.stamp)
         solved = keys.fitted("solver"), described, training.stamp
         settle("score", partial(pipeline.score.fit, paired), solved)
+        if pipeline.cohort:
+            roles = pipeline.view("gallery"), pipeline.view("probe")
+            prepared = [keys.descriptions(p, view) for p in pipeline.descriptors for view in roles]
+            settle("cohort", partial(pipeline.cohort.fit, paired), prepared, training.stamp)
         return Fitted(training, state_keys)
 
     def adopt(self, preparation: Preparation, states: States) -> Fitted:
@@ -116,6 +121,7 @@ class Fitting:
     ) -> dict[Part, str]:
         """Give a part its state. Returns its key, unless it is empty."""
         key = key_of(stage_of(part), preparation.keys.unfitted(part), determinants)
+        key = preparation.pipeline.stages[part].supplied_key or key
         if key not in self.states:
             self.states[key] = self._stored_state(key) or _as_stored(fit())
         preparation.pipeline.stages[part].state = self.states[key]

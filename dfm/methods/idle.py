@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from dfm.methods.calibration import LEAST_COHORT
 from dfm.methods.outline import FRAME, Outline, Resolved
 from dfm.methods.pipeline import Pipeline
 from dfm.methods.recipes import CHOOSES
@@ -31,10 +32,13 @@ def idle_settings(
         if takers := resolved.takers[key]:
             reasons = [in_part(part, name) for part in takers]
             return reasons[0] if all(reasons) else ""
+        if name == "calibrate" and pipeline.cohort and pipeline.cohort.shortcoming(usage):
+            return f"with fewer than {LEAST_COHORT} faces to fit on"
         if name in outline.fields[FRAME]:
             return ON_WHOLE_IMAGES if usage.whole_images else ""
         if name not in CHOOSES:
-            return f"with the descriptor {resolved.spec.parts['descriptor'].name}"
+            stage: Part = "aligner" if name in outline.fields["aligner"] else "descriptor"
+            return f"with the {stage} {resolved.spec.parts[stage].name}"
         if chosen := outline.named.get(CHOOSES[name]):
             return f"with {CHOOSES[name]}={chosen.name}"
         if name == "frontalise" and resolved.shorthands.frontalise > resolved.shorthands.align:

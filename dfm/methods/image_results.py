@@ -6,7 +6,7 @@ from typing import Protocol
 
 from dfm.errors import ImageError
 from dfm.faces.face import Face
-from dfm.methods.contracts import Failure
+from dfm.methods.contracts import Failure, Given, Result, outcome_of
 from dfm.methods.image_values import Address, SourceImage
 from dfm.named_arrays import Arrays
 
@@ -23,13 +23,22 @@ class StoredResults(Protocol):
 
 
 def one_by_one(compute: Callable[[SourceImage], Arrays]) -> Compute:
-    def attempt(image: SourceImage) -> Arrays | Failure:
-        try:
-            return compute(image)
-        except (ImageError, OSError) as error:
-            return error
+    return lambda images: [outcome_of(compute, image) for image in images]
 
-    return lambda images: [attempt(image) for image in images]
+
+def all_at_once(
+    make: Callable[[Given], Result],
+    compute: Callable[[list[Result]], Sequence[Arrays | Failure]],
+) -> Callable[[Sequence[Given]], list[Arrays | Failure]]:
+    """`compute` gets what `make` gives, for all the images on which that does not fail."""
+
+    def both(images: Sequence[Given]) -> list[Arrays | Failure]:
+        made = [outcome_of(make, image) for image in images]
+        usable = [each for each in made if not isinstance(each, ImageError | OSError)]
+        computed = iter(compute(usable) if usable else ())
+        return [each if isinstance(each, ImageError | OSError) else next(computed) for each in made]
+
+    return both
 
 
 class ImageResults:

@@ -8,11 +8,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.data.geometry import Box, Eyes
+from dfm.data.geometry import Box, Points
 from dfm.data.images import Grey
-from dfm.faces.face import Face, Origin
+from dfm.faces.face import Cue, Face, Origin
+from dfm.faces.five_points import fit_head
 from dfm.faces.framing import Frame, Side, trim
-from dfm.faces.transforms import Affine
+from dfm.faces.transforms import Affine, square_of
 from dfm.named_arrays import Arrays
 
 Role = Literal["gallery", "probe"]
@@ -27,7 +28,7 @@ class SourceImage:
     read: Callable[[], Grey]
     colours: Path | NDArray[Any]  # its file or its array, for stages that want more than grey
     box: Box | None = None
-    eyes: Eyes | None = None
+    points: Points | None = None
     detect: bool = False
     address: Address | None = None  # without one, its results are not stored
     pixels_sha256: str = ""  # known once it has been decoded or looked up
@@ -39,7 +40,7 @@ class SourceImage:
 
     @property
     def is_placed(self) -> bool:
-        return self.box is not None or self.eyes is not None
+        return self.box is not None or self.points is not None
 
 
 @dataclass(frozen=True)
@@ -49,22 +50,42 @@ class Detection:
     box: Box  # about which the face's pixels are kept
     placement: Affine  # from face units to the image
     box_is_the_face: bool = False  # if not, it is only where the search began
+    points: NDArray[np.float64] | None = None  # (5, 2), if those have placed it
+    faces: int = 1  # in the picture, as far as the detector says
+
+    @classmethod
+    def of_points(cls, points: NDArray[np.float64], faces: int = 1) -> "Detection":
+        placement = fit_head(points).placement
+        return cls(square_of(placement), placement, points=points, faces=faces)
 
     def face_in(self, pixels: Grey, colours: Path | NDArray[Any]) -> Face:
-        origin = Origin(colours, self.box if self.box_is_the_face else None)
-        return replace(Face.locate(pixels, self.box), placement=self.placement, origin=origin)
+        return replace(
+            Face.locate(pixels, self.box),
+            placement=self.placement,
+            origin=Origin(colours, self.box if self.box_is_the_face else None),
+            cue=Cue.BOX if self.points is None else Cue.POINTS,
+            head=None if self.points is None else fit_head(self.points),
+        )
 
     def as_arrays(self) -> Arrays:
         return {
             "box": np.array(self.box, np.float64),
             "placement": self.placement,
             "box_is_the_face": np.array(self.box_is_the_face),
+            "has_points": np.array(self.points is not None),
+            "points": np.zeros((5, 2)) if self.points is None else self.points,
+            "faces": np.array(self.faces),
         }
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Detection":
-        box = tuple(arrays["box"].tolist())
-        return cls(box, arrays["placement"], bool(arrays["box_is_the_face"]))
+        return cls(
+            box=tuple(arrays["box"].tolist()),
+            placement=arrays["placement"],
+            box_is_the_face=bool(arrays["box_is_the_face"]),
+            points=arrays["points"] if arrays["has_points"] else None,
+            faces=int(arrays["faces"]),
+        )
 
 
 @dataclass(frozen=True)
@@ -76,17 +97,18 @@ class Alignment:
     # Only of a face that is turned to the front:
     pose: NDArray[np.float32] | None = None  # yaw and pitch, in degrees
     lean: NDArray[np.float64] | None = None  # see `TurnedFace`
+    fit: NDArray[np.float32] | None = None  # see `Posed`
 
     def as_arrays(self) -> Arrays:
         arrays = {"placement": self.placement, "side": np.array(self.side, np.int8)}
-        if self.pose is not None and self.lean is not None:
-            return arrays | {"pose": self.pose, "lean": self.lean}
-        return arrays
+        turned = {"pose": self.pose, "lean": self.lean, "fit": self.fit}
+        return arrays | {name: values for name, values in turned.items() if values is not None}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Alignment":
         side = Side(int(arrays["side"]))
-        return cls(arrays["placement"], side, pose=arrays.get("pose"), lean=arrays.get("lean"))
+        turned = {name: arrays.get(name) for name in ("pose", "lean", "fit")}
+        return cls(arrays["placement"], side, **turned)
 
 
 @dataclass(frozen=True)

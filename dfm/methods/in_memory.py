@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from dfm.methods.calibrating import Calibrator
+from dfm.methods.calibration import CALIBRATION
 from dfm.methods.fitting import Fitting
 from dfm.methods.image_results import ImageResults
 from dfm.methods.image_values import Role, SourceImage
@@ -18,6 +20,7 @@ class InMemory:
     def __init__(self, method: Pipeline) -> None:
         self.method, self.matching = method, Matching(method)
         self.preparation = Preparation(method, ImageResults())
+        self._calibrator = Calibrator(method) if method.cohort else None
 
     def fit(self, images: Sequence[SourceImage]) -> "InMemory":
         placed = [image for image in images if not self.method.searches(image)]
@@ -34,4 +37,8 @@ class InMemory:
         prepared = self.preparation.arrays(images, view)
         if role == "gallery" and self.method.has_prototypes:
             prepared[PROTOTYPE] = no_prototypes(self.method, len(images))
+        if self._calibrator:
+            prepared[CALIBRATION], faults = self._calibrator.calibrate(prepared, role)
+            for fault in faults.values():
+                raise fault.as_error("a pair with the cohort fails")
         return prepared

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from dfm.errors import Fault
 from dfm.faces.framing import Side
+from dfm.methods.calibration import CALIBRATION, RAW_SCORE, Scale
 from dfm.methods.contracts import PrunableSolver
 from dfm.methods.image_values import Role
 from dfm.methods.pair_values import Images, Matches, PairBatch, Pairs, Solution
@@ -36,13 +37,15 @@ class Matching:
         return [*names, PROTOTYPE] if has_prototypes else names
 
     def host_arrays(self, role: Role) -> list[str]:
-        return [SIDE] if role == "probe" and self._side == "auto" else []
+        names = [SIDE] if role == "probe" and self._side == "auto" else []
+        return [*names, CALIBRATION] if self._pipeline.cohort else names
 
     def match(self, gallery: Arrays, probes: Arrays, pairs: Pairs, *, fields: bool) -> Matches:
         def match_side(batch: PairBatch, _: Positions) -> Matches:
             return self.match_batch(batch, fields=fields)
 
-        return self._best_side(gallery, probes, pairs, match_side)
+        found = self._best_side(gallery, probes, pairs, match_side)
+        return self._calibrated(found, self._scale(gallery, probes, pairs))
 
     def guess(self, gallery: Arrays, probes: Arrays, pairs: Pairs) -> Matches:
         """Much cheaper scores in about the same order."""
@@ -56,12 +59,14 @@ class Matching:
         self, gallery: Arrays, probes: Arrays, pairs: Pairs, limits: NDArray[np.float32]
     ) -> Matches:
         """As `match`, but a score over its limit may come out as any other that is over it."""
+        scale = self._scale(gallery, probes, pairs)
+        limits = scale.raw_limits(limits) if scale else limits
 
         def match_side(batch: PairBatch, positions: Positions) -> Matches:
             solution = self._prunable.solve_within(batch, limits[positions])
             return self._scored(batch, [solution], fields=False)
 
-        return self._best_side(gallery, probes, pairs, match_side)
+        return self._calibrated(self._best_side(gallery, probes, pairs, match_side), scale)
 
     def match_batch(self, batch: PairBatch, *, fields: bool) -> Matches:
         solutions = self._solver.solve(batch, fields=fields or not self._score.is_energy)
@@ -81,6 +86,20 @@ class Matching:
     def _prunable(self) -> PrunableSolver:
         assert isinstance(self._solver, PrunableSolver)
         return self._solver
+
+    def _scale(self, gallery: Arrays, probes: Arrays, pairs: Pairs) -> Scale | None:
+        """None unless both sides have been calibrated."""
+        if CALIBRATION not in gallery or CALIBRATION not in probes:
+            return None
+        sides = probes[SIDE][pairs[1]] if self._side == "auto" else np.zeros(len(pairs[1]), int)
+        return Scale(gallery[CALIBRATION][pairs[0]], probes[CALIBRATION][pairs[1]], sides)
+
+    def _calibrated(self, found: Matches, scale: Scale | None) -> Matches:
+        if self._pipeline.cohort is None:
+            return found
+        raw = found.values["score"]
+        score = scale.calibrated(raw) if scale else raw
+        return replace(found, values=found.values | {"score": score, RAW_SCORE: raw})
 
     def _images(self, prepared: Arrays, role: Role) -> Images:
         images = self.compared(prepared)

@@ -1,7 +1,7 @@
 """From a recipe, the stages that a user names and flat settings, to a method's spec."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,14 +11,14 @@ from dfm.errors import InputError
 from dfm.methods.choices import Choice, validated
 from dfm.methods.contracts import PairStage
 from dfm.methods.recipes import CHOOSES, RECIPES, Recipe, Shorthands
-from dfm.methods.settings import FrameSettings
+from dfm.methods.settings import PICTURE_FRAME, FrameSettings
 from dfm.methods.spec import STAGES, MethodSpec, Part, StageName, StageSpec, stage_of
-from dfm.methods.users import matcher
 from dfm.methods.users.code import CodeReference, Named, installed, is_users, refer_to
 
 FRAME = "frame"
 OWNERS = (FRAME, *STAGES)  # what can stand before a key, as in `descriptor.cell`
 DEFAULT_DETECTOR = "builtin"
+_POSE = Choice.builtin("aligner", "pose")  # the only aligner of the shorthands that has settings
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,8 @@ class Outline:
             recipe = RECIPES[solver]
             defaults["solver"] = Choice.builtin("solver", recipe.solver)
             defaults["score"] = Choice.builtin("score", recipe.score)
+            if recipe.descriptor:
+                defaults["descriptor"] = Choice.builtin("descriptor", recipe.descriptor)
             return cls(solver, recipe, defaults, named={})
         if not is_users(solver):
             names = ", ".join([*RECIPES, *installed()])
@@ -71,14 +73,25 @@ class Outline:
     def naming(self, named: Mapping[StageName, Choice]) -> "Outline":
         return Outline(self.name, self.recipe, self.defaults, named)
 
+    def detecting_by(self, name: str) -> "Outline":
+        """Where the user names no detector."""
+        return replace(
+            self, defaults={**self.defaults, "detector": Choice.builtin("detector", name)}
+        )
+
     @property
     def is_matcher(self) -> bool:
         return self.defaults["solver"].is_matcher
 
     @property
+    def is_dense(self) -> bool:
+        """Else it compares whole faces, and its frame is only that of the pictures."""
+        return not (self.is_matcher or self.recipe.descriptor)
+
+    @property
     def open_stages(self) -> list[StageName]:
         """Those that a user can name."""
-        if not self.is_matcher:
+        if self.is_dense:
             return list(STAGES)
         own = self.defaults["solver"].arguments
         return [stage for stage in STAGES[:2] if stage not in own]
@@ -92,7 +105,7 @@ class Outline:
     def fields(self) -> dict[str, dict[str, FieldInfo]]:
         """Of every setting that it takes, by owner."""
         fields: dict[str, dict[str, FieldInfo]] = {owner: {} for owner in OWNERS}
-        if not self.is_matcher:
+        if self.is_dense:
             fields[FRAME] |= FrameSettings.model_fields
         for key in self.recipe.shorthands:
             fields[CHOOSES[key]][key] = Shorthands.model_fields[key]
@@ -100,11 +113,13 @@ class Outline:
             fields[_owner(stage, choice)] |= choice.fields
         for choice in self._descriptors_by_shorthand:
             fields["descriptor"] |= choice.fields
+        if not self.is_matcher and "aligner" not in self.named:
+            fields["aligner"] |= _POSE.fields
         return fields
 
     @property
     def _descriptors_by_shorthand(self) -> list[Choice]:
-        if self.is_matcher or "descriptor" in self.named:
+        if not self.is_dense or "descriptor" in self.named:
             return []
         names = ["sift", "edges"] if "data_term" in self.recipe.shorthands else ["sift"]
         return [Choice.builtin("descriptor", name) for name in names]
@@ -116,8 +131,8 @@ class Outline:
     def resolve(self, preset: Mapping[str, Any], given: Mapping[str, Any]) -> Resolved:
         """`given` has only keys that it `takes`."""
         self._refuse_ambiguous(given)
-        frame = matcher.FRAME
-        if not self.is_matcher:
+        frame = PICTURE_FRAME
+        if self.is_dense:
             frame = validated(FrameSettings, {**preset, **_meant_for(FRAME, given)}, self.name)
         shorthands = self._shorthands(preset, given)
         choices: dict[Part, Choice] = {
@@ -136,6 +151,8 @@ class Outline:
         for part, name in self._own_descriptors(choices, parts, shorthands).items():
             choices[part] = Choice.builtin("descriptor", name)
             parts[part] = spec_of(part)
+        if frame.calibrate:
+            parts["cohort"] = Choice.builtin("score", "cohort").spec({}, {}, self.name)
         spec = MethodSpec(
             recipe=self.name,
             frame=frame,
@@ -195,6 +212,7 @@ class Outline:
         owner, _, name = key.rpartition(".")
         chosen = [*{**self.defaults, **self.named}.items()]
         chosen += [("descriptor", choice) for choice in self._descriptors_by_shorthand]
+        chosen.append(("aligner", _POSE))
         for stage, choice in chosen:
             if owner in ("", stage) and name in choice.fields:
                 return choice.spec({}, {name: value}, self.name).all_settings[name]

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from dfm.faces.framing import Frame
 from dfm.faces.transforms import transform_grid
+from dfm.methods.calibration import RAW_SCORE, Cohort
 from dfm.methods.catalogue import CATALOGUE
 from dfm.methods.contracts import (
     Aligner,
@@ -57,6 +58,9 @@ class Pipeline:
         layout = Layout((spec.frame.rows, spec.frame.columns), self.descriptor.kind)
         self.solver: Solver[Any] = self._build("solver", layout)
         self.score: Score[Any] = self._build("score", layout)
+        self.cohort: Cohort | None = (
+            self._build("cohort", layout) if "cohort" in spec.parts else None
+        )
 
     def _build(self, part: Part, *arguments: Any) -> Any:
         spec, stage = self.spec.parts[part], stage_of(part)
@@ -88,8 +92,9 @@ class Pipeline:
 
     @cached_property
     def frame(self) -> Frame:
-        settings = self.spec.frame
-        return Frame(settings.rows, settings.columns, settings.face_height, self.aligner.drop)
+        settings, version = self.spec.frame, self.spec.parts["aligner"].version
+        drop = self.aligner.earlier_drops.get(version, self.aligner.drop)
+        return Frame(settings.rows, settings.columns, settings.face_height, drop)
 
     @property
     def border(self) -> int:
@@ -120,6 +125,11 @@ class Pipeline:
     @property
     def most_mates(self) -> int:
         return MOST_MATES if self.has_prototypes else 0
+
+    @property
+    def components(self) -> tuple[str, ...]:
+        """What is stored beside the score and the energy."""
+        return (*self.score.components, RAW_SCORE) if self.cohort else self.score.components
 
     @property
     def can_prune(self) -> bool:

@@ -7,9 +7,9 @@ import numpy as np
 
 from dfm.data.images import Grey, pixel_digest
 from dfm.errors import ImageError
-from dfm.faces.face import Face
+from dfm.faces.face import Cue, Face
 from dfm.methods.contracts import Failure
-from dfm.methods.image_results import Failures, ImageResults, one_by_one
+from dfm.methods.image_results import Failures, ImageResults, all_at_once, one_by_one
 from dfm.methods.image_values import AlignedFace, Alignment, Crop, Detection, Role, SourceImage
 from dfm.methods.keys import ResultKeys
 from dfm.methods.pipeline import Pipeline, View
@@ -49,19 +49,11 @@ class Preparation:
         self.results.require(key, [image], lambda _: [{PIXELS: np.zeros(0, np.uint8)}])
 
     def align(self, images: Sequence[SourceImage], role: Role) -> Failures:
-        def compute(lacking: Sequence[SourceImage]) -> list[Arrays | Failure]:
-            faces: dict[SourceImage, Face] = {}
-            outcomes: dict[SourceImage, Arrays | Failure] = {}
-            for image in lacking:
-                try:
-                    faces[image] = self.face(image)
-                except (ImageError, OSError) as error:
-                    outcomes[image] = error
-            aligned = self.pipeline.aligner.align(list(faces.values()), role) if faces else []
-            for image, found in zip(faces, aligned, strict=True):
-                outcomes[image] = found.as_arrays() if isinstance(found, Alignment) else found
-            return [outcomes[image] for image in lacking]
+        def align(faces: list[Face]) -> list[Arrays | Failure]:
+            aligned = self.pipeline.aligner.align(faces, role)
+            return list(map(self._judged, faces, aligned))
 
+        compute = all_at_once(self.face, align)
         failures = self.locate(images)
         key = self.keys.alignments(role)
         return failures | self.results.require(key, without(images, failures), compute)
@@ -75,17 +67,14 @@ class Preparation:
         keys = {part: self.keys.descriptions(part, view) for part in self._parts(parts)}
         lacking = {image for key in keys.values() for image in self.results.lacking(key, usable)}
         self.results.get(self.keys.alignments(view.role), list(lacking))  # in one read
-        crop = lru_cache(maxsize=1)(lambda image: self._crop(image, view))
-
-        def describe(part: Part, image: SourceImage) -> Arrays:
-            return self.pipeline.descriptors[part].describe(crop(image))
-
-        for image in usable:
+        descriptors = self.pipeline.descriptors
+        size = max(descriptors[part].batch for part in keys)
+        crop = lru_cache(maxsize=size)(partial(self._crop, view=view))
+        for start in range(0, len(usable), size):
             for part, key in keys.items():
-                compute = one_by_one(partial(describe, part))
-                if failed := self.results.require(key, [image], compute):
-                    failures |= failed
-                    break
+                batch = without(usable[start : start + size], failures)
+                compute = all_at_once(crop, descriptors[part].describe_all)
+                failures |= self.results.require(key, batch, compute)
         return failures
 
     def arrays(
@@ -133,6 +122,16 @@ class Preparation:
         found = {PIXELS: np.frombuffer(bytes.fromhex(image.pixels_sha256), np.uint8)}
         return found | (detection.as_arrays() if detection else {})
 
+    def _judged(self, face: Face, alignment: Alignment | Failure) -> Arrays | Failure:
+        if not isinstance(alignment, Alignment):
+            return alignment
+        doubted = self.pipeline.aligner.doubted(face, alignment)
+        if doubted and self.pipeline.detector.denies([doubted, face]):
+            is_whole = face.cue == Cue.BOX and face.origin.box is None
+            advice = "give a box or --detect" if is_whole else "check its place"
+            return ImageError(f"its crop holds no face: {advice}, or --set require_face=false")
+        return alignment.as_arrays()
+
     def _crop(self, image: SourceImage, view: View) -> Crop:
         pipeline, aligned = self.pipeline, self.aligned(image, view.role)
         context, border = pipeline.solver.context, pipeline.border
@@ -149,4 +148,4 @@ class Preparation:
 def _face_in(pixels: Grey, image: SourceImage, detection: Detection | None) -> Face:
     if detection is not None:
         return detection.face_in(pixels, image.colours)
-    return Face.given(pixels, image.box, image.eyes).seen_in(image.colours)
+    return Face.given(pixels, image.box, image.points).seen_in(image.colours)

@@ -47,6 +47,8 @@ class Recipe:
     shorthands: tuple[str, ...] = ("align", "frontalise")
     # Of a crop. Exposure is measured on the whole crop, so this keeps it alike for all data terms.
     least_border: int = 0
+    # Of a method that compares whole faces. Only its detector and aligner can then be swapped.
+    descriptor: str | None = None
 
 
 _FOSE_PAPER = {
@@ -56,6 +58,7 @@ _FOSE_PAPER = {
     "align": False,
     "frontalise": False,
     "side": "full",
+    "calibrate": False,
     "threshold": 1.0,
     "cell": 4,
     "root_sift": False,
@@ -68,6 +71,8 @@ _THESIS = {
     "columns": 160,
     "face_height": 240,
     "frontalise": False,
+    "calibrate": False,
+    "threshold": 1.15,
     "warp_range": 36,
     "data_term": "edges",
     "texture": "lbp",
@@ -86,7 +91,7 @@ def _of_thesis(solver: str, summary: str, **paper: Any) -> Recipe:
     )
 
 
-RECIPES = {
+DENSE_RECIPES = {
     "none": Recipe(
         "No warping: descriptors compared in place", solver="none", presets={"paper": _FOSE_PAPER}
     ),
@@ -127,4 +132,12 @@ RECIPES = {
         shape="pca",
         label_step=3,
     ),
+}
+RECIPES = DENSE_RECIPES | {
+    "onnx": Recipe(
+        "A face recognition network, from --set model=FILE",
+        solver="cosine",
+        shorthands=(),
+        descriptor="embedding",
+    )
 }

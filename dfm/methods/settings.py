@@ -20,20 +20,27 @@ Threshold = Annotated[
         description="the most that a descriptor distance counts; they lie between 0 and 2",
     ),
 ]
-THRESHOLD = 1.15  # chosen on London's `tune` probes, like the other defaults
+THRESHOLD = 1.2  # chosen on London's `tune` probes, like the other defaults
 
 
 class FrameSettings(Settings):
-    """The window on the face that all stages work in."""
+    """The window on the face that all stages work in, and what else holds for all of them."""
 
-    rows: Size = Field(60, description="height of the template in pixels")
-    columns: Size = Field(52, description="width of the template in pixels")
+    rows: Size = Field(68, description="height of the template in pixels")
+    columns: Size = Field(60, description="width of the template in pixels")
     face_height: Annotated[int, Field(ge=8, le=1024)] = Field(
-        92, description="height of the face in those pixels"
+        104, description="height of the face in those pixels"
     )
     side: Literal["auto", "full", "left", "right", "best"] = Field(
         "auto", description="auto: the probe's visible side; best: each pair's lowest of the three"
     )
+    calibrate: bool = Field(
+        True, description="measure each score against a cohort of training faces"
+    )
+
+
+# Of a method that compares whole faces.
+PICTURE_FRAME = FrameSettings(rows=72, columns=56, face_height=72, side="full", calibrate=False)
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,7 @@ class Usage:
     """How a method is about to be used, as far as that decides which settings can act."""
 
     training_faces: int | None = None  # None where it is not known
+    shows_faces: bool = True  # a protocol may be of other objects
     whole_images: bool = False
     has_unplaced_faces: bool = True  # for a detector to search for
     can_warp: bool = True

@@ -8,15 +8,16 @@ from dfm.methods.settings import FrameSettings
 
 StageName = Literal["detector", "aligner", "descriptor", "solver", "score"]
 STAGES: tuple[StageName, ...] = ("detector", "aligner", "descriptor", "solver", "score")
-# Besides the five, the picture that every method keeps, and what a solver or a score asks for.
-Part = Literal[StageName, "picture", "solver_descriptor", "score_descriptor"]
+# Besides the five: the picture that every method keeps, what a solver or a score asks for, and the
+# faces that scores are calibrated against.
+Part = Literal[StageName, "picture", "solver_descriptor", "score_descriptor", "cohort"]
 
 
 def stage_of(part: Part) -> StageName:
     """Which contract a part keeps."""
     if part == "picture" or part == "solver_descriptor" or part == "score_descriptor":
         return "descriptor"
-    return part
+    return "score" if part == "cohort" else part
 
 
 class UserSpec(BaseModel):

@@ -12,6 +12,8 @@ from dfm.methods.spec import STAGES, MethodSpec, Part, StageSpec, stage_of
 from dfm.methods.users.code import Code
 from dfm.methods.users.program import Runner, run_here
 
+_FORMAT_1 = {"calibrate": False}  # what it had no setting for
+
 
 class Recorded(Protocol):
     """What a store remembers of a config."""
@@ -31,7 +33,9 @@ def recorded_spec(name: str, recorded: Recorded, code: Code) -> MethodSpec:
 def _of_format_1(name: str, recorded: Recorded, code: Code) -> MethodSpec:
     """It had one version, which is now the solver's. Every other stage was at its first."""
     if recorded.solver in RECIPES:
-        spec = Outline.of(recorded.solver).resolve(preset=recorded.settings, given={}).spec
+        spec = (
+            Outline.of(recorded.solver).resolve(preset=_FORMAT_1 | recorded.settings, given={}).spec
+        )
     elif recorded.solver in code:
         spec = Outline.of(recorded.solver).resolve(preset={}, given=recorded.settings).spec
     else:
@@ -125,6 +129,12 @@ def alike_parts(stored: MethodSpec, wanted: MethodSpec) -> list[Part]:
         return alike
     descriptors = [part for part in wanted.parts if stage_of(part) == "descriptor"]
     alike += filter(is_same, descriptors)
+    if (
+        "cohort" in wanted.parts
+        and is_same("cohort")
+        and Pipeline(stored).image_work == Pipeline(wanted).image_work
+    ):
+        alike.append("cohort")
     if set(descriptors) <= set(alike) and stored.least_border == wanted.least_border:
         alike += takewhile(is_same, STAGES[3:])
     return alike

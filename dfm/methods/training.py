@@ -12,11 +12,13 @@ from dfm.faces.face import Face
 from dfm.faces.framing import subsample, with_mirror_images
 from dfm.methods.contracts import MOST_FAULTS, spread_out
 from dfm.methods.image_results import Failures
-from dfm.methods.image_values import AlignedFace, SourceImage
+from dfm.methods.image_values import AlignedFace, Role, SourceImage
 from dfm.methods.matching import Matching
 from dfm.methods.pair_values import PairBatch, Solution
+from dfm.methods.pipeline import View
 from dfm.methods.preparation import Preparation, without
 from dfm.methods.shapes import TRAINING_PAIRS
+from dfm.named_arrays import Arrays
 
 Item = TypeVar("Item")
 Step = Callable[[Sequence[SourceImage]], Failures]
@@ -107,6 +109,21 @@ class PairedTraining:
 
     def solutions(self) -> Sequence[Solution]:
         return self._solutions
+
+    def in_both_roles(self, most: int) -> dict[Role, Arrays]:
+        pipeline, everyone = self._pipeline, self._training.images
+        views: dict[Role, View] = {role: pipeline.view(role) for role in ("gallery", "probe")}
+        parts = [part for part in pipeline.descriptors if part != "picture"]
+
+        def describe(images: Sequence[SourceImage]) -> Failures:
+            failures: Failures = {}
+            for view in views.values():
+                failures |= self._preparation.describe(images, view, parts)
+            return failures
+
+        places = np.linspace(0, len(everyone) - 1, min(len(everyone), most)).round().astype(int)
+        images = usable(describe, [everyone[n] for n in places])
+        return {role: self._preparation.arrays(images, view, parts) for role, view in views.items()}
 
     @cached_property
     def _images(self) -> Sequence[SourceImage]:

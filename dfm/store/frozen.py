@@ -44,12 +44,15 @@ class SharedStates:
     def read(self, key: str) -> Arrays:
         return read_frozen(self.folder / key)
 
+    def holds(self, key: str) -> bool:
+        return is_group(self.folder / key)
+
     def find(self, key: str) -> Arrays | None:
-        return self.read(key) if is_group(self.folder / key) else None
+        return self.read(key) if self.holds(key) else None
 
     def add(self, key: str, arrays: Arrays) -> Arrays:
         """Returns what is stored, which is another's if they were first."""
-        if not is_group(self.folder / key):
+        if not self.holds(key):
             freeze(self.folder / key, arrays, {"arrays": list(arrays)})
         return self.read(key)
 

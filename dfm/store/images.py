@@ -89,6 +89,10 @@ class PreparedImages(ArrayGroup):
             loaded |= self._shared.read(key, addresses, own)
         return loaded
 
+    def load_shared(self, key: str, indices: NDArray[np.intp], names: Collection[str]) -> Arrays:
+        """Of a result that came before the prepared arrays."""
+        return self._shared.read(key, self._addresses(indices), names)
+
     def load_own(self, name: str, indices: NDArray[np.intp]) -> NDArray[Any]:
         # Zarr indexes a shard element by element unless it is given a slice.
         runs = np.split(indices, 1 + np.flatnonzero(np.diff(indices) > MOST_SKIPPED))

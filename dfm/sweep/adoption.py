@@ -8,6 +8,7 @@ from dfm.data.manifest import Manifest
 from dfm.data.names import from_system, some_of, to_system
 from dfm.errors import InputError
 from dfm.methods.configs import Config
+from dfm.methods.default_detector import YUNET
 from dfm.methods.recipes import RECIPES
 from dfm.methods.spec import MethodSpec, Part
 from dfm.methods.stored import alike_parts, continue_method, recorded_spec
@@ -153,9 +154,12 @@ class Donor:
 def lineage_of(config: ConfigStore, manifest: Manifest) -> Lineage:
     """Of a fitted config in a store with this manifest."""
     always_searches = bool(config.spec.method and config.spec.method["searches_unplaced"])
+    has_network = bool(
+        config.spec.method and config.spec.method["parts"]["detector"]["name"] == YUNET
+    )
     return config.spec.lineage or Lineage(
         has_train_images=bool(len(manifest.rows("train"))),
-        can_search=manifest.detects or always_searches,
+        can_search=manifest.detects or always_searches or has_network,
     )
 
 

@@ -11,6 +11,13 @@ from dfm.data.selection import PEOPLE
 from dfm.data.source import Source
 
 MOST_FILES_NAMED = 3  # for each reason
+FRAMINGS = {
+    "points": "by five points",
+    "box": "by box",
+    "eyes": "by eyes",
+    "search": "to be searched for",
+    "image": "filling the image, with no box or eyes",
+}
 VERDICTS = {"genuine", "is_genuine", "same", "is_same", "issame", "match", "label"}  # of a list
 
 
@@ -105,15 +112,9 @@ def _nested(manifest: Manifest) -> list[str]:
     return [subject for subject, own in folders.items() if len(own) > 1]
 
 
-def _framings(manifest: Manifest) -> Counter[str]:
-    boxed, eyed, sought = manifest.placements()
-    counts = {
-        "by box": boxed.sum(),
-        "by eyes": eyed.sum(),
-        "to be searched for": sought.sum(),
-        "filling the image, with no box or eyes": (~(boxed | eyed | sought)).sum(),
-    }
-    return +Counter({how: int(count) for how, count in counts.items()})
+def _framings(manifest: Manifest) -> dict[str, int]:
+    counts = Counter(manifest.placed_by().tolist())
+    return {words: counts[cue] for cue, words in FRAMINGS.items() if counts[cue]}
 
 
 def _alike_subjects(subjects: list[str]) -> list[str]:

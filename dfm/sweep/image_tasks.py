@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfm.errors import ImageError
+from dfm.errors import ImageError, StageFaultError
+from dfm.methods.calibration import CALIBRATION, neutral
 from dfm.methods.fitting import Fitted, Fitting
 from dfm.methods.image_results import Failures, ImageResults
 from dfm.methods.image_values import SourceImage
@@ -75,6 +76,8 @@ def _fit(
         samples["gallery"][PROTOTYPE] = own["gallery"][PROTOTYPE] = no_prototypes(
             method, len(known)
         )
+    for axis in AXES if method.cohort else ():
+        own[axis][CALIBRATION] = neutral(axis, 1)
     known_values = known_results(method, samples)
 
     # Nothing is stored before the whole method has worked, so a mended stage starts afresh.
@@ -185,19 +188,20 @@ def prepare_images(
         worker = worker_state(order.run)
         worker.check(matches=False)
         preparation = Preparation(worker.method, results, worker.keys)
-        errors += _prepare(worker.config, preparation, opened, block, order)
+        errors += _prepare(worker, preparation, opened, block, order)
     return TaskResult(transient_error=str(errors[0]) if errors else "")
 
 
 def _prepare(
-    config: ConfigStore,
+    worker: WorkerState,
     preparation: Preparation,
     opened: OpenedFiles,
     block: ImageBlock,
     order: ImageOrder,
 ) -> list[OSError]:
     """Returns the faults of the machine, whose images stay pending."""
-    method, stored = preparation.pipeline, config.images[block.axis]
+    config, method = worker.config, preparation.pipeline
+    stored = config.images[block.axis]
     status = stored.read("status", block.span)
     places = [n for n in sorted(order.rows) if status[n - block.span.start] != Status.DONE]
     images = {n: opened.images[order.rows[n]] for n in places}
@@ -218,6 +222,11 @@ def _prepare(
         prepared = preparation.arrays(done, view)
     if done and PROTOTYPE in stored.names:
         prepared[PROTOTYPE] = make_prototypes(preparation, mates)
+    if done and worker.calibrator:
+        described = preparation.arrays(done, view) | prepared
+        prepared[CALIBRATION], faults = worker.calibrator.calibrate(described, block.axis)
+        failures |= {done[n]: StageFaultError(fault) for n, fault in faults.items()}
+        prepared = {name: np.delete(rows, list(faults), axis=0) for name, rows in prepared.items()}
     preparation.results.save()
     outcomes = {
         n: opened.outcome(image, failures.get(image))

@@ -179,7 +179,7 @@ class Inputs:
             pixels = images.read_grey(entry.path)
             picture = images.pixel_digest(pixels)
             if not entry.detect:
-                Face.given(pixels, entry.box, entry.eyes)
+                Face.given(pixels, entry.box, entry.points)
         except ImageError as error:
             return Outcome(self.current[row], picture, str(error))
         return Outcome(self.current[row], picture)

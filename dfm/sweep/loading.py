@@ -34,14 +34,14 @@ class ImageFile:
 
     def source_image(self) -> SourceImage:
         entry = self.entry
-        content = READING_VERSION, self.digest, entry.box, entry.eyes, entry.detect
+        content = READING_VERSION, self.digest, entry.box, entry.points, entry.detect
         stamp = int(hashlib.sha256(repr(content).encode()).hexdigest()[:STAMP_DIGITS], 16)
         return SourceImage(
             label=entry.label,
             read=self.read,
             colours=entry.path,
             box=entry.box,
-            eyes=entry.eyes,
+            points=entry.points,
             detect=entry.detect,
             address=(self.pack, stamp),
         )

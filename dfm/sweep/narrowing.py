@@ -9,6 +9,7 @@ from dfm.data.manifest import Manifest
 from dfm.defaults import DEFAULT_SOLVER
 from dfm.errors import InputError
 from dfm.methods.configs import Config, config_name, parse_config
+from dfm.methods.default_detector import DefaultDetector
 from dfm.store.schema import Narrowing
 
 Narrowed = tuple[Config, Narrowing | None]
@@ -31,7 +32,11 @@ class PairSelection:
             raise InputError(f"best must be a whole number from 1 on, not {self.best!r}")
 
     def apply(
-        self, configs: Sequence[Config], manifest: Manifest, experiment: Mapping[str, Any] | None
+        self,
+        configs: Sequence[Config],
+        manifest: Manifest,
+        experiment: Mapping[str, Any] | None,
+        detector: DefaultDetector,
     ) -> list[Narrowed]:
         """The configs under their new names, after the one that makes their shortlist."""
         if manifest.pairs is not None and (self.best, self.shortlist) != (None, None):
@@ -47,7 +52,7 @@ class PairSelection:
             return [(_renamed(config, f"best={self.best}"), narrowing) for config in configs]
         if self.shortlist is None:
             return [(config, None) for config in configs]
-        cheap = parse_config(self.shortlist_by or DEFAULT_SOLVER, experiment)
+        cheap = parse_config(self.shortlist_by or DEFAULT_SOLVER, experiment, detector)
         narrowing = Narrowing(keep=self._length(len(manifest.rows("gallery"))), by=cheap.name)
         suffix = f"shortlist={narrowing.keep},by={cheap.name}"
         return [(cheap, None), *((_renamed(config, suffix), narrowing) for config in configs)]

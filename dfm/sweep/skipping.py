@@ -68,7 +68,8 @@ def match_best(
     config, matching = worker.config, worker.matching
     candidates = verdict == Status.DONE
     stored, columns = config.read_finished("score", rows), verdict.shape[1]
-    scores, energies = np.nan_to_num(stored, nan=np.inf), np.zeros(verdict.shape)
+    scores = np.nan_to_num(stored, nan=np.inf)
+    values = {name: np.zeros(verdict.shape) for name in config.spec.values} | {"score": scores}
     blocks, last = config.spec.gallery_blocks(columns), min(keep, columns) - 1
 
     def limits() -> NDArray[np.float32]:
@@ -84,7 +85,8 @@ def match_best(
             return matching.match_within(enrolled, tried, pairs, within)
 
         found = run(function, probes, gallery)
-        scores[probes, gallery], energies[probes, gallery] = found["score"], found["energy"]
+        for name, numbers in values.items():
+            numbers[probes, gallery] = found[name]
 
     def cells_in(block: slice, cells: NDArray[np.bool_]) -> tuple[Any, Any]:
         probes, gallery = np.nonzero(cells[:, block])
@@ -107,5 +109,5 @@ def match_best(
     if (contested := candidates.any(axis=1, keepdims=True) & ~np.isnan(stored)).any():
         config.withdraw(rows, contested & (stored > limits()[:, None]))
     skipped = (verdict == Status.DONE) & ~kept
-    values = {"score": scores[kept], "energy": energies[kept]}
+    values = {name: numbers[kept] for name, numbers in values.items()}
     return np.where(skipped, Status.SKIPPED, verdict).astype(np.uint8), values

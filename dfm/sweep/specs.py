@@ -48,7 +48,7 @@ def describe(
         results_version=method.spec.parts["solver"].version,
         method=method.spec.model_dump(mode="json"),
         image_block=image_block,
-        components=method.score.components,
+        components=method.components,
         field_shape=method.field_shape,
         field_dtype=_field_dtype(method).name,
         tile_shape=tile_shape(method, manifest.shape, narrowing),
@@ -69,7 +69,7 @@ def tile_shape(
     method: Pipeline, shape: tuple[int, ...], narrowing: Narrowing | None
 ) -> tuple[int, ...]:
     """For results of this shape."""
-    files_per_tile = 5 + len(method.score.components)
+    files_per_tile = 5 + len(method.components)
     for_files = prod(shape) * files_per_tile / MOST_FILES
     pairs = max(TILE_SECONDS / method.pair_seconds, for_files, LEAST_PAIRS)
     if narrowing and narrowing.by:
@@ -151,5 +151,5 @@ def check_same_settings(config: Config, stored: ConfigStore) -> None:
     before = continue_method(stored.name, stored.spec, config.code).spec
     if difference := first_difference(before, config.method.spec):
         raise InputError(
-            f"{config.name} is stored with {difference}: resume it, or use a new store"
+            f"{config.name} is stored with {difference}: use `dfm resume`, or a new store"
         )

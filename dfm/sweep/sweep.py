@@ -13,13 +13,16 @@ from rich.console import Console
 from dfm.data.names import composed, from_system
 from dfm.data.source import Source
 from dfm.errors import DfmError, InputError, StoppedError
+from dfm.methods.pipeline import Pipeline
 from dfm.methods.spec import MethodSpec
 from dfm.methods.users.code import Code
+from dfm.named_arrays import Arrays
 from dfm.store.config import ConfigStore
+from dfm.store.frozen import SharedStates
 from dfm.store.location import io_errors, is_vacant
 from dfm.store.revising import revise
 from dfm.store.root import Store
-from dfm.store.schema import Run
+from dfm.store.schema import SHARED, Run
 from dfm.store.sharing import keep_earlier_scores
 from dfm.store.status import incomplete_line
 from dfm.sweep import preflight, specs, tasks
@@ -49,6 +52,7 @@ class Sweep:
     code: Code = field(default_factory=dict)  # the classes that the user named
     remarks: Sequence[str] = ()  # on its configs
     update: Update | None = None  # of the store's manifest
+    supplies: Mapping[str, Arrays] = field(default_factory=dict)  # states that come from files
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     claimed: bool = False  # once it is, the store holds all that a resume needs
 
@@ -154,6 +158,8 @@ class Sweep:
             raise InputError(str(store.changed_meanwhile()))
         if any(plan.spec.image_block for plan in self.plans):
             store.raise_format()
+        for key, state in self.supplies.items():
+            SharedStates(self.path / SHARED).add(key, state)
         planned = {plan.name for plan in self.plans}
         for name, config in store.configs().items():
             if name not in planned and config.shape != inputs.manifest.shape:
@@ -247,6 +253,23 @@ class Sweep:
             if not (plan.prepares_images or all(plan.inputs.current[n] for n in rows.values())):
                 return {}  # the images are gone, and none is needed
         return {label: plan.inputs.file(row) for label, row in rows.items()}
+
+
+def lacking_supplies(
+    path: Path, plans: Sequence[Plan], named: Mapping[str, Pipeline]
+) -> dict[str, Arrays]:
+    """The driver reads them before the run, so that no worker needs a file or a download.
+
+    `named` has the methods as the user has just named them, with their files.
+    """
+    stored, found = SharedStates(path / SHARED), {}
+    for plan in (plan for plan in plans if plan.pairs_left and not plan.has_model):
+        source = plan.spec.lineage and plan.spec.lineage.source
+        for part, stage in named.get(plan.name, plan.method).stages.items():
+            key, is_taken = stage.supplied_key, source and part in source.parts
+            if key and not is_taken and key not in found and not stored.holds(key):
+                found[key] = stage.supplied_state()
+    return found
 
 
 def _jobs(

@@ -28,6 +28,8 @@ def check_earlier_results(config: ConfigStore, inputs: Inputs) -> str:
             f"{config.name} was made by an earlier release, which {problem}: use a new store"
         )
 
+    if inputs.manifest.has_five_points:
+        raise refusal("did not place faces by their five points")
     if _had_wider_border(config.spec):
         raise refusal("cropped by a SIFT cell that it did not use")
     readable = [row for row in stored if inputs.current[row]]

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dfm.errors import DamagedStoreError, DfmError, InputError
+from dfm.methods.calibrating import Calibrator
 from dfm.methods.keys import ResultKeys
 from dfm.methods.matching import SIDE, Matching
 from dfm.methods.pair_values import Matches, Pairs
@@ -82,6 +83,10 @@ class WorkerState:
     @cached_property
     def matching(self) -> Matching:
         return Matching(self.method)
+
+    @cached_property
+    def calibrator(self) -> Calibrator | None:
+        return Calibrator(self.method) if self.method.cohort else None
 
     @cached_property
     def keys(self) -> ResultKeys:

@@ -64,7 +64,7 @@ def test_stored_results_equal_the_reference_at_full_size(sweep, preset, settings
     energy = pair.energy.item()
     assert energy == problem.dynamic_programming()
     assert energy == problem.field_energy(field[:, first : last + 1])
-    assert pair.score.item() == np.float32(energy / (127 * problem.rows * problem.columns))
+    assert pair.raw_score.item() == np.float32(energy / (127 * problem.rows * problem.columns))
 
 
 @pytest.mark.parametrize("yaw", [-40, 0, 40])
@@ -74,7 +74,7 @@ def test_fields_and_transforms_lead_to_the_true_points(clean, yaw):
     found = match_views(front, turned, model=clean.attrs["store"])
     y, x = np.nonzero(~np.isnan(found.field[..., 0]))
     if yaw:
-        assert set(x) == set(range(52)[(Side.LEFT if yaw > 0 else Side.RIGHT).columns(52)])
+        assert set(x) == set(range(60)[(Side.LEFT if yaw > 0 else Side.RIGHT).columns(60)])
     dy, dx = found.field[y, x].T
     start = found.template.to_source(x, y)[::-1]
     end = found.target.to_source(x + dx, y + dy)[::-1]

@@ -194,7 +194,7 @@ def test_a_crop_shows_what_its_transform_says(height):
 
 @pytest.mark.parametrize("eyes", [(30, 40, 60, 48), (60, 48, 30, 40)])
 def test_eyes_in_either_order_land_level(eyes):
-    placement = Face.locate(np.zeros((120, 100), np.float32), eyes=eyes).placement
+    placement = Face.locate(np.zeros((120, 100), np.float32), points=eyes).placement
     np.testing.assert_allclose(placement @ [-EYE_DISTANCE / 2, -EYES_ABOVE_CENTRE, 1], [30, 40, 1])
     np.testing.assert_allclose(placement @ [EYE_DISTANCE / 2, -EYES_ABOVE_CENTRE, 1], [60, 48, 1])
 

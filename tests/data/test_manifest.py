@@ -130,7 +130,7 @@ def test_two_names_never_become_one_number(read, cells, values):
 
 def placed(read, header, cells):
     entry = read(f"path,subject,role,{header}\na,1,gallery,{cells}\nb,1,probe,{cells}\n").entry(0)
-    return entry.box or entry.eyes
+    return entry.box or entry.points
 
 
 @pytest.mark.parametrize(

@@ -92,8 +92,8 @@ def test_ferets_overlapping_sets_are_flags_on_one_row_each(tree):
     ]
     assert manifest.select({"dup1": ["true"], "dup2": [False]})[0].sum() == 722 - 234
     placed, unplaced = manifest.entry(0), manifest.entry(1196)
-    assert (placed.eyes, placed.detect) == ((81, 70, 46, 70), False)
-    assert (unplaced.eyes, unplaced.detect) == (None, True)
+    assert (placed.points, placed.detect) == ((81, 70, 46, 70), False)
+    assert (unplaced.points, unplaced.detect) == (None, True)
 
 
 def test_feret_converted_and_flattened_with_csu_files(tmp_path):
@@ -109,7 +109,7 @@ def test_feret_converted_and_flattened_with_csu_files(tmp_path):
     layout["coords.3368"] = f"{b} 101 167 163 166 134 202 133 234\n"
     source = open_source("feret", mock.write(tmp_path, layout, False))
     assert source.manifest.columns["path"].tolist() == [f"{a}.PGM", f"{c}.png", f"{b}.png"]
-    assert source.manifest.entry(2).eyes == (101, 167, 163, 166)
+    assert source.manifest.entry(2).points == (101, 167, 163, 166)
     assert source.tallies[1].missing == ["00001fb011_930831"]
 
 

@@ -42,6 +42,6 @@ def test_eyes_frame_a_face_as_its_box_does(real_data):
     motions = []
     for entry in map(manifest.entry, manifest.rows("gallery")[1::2]):
         pixels, eyes = images.decode(entry.path.read_bytes()), tuple(points.loc[entry.label][:4])
-        by_box, by_eyes = Face.locate(pixels, entry.box), Face.locate(pixels, eyes=eyes)
+        by_box, by_eyes = Face.locate(pixels, entry.box), Face.locate(pixels, points=eyes)
         motions.append(np.linalg.solve(by_box.placement, by_eyes.placement) - np.eye(3))
     assert np.abs(np.mean(motions, axis=0)).max() < 0.02

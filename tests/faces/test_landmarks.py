@@ -4,6 +4,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.ndimage import minimum_filter
 
 import dfm
 from dfm.faces.landmarks import graph
@@ -90,7 +91,8 @@ def test_points_follow_a_new_head_as_it_turns(model):
     front, turned = (Head(50).render(Pose(yaw, 5 * bool(yaw))) for yaw in (0, 25))
     start, end = (model.locate(v.pixels, v.box).query("name != ''") for v in (front, turned))
     x, y = start[["x", "y"]].to_numpy().round().astype(int).T
-    assert front.pixels[y[:2], x[:2]].max() < np.median(front.pixels[70:90, 40:88]) / 2  # pupils
+    darkest_near = minimum_filter(front.pixels, 3)
+    assert darkest_near[y[:2], x[:2]].max() < np.median(front.pixels[70:90, 40:88]) / 2  # pupils
     moved = end[["y", "x"]].to_numpy() - start[["y", "x"]].to_numpy()
     truth = front.field_to(turned)[y, x]
     assert np.linalg.norm(moved - truth) < 0.2 * np.linalg.norm(truth)

@@ -11,7 +11,9 @@ def test_london(real_data, tmp_path, client):
     ds = dfm.run(
         real_data / "london/pose.csv", tmp_path / "s", solver=["p2dw-fose", "rgt"], **options
     )
-    assert (ds.dfm.rank1() >= 0.9).all()
+    assert (ds.dfm.rank1() >= 0.95).all()
+    raw_eer = ds.assign(score=ds.raw_score).dfm.eer()
+    assert (ds.dfm.eer() < raw_eer).all()
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ import pytest
 from support import QUICK, ROOT, command, edit, fitted, image_of, rows_of, save_rows
 
 import dfm
-from dfm.faces.five_points import FIVE_POINTS, placement_of_points
 from dfm.methods.catalogue import CATALOGUE, offered
 from dfm.methods.configs import expand_configs
 from dfm.methods.users.code import refer_to
@@ -66,7 +65,7 @@ def test_texture_along_a_pseudo_2d_field_equals_a_plain_sum():
     own = gallery["descriptors"][0, y + 2, x + 2].astype(int)
     distances = np.abs(own - probes["descriptors"][0, y + dy + 8, x + dx + 8]).sum(axis=1)
     assert x.min() > 0 and np.ptp(dx)
-    assert found.values["texture"][0] == pytest.approx(distances.clip(0, 146).mean() / 127)
+    assert found.values["texture"][0] == pytest.approx(distances.clip(0, 152).mean() / 127)
 
 
 def test_a_recipe_is_only_its_stages():
@@ -154,9 +153,9 @@ def test_the_documented_stages_run_together_and_are_named_again(mine, manifest, 
         ds.dfm.prepared(**{a: 2})["descriptors"] / 127 for a in ("gallery", "probe")
     )
     dy, dx = ds.dfm.field(probe=2, gallery=2)[0, 0].values.astype(int)
-    distances = np.abs(template - target[4 + dy :, 4 + dx :][:60, :52]).sum(axis=2)
-    assert ds.score[2, 2].values == pytest.approx(np.median(distances))
-    assert ds.energy[2, 2].values == pytest.approx(distances.clip(0, 146 / 127).sum())
+    distances = np.abs(template - target[4 + dy :, 4 + dx :][:68, :60]).sum(axis=2)
+    assert ds.raw_score[2, 2].values == pytest.approx(np.median(distances))
+    assert ds.energy[2, 2].values == pytest.approx(distances.clip(0, 152 / 127).sum())
     edit(mine, "np.median", "np.mean")
     status, _, errors = call(*run, *named, *cluster)
     assert status == 2 and "results version" in errors
@@ -213,7 +212,7 @@ def test_a_class_without_a_file_runs_on_a_cluster_and_resumes(heads, client, tmp
     refusal = command("resume", tmp_path / "s").stderr
     assert 'in Python, settings={"descriptor": Slopes}' in refusal
     assert kernel(1, cluster) == f"{names} 0\n"
-    assert dfm.open(tmp_path / "s").dfm.field(0, 20, 1).shape == (60, 52, 2)
+    assert dfm.open(tmp_path / "s").dfm.field(0, 20, 1).shape == (68, 60, 2)
 
 
 @pytest.mark.parametrize(
@@ -336,10 +335,3 @@ def test_a_stage_that_fails_on_one_image_costs_that_image(manifest, quick, tmp_p
     assert failures.path.tolist() == ["0000-0.png", "0003-1.png"]
     assert failures.reason.str.match("your aligner Picky returned the tuple").all()
     assert ds.score.notnull().sum() == 20 * 6
-
-
-@pytest.mark.parametrize("order", [[0, 1, 2, 3, 4], [1, 0, 2, 4, 3], [1, 0, 2, 3, 4]])
-def test_five_points_give_their_similarity_in_either_order(order):
-    truth = np.array([[80, -60, 40], [60, 80, 70], [0, 0, 1.0]])
-    points = FIVE_POINTS @ truth[:2, :2].T + truth[:2, 2]
-    np.testing.assert_allclose(placement_of_points(points[order]), truth, atol=1e-5)

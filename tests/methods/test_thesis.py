@@ -51,7 +51,7 @@ def test_components_fuse_to_the_stored_score(sweep):
     )
     assert scale > 0
     np.testing.assert_allclose(
-        rgt.score, weight * texture + (1 - weight) * scale * np.sqrt(y + x), rtol=1e-7
+        rgt.raw_score, weight * texture + (1 - weight) * scale * np.sqrt(y + x), rtol=1e-7
     )
 
 

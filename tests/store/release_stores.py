@@ -29,6 +29,7 @@ KINDS = {
     "shortlist": {"shortlist": 2, "shortlist_by": "none@paper", **HALF},
     "matcher": {"solver": "released:Thumbnail", "settings": {}, **HALF},
     "failed": {},
+    "turned": {"settings": {"rows": 24, "columns": 20, "face_height": 32}, **HALF},
     # The release gave each of these a wrong number.
     "blank": HALF,
     "deep": HALF,
@@ -56,7 +57,7 @@ def spoil(kind, folder):
 
 def contents(store):
     ds = dfm.open(store)
-    found = {name: ds[name].values for name in ds.variables}
+    found = {name: ds[name].values for name in ds.variables if name != "raw_score"}
     found["rank1"] = ds.dfm.rank1().values
     for config in map(str, ds.config.values):
         done = np.argwhere(ds.status.sel(config=config).values == 1)[[0, 1, -1]].tolist()

@@ -15,7 +15,9 @@ from release_stores import KINDS, contents, options_of
 from support import ROOT, rows_of, save_rows, snapshot
 
 import dfm
+from dfm.analysis.page import render_page
 from dfm.errors import DamagedStoreError
+from dfm.methods import configs
 from dfm.store.root import Store
 
 FORMAT_1 = "12a0a2f"
@@ -60,8 +62,21 @@ def test_stores_of_format_1(released, client, tmp_path, monkeypatch):
             dfm.resume(released / f"{kind}.zarr", client=client, quiet=True)
         assert snapshot(released / f"{kind}.zarr") == before
 
+    turned = released / "turned.zarr"  # by the aligner that has been replaced
+    with pytest.raises(dfm.InputError, match=r"version 1 of pose.*or a new store"):
+        dfm.resume(turned, client=client, quiet=True)
+    ds = dfm.open(turned).isel(config=0)
+    assert ds.raw_score.equals(ds.score.rename("raw_score"))
+    assert dfm.match("0001-0.png", "0002-1.png", model=turned).score in ds.score.values
+    assert ds.dfm.faces().yaw.notnull().any() and "<table" in render_page(ds.dfm.report(), True)
+    with pytest.raises(dfm.InputError, match=r"calibrate=False, not True.*dfm resume"):
+        dfm.run(released / "whole/faces.csv", released / "whole.zarr", **options_of("whole"))
+
+    # From here on, with the release's defaults.
+    preset, defaults = configs._preset, {"calibrate": False, "threshold": 1.15}
+    monkeypatch.setattr(configs, "_preset", lambda *given: defaults | preset(*given))
     (released / "failed/absent.png").rename(released / "failed/0002-0.png")
-    for kind in KINDS.keys() - WRONG.keys():
+    for kind in KINDS.keys() - {*WRONG, "turned"}:
         store, solver = released / f"{kind}.zarr", KINDS[kind].get("solver", ())
         resumed = dfm.resume(store, solver=solver, client=client, quiet=True)
         options = options_of(kind) | {"where": None, "client": client}

@@ -52,8 +52,8 @@ def test_each_image_is_decoded_found_aligned_and_described_once(sweep, manifest,
     once = Counter(set(rows.path))
     assert calls["decoded"] - once == {"0003-0.png": 1} and calls["aligned"] == once
     assert calls["found"] == Counter(rows.path[rows.yaw == "5"])
-    # A template and a target are different crops. The known tile takes two gallery images as both.
-    assert calls["described"] == once + Counter(["0003-0.png", "0000-0.png", "0006-0.png"])
+    # A template and a target are different crops. The cohort's faces are both.
+    assert calls["described"] == once + Counter(rows.path[rows.role == "gallery"])
 
     before = {kind: counts.copy() for kind, counts in calls.items()}
     sweep(solver="p2dw", settings=SMALL | {"step_penalty": 0.1}, **options)

@@ -119,7 +119,7 @@ def test_an_image_that_shows_no_face_fails(manifest, quick, tmp_path, kind):
         spoil(manifest, name, kind)
     ds = quick(manifest, tmp_path / "s")
     assert ds.dfm.failures().path.tolist() == ["0001-0.png", "0002-1.png"]
-    assert ds.score.min() > 0 and ds.dfm.rank1().probes == 21
+    assert ds.raw_score.min() > 0 and ds.dfm.rank1().probes == 21
 
 
 def test_a_single_match_refuses_a_blank_face(heads):

@@ -193,11 +193,10 @@ def test_a_later_grid_has_the_stored_configs_model(run, tmp_path, reason):
     else:
         run(run.rows[4:], out=(out := tmp_path / "second"), model=run.out)
     ds = run(out=out, solver=["p2dw-fose", "block"], settings=QUICK | {"delta": [2, 3]})
-    for config in (1, 2):
-        np.testing.assert_equal(ds.dfm.model(config), model)
-    np.testing.assert_equal(ds.dfm.model(3)["pca_basis"], model["pca_basis"])
+    for config in (1, 2, 3):
+        np.testing.assert_equal(ds.dfm.model(config)["pca_basis"], model["pca_basis"])
     for text in (run.said, ds.dfm.report().text()):
-        assert "but for its score, fitted on other images" in text
+        assert "but for its score and cohort, fitted on other images" in text
 
 
 def test_renamed_files_keep_their_results_and_another_experiment_is_refused(run, manifest, matched):

@@ -9,7 +9,7 @@ from PIL import Image
 from support import rows_of, save_rows
 
 import dfm
-from dfm.methods.recipes import RECIPES
+from dfm.methods.recipes import DENSE_RECIPES
 
 SAME = 4
 
@@ -31,7 +31,7 @@ def both_roles(manifest):
     return rows, (rows.role == "probe") | rows.path.str.endswith("-2.png")
 
 
-@pytest.mark.parametrize("solver", RECIPES)
+@pytest.mark.parametrize("solver", DENSE_RECIPES)
 def test_permuting_the_probes_labels_changes_no_bit(manifest, quick, tmp_path, solver):
     rows, is_probe = both_roles(manifest)
     rng, found = np.random.default_rng(list(solver.encode())), []
@@ -43,7 +43,7 @@ def test_permuting_the_probes_labels_changes_no_bit(manifest, quick, tmp_path, s
     assert found[0] == found[1] == found[2]
     assert np.isfinite(ds.score).sum() == 8 * 12 - 4
     if (
-        RECIPES[solver].score == "fusion"
+        DENSE_RECIPES[solver].score == "fusion"
     ):  # the images that are in the gallery alone still have mates
         assert ds.dfm.prepared(gallery="0000-0.png")["prototype"].any()
 

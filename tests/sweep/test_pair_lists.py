@@ -14,7 +14,7 @@ from support import QUICK, raw, rows_of, save_rows, slow_but_for
 import dfm
 import dfm.analysis.dataset
 from dfm.data.source import open_source
-from dfm.methods.recipes import RECIPES
+from dfm.methods.recipes import DENSE_RECIPES
 
 
 def listed(manifest, pairs, **columns):
@@ -44,7 +44,7 @@ def reference_figures(ds):
 
 
 @pytest.mark.usefixtures("remembered_poses")
-@pytest.mark.parametrize("solver", slow_but_for(RECIPES, "p2dw-fose", "rgt"))
+@pytest.mark.parametrize("solver", slow_but_for(DENSE_RECIPES, "p2dw-fose", "rgt"))
 def test_listed_pairs_have_the_bits_of_the_matrix(manifest, quick, tmp_path, solver, matched):
     rows = rows_of(manifest)[:20]
     rows.loc[[2, 6], "role"] = "gallery"  # for prototypes

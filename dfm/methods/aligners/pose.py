@@ -1,25 +1,45 @@
 """The aligner that finds each face's pose, and turns it to the front."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from dfm.faces.face import Face
+from dfm.faces.framing import Frame
 from dfm.faces.head_model import TurnedFace, depth_at
-from dfm.faces.posing import find_pose, fit_poses
+from dfm.faces.posing import appearing_placement, find_pose, fit_poses
+from dfm.faces.transforms import Pose
 from dfm.methods.contracts import Aligner
 from dfm.methods.image_values import Alignment, Role
 from dfm.methods.settings import Settings
 from dfm.named_arrays import Arrays
 
+SURE_FIT = 0.42  # crops of clutter, hair and clothes stay under it; so do dark and covered faces
+# Nothing tells a face from a blot if it is tiny, or if much of it lies in deep shadow.
+LEAST_JUDGED = 16  # pixels of its height
+SHADOWED_SHARE, SHADOW = 1 / 3, 0.1  # of its pixels; of the level that its brightest tenth passes
+LEVELS_FRAME = Frame(rows=16, columns=12, face_height=16)
 
-class PoseAligner(Aligner[Settings]):
+
+class PoseSettings(Settings):
+    require_face: bool = Field(
+        True, description="fail a crop that fits badly and in which YuNet sees no face"
+    )
+
+
+class PoseAligner(Aligner[PoseSettings]):
     """Finds every face's pose, and turns it to the front."""
 
-    drop = 0.06  # the default frame then runs from the brows to the chin
-    most_training_faces = 64  # a pose takes about 30 ms to find
+    version = 2
+    settings_type = PoseSettings
+    drop = 0.03  # the default frame then runs from the brows to below the mouth
+    earlier_drops = MappingProxyType({1: 0.06})
+    most_training_faces = 64  # a pose takes about 10 ms to find
 
     def fit(self, faces: Sequence[Face]) -> Arrays:
         return fit_poses(faces)
@@ -31,7 +51,14 @@ class PoseAligner(Aligner[Settings]):
         posed = find_pose(face, self.state)
         frontal = posed.frontal(self.state)
         angles = np.array([posed.pose.yaw, posed.pose.pitch], np.float32)
-        return Alignment(frontal.placement, posed.side, pose=angles, lean=frontal.lean)
+        fit = np.array(posed.fit, np.float32)
+        return Alignment(frontal.placement, posed.side, pose=angles, lean=frontal.lean, fit=fit)
+
+    def doubted(self, face: Face, alignment: Alignment) -> Face | None:
+        assert alignment.fit is not None
+        if alignment.fit >= SURE_FIT or not (self.settings.require_face and _can_be_judged(face)):
+            return None
+        return as_it_appears(face, alignment)
 
     def show(self, face: Face, alignment: Alignment) -> TurnedFace:
         assert alignment.lean is not None
@@ -47,3 +74,15 @@ class PoseAligner(Aligner[Settings]):
     def parallax(self, image: Arrays, x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
         depth = depth_at(self.state["depth"], np.nan_to_num(x).ravel(), np.nan_to_num(y).ravel())
         return np.asarray(np.multiply.outer(image["lean"], depth.reshape(np.shape(x))))
+
+
+def as_it_appears(face: Face, alignment: Alignment) -> Face:
+    """Placed, and not turned."""
+    assert alignment.pose is not None
+    pose = Pose(*alignment.pose.tolist())
+    return replace(face, placement=appearing_placement(alignment.placement, pose))
+
+
+def _can_be_judged(face: Face) -> bool:
+    dark, bright = np.quantile(LEVELS_FRAME.crop(face, 0), [SHADOWED_SHARE, 0.9])
+    return bool(face.square[3] >= LEAST_JUDGED and dark > SHADOW * bright)

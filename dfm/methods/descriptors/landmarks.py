@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dfm.faces.face import Cue
 from dfm.faces.head_model import TurnedFace
 from dfm.faces.landmarks.search import find_landmarks
 from dfm.faces.landmarks.training import fit_landmarks
@@ -20,6 +21,7 @@ from dfm.scoring.projective import NODE
 class Landmarks(Descriptor[Settings]):
     """The points in the image, and how far each node of the mean face lies off in the frame."""
 
+    version = 2
     array = "deformation"
     depends_on_crop = False
     needs_face = True
@@ -39,7 +41,9 @@ class Landmarks(Descriptor[Settings]):
             in_frame = transform_points(np.linalg.inv(frame.to_face), carried)
         else:
             located = find_landmarks(find_pose(crop.aligned.found, model).frontal(model), model)
-            to_face = np.linalg.inv(model["convention"] / PLACES) @ frame.to_face
+            is_boxed = crop.aligned.found.cue == Cue.BOX
+            convention = model["convention"] / PLACES if is_boxed else np.eye(3)
+            to_face = np.linalg.inv(convention) @ frame.to_face
             in_image = located.face.project(located.carry(transform_points(to_face, nodes), model))
             in_frame = transform_points(np.linalg.inv(frame.transform(face)), in_image)
         deformation = (in_frame - nodes)[:, ::-1].reshape(len(rows), len(columns), 2)

@@ -11,13 +11,12 @@ from dfm.errors import Fault, ImageError, InputError, StageFaultError, UserCodeE
 from dfm.methods.contracts import MOST_FAULTS, Descriptor, Solver, TrainingFaces, spread_out
 from dfm.methods.image_values import AlignedFace, Crop, Role
 from dfm.methods.pair_values import PairBatch, Solution
-from dfm.methods.settings import FrameSettings, Settings
+from dfm.methods.settings import Settings
 from dfm.methods.users import calls
 from dfm.methods.users.photograph import Photograph
 from dfm.methods.users.program import Program
 from dfm.named_arrays import Arrays
 
-FRAME = FrameSettings(rows=72, columns=56, face_height=72, side="full")  # only of its pictures
 KNOWN_FEATURES = "known_features"
 KNOWN_COUNT = 2  # so that one odd image among them cannot fail all the others
 SHAPE_SAMPLES = 5  # images that are prepared once two differ in shape, to find the usual one

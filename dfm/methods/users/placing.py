@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from dfm.data.images import Grey
 from dfm.errors import ImageError
 from dfm.faces.face import Face
-from dfm.faces.five_points import placement_of_points
-from dfm.faces.transforms import Affine, placement_of_box, square_of
+from dfm.faces.five_points import fit_head
+from dfm.faces.transforms import Affine, placement_of_box
 from dfm.methods.contracts import Aligner, Detector, Failure
 from dfm.methods.image_values import Alignment, Detection, Role
 from dfm.methods.settings import Settings
@@ -27,7 +27,7 @@ def _placement(place: NDArray[np.float64] | None, program: Program) -> Affine:
         raise ImageError(f"no face found by {program.name}")
     if place.shape == (4,):
         return placement_of_box(tuple(place.tolist()))
-    return placement_of_points(place)
+    return fit_head(place).placement
 
 
 class UserDetector(Detector[Settings]):
@@ -38,10 +38,13 @@ class UserDetector(Detector[Settings]):
 
     def find(self, pixels: Grey, colours: Path | NDArray[Any]) -> Detection:
         place = self.program.call(calls.find, colours, state=self.state)
-        placement, is_box = _placement(place, self.program), place.shape == (4,)
-        box = tuple(place.tolist()) if is_box else square_of(placement)
-        Face.given(pixels, box)  # raises if it shows nothing
-        return Detection(box, placement, box_is_the_face=is_box)
+        placement = _placement(place, self.program)
+        if place.shape == (4,):
+            found = Detection(tuple(place.tolist()), placement, box_is_the_face=True)
+        else:
+            found = Detection.of_points(place)
+        Face.given(pixels, found.box)  # raises if it shows nothing
+        return found
 
 
 class UserAligner(Aligner[Settings]):
