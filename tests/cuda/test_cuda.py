@@ -27,7 +27,7 @@ SIMULATED = [
     ("heuristic", THESIS, {"capability": (8, 0), "shared_memory": 32}),
     ("p2dw", TINY | {"descriptor": "edges", "score": "fusion", "shape_modes": 2}, {}),
 ]
-CPU_SCHEDULES = {"interleave", "solve_strips"}
+CPU_SCHEDULES = {"_pack_images", "interleave", "solve_strips"}
 needs_compiler = pytest.mark.skipif(not find_spec("numba_cuda"), reason="needs the cuda extra")
 
 
@@ -95,7 +95,7 @@ def test_every_kernel_compiles_to_ptx():
     with new.in_use():
         match()
     files = (path for f in ("solvers", "scoring") for path in Path(*dfm.__path__, f).rglob("*.py"))
-    files = (path for path in files if path.stem != "subproblems")  # landmarks are found on the CPU
+    files = (path for path in files if path.stem not in ("subproblems", "embeddings"))  # CPU only
     kernels = {
         name for path in files for name in re.findall(r"@kernel\ndef (\w+)", path.read_text())
     }

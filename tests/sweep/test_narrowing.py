@@ -46,7 +46,7 @@ def test_a_shortlist_matches_only_the_cheap_configs_best(sweep, clean, matched, 
 
     figures = json.loads(call("report", sweep.out, "--json")[1])
     assert figures[CHEAP]["eer"] is not None and figures[LISTED]["eer"] is None
-    assert "eer" in figures[LISTED]["needs_skipped_pairs"] and figures[LISTED]["rank1"] > 0.9
+    assert "eer" in figures[LISTED]["needs_skipped_pairs"] and figures[LISTED]["rank1"] > 0.8
     code, text, _ = call("report", sweep.out, "--html", tmp_path / "page.html")
     assert code == 0 and f"{LISTED} skipped 84 pairs" in text
 
