@@ -20,6 +20,7 @@ from dfm.store.root import Store
 from dfm.store.schema import AXES, Axis, Status
 
 WIDTH = 0.75  # of a usual face, in face units
+DOUBTFUL_FIT = 0.35  # between that of no face, 0.25, and the least of most faces, 0.4
 MEASURES = [*BOX, "yaw", "pitch", "roll", "fit"]
 
 
@@ -67,6 +68,30 @@ def crowded_lines(store: Store, names: Sequence[str]) -> Iterator[str]:
             "Pictures with several faces, of which the large, central one is taken: "
             f"{len(labels):,} ({some_of(list(labels))})"
         )
+
+
+def doubtful_lines(store: Store, names: Sequence[str]) -> Iterator[str]:
+    """On the crops that were matched although they fit a face badly."""
+    fits: dict[str, float] = {}
+    for config in _one_for_each_alignment(store, names):
+        for axis in AXES:
+            labels = store.manifest.labels(axis)
+            places = np.flatnonzero(config.image_notes(axis, "status", len(labels)) == Status.DONE)
+            found = config.images[axis].load(places, ["fit"]) if len(places) else {}
+            if "fit" in found:
+                is_low = found["fit"] < DOUBTFUL_FIT
+                fits |= zip(labels[places[is_low]].tolist(), found["fit"][is_low], strict=True)
+    if fits:
+        yield (
+            f"Crops that fit a face badly, which ds.dfm.plot.faces() shows: {len(fits):,} "
+            f"({some_of(sorted(fits, key=fits.__getitem__))})"
+        )
+
+
+def _one_for_each_alignment(store: Store, names: Sequence[str]) -> list[ConfigStore]:
+    fitted = (config for config in map(store.config, names) if config.has_model)
+    links = ((config.model.record.links, config) for config in fitted)
+    return list({own.keys.get("alignments probe"): config for own, config in links if own}.values())
 
 
 def _counts_key(config: ConfigStore) -> str | None:

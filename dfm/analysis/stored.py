@@ -59,6 +59,8 @@ def _field_again(stored: ConfigStore, probe: int, gallery: int) -> NDArray[Any]:
             "run the config again with --fields all"
         )
     method = continue_method(stored.name, stored.spec, needed=("solver", "score"))
+    if not method.solver.has_fields:
+        raise InputError(f"{stored.name} has no fields: it compares whole faces")
     first = np.zeros(1, np.intp)
     matches = Matching(method.load_states(stored.model.states())).match(
         gallery=stored.images["gallery"].load(first + gallery),
@@ -171,6 +173,8 @@ class StoredDetails:
         Without a name, it is of the first config that has faces.
         """
         with_faces = [name for name, spec in self._specs().items() if not spec.imported]
+        if config is None and "store" in self._ds.attrs and not self._specs():
+            raise InputError("these scores are not stored ones: ask the dataset from dfm.open")
         name = with_faces[0] if config is None and with_faces else config
         stored, manifest, tables = self._config(name), self._store.manifest, []
         method = continue_method(stored.name, stored.spec, needed=())

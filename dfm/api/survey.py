@@ -12,7 +12,6 @@ from PIL import Image, ImageDraw
 
 from dfm.api.locating import Locator, Poser, image_of
 from dfm.data.manifest import Entry, Manifest
-from dfm.data.names import some_of
 from dfm.errors import ImageError, InputError
 from dfm.faces.face import Face
 from dfm.faces.framing import Frame, picture
@@ -22,6 +21,7 @@ from dfm.methods.image_values import AlignedFace
 
 MOST_SURVEYED = 1000  # gallery images, and again probes: each takes about 20 ms
 COLUMNS, ROWS, WORST_ROWS = 12, 3, 2  # of each block of the sheet
+WORST_NAMED = 5
 FRAME = Frame(rows=112, columns=100, face_height=92)
 CAPTION, CAPTION_LENGTH = 26, 17  # pixels for two lines; characters in one
 
@@ -69,7 +69,8 @@ class Survey:
             yield f"Faces were looked at in {len(self._worst_first):,} evenly spaced images"
         fitted = [f"{each.label} {each.fit:.2f}" for each in self._worst_first if not each.failure]
         if fitted:
-            yield f"Crops that fit a face worst: {some_of(fitted[: COLUMNS * WORST_ROWS])}"
+            worst = ", ".join(fitted[:WORST_NAMED])
+            yield f"Crops that fit a face worst, where most faces pass 0.4: {worst}"
 
     def draw(self, path: Path) -> None:
         blocks = {

@@ -11,6 +11,7 @@ from dfm.data.manifest import data_folder
 from dfm.data.source import PathLike, Source, open_source
 from dfm.defaults import DEFAULT_PATIENCE, DEFAULT_SOLVER
 from dfm.errors import OutOfTimeError
+from dfm.methods.calibration import LEAST_COHORT, cohort_places
 from dfm.methods.configs import Config, expand_configs
 from dfm.methods.default_detector import DefaultDetector
 from dfm.methods.descriptors.embedding import Embedding
@@ -26,16 +27,18 @@ from dfm.sweep import planning
 from dfm.sweep.adoption import unchecked_weights
 from dfm.sweep.cluster import ClusterOptions, Duration
 from dfm.sweep.fields import FieldPolicy
+from dfm.sweep.leaks import repeated_subjects
 from dfm.sweep.narrowing import PairSelection
 from dfm.sweep.sweep import Sweep, lacking_supplies
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
     from distributed import Client
 
 
 def run(
-    source: PathLike,
+    source: "PathLike | pd.DataFrame",
     out: PathLike,
     *,
     solver: Named | Sequence[Named] = DEFAULT_SOLVER,
@@ -68,6 +71,7 @@ def run(
     ----------
     source, out
         A manifest, a protocol's name or file, or a folder of one folder per person; the store.
+        A manifest may be a data frame, whose paths start from `data` or the working folder.
     solver, preset, settings
         Each solver and each combination of settings, such as `{"delta": [0, 3]}`, is a config.
         A stage is a setting too: `{"descriptor": Hog, "descriptor.bins": 8}`.
@@ -189,6 +193,7 @@ def plan(
     boxed, eyed, _ = source.manifest.placements()
     usage = Usage(
         training_faces=None if donors else len(source.manifest.training_rows()),
+        has_too_few_people=len(cohort_places(repeated_subjects(source.manifest))) < LEAST_COHORT,
         shows_faces=source.protocol is None or source.protocol.faces,
         has_unplaced_faces=not (boxed | eyed).all(),
     )
@@ -198,7 +203,13 @@ def plan(
     request = planning.Request(narrowed, _lists(where), policy, may_update=update, model=donors)
     plans, edit = planning.plan_run(store, source.manifest, request)
     code = {name: reference for config, _ in narrowed for name, reference in config.code.items()}
-    remarks = list(_remarks(configs, usage, fits=any(plan.fits for plan in plans) or not edit))
+    cheap = [
+        config
+        for config, narrowing in narrowed
+        if wanted and wanted.shortlist and narrowing is None
+    ]
+    fits = any(plan.fits for plan in plans) or not edit
+    remarks = list(_remarks([*cheap, *configs], usage, fits=fits))
     for (config, _), each in zip(narrowed, plans, strict=True):
         if (lineage := each.spec.lineage) and lineage.source:
             remarks.append(lineage.remark(each.name))
@@ -256,12 +267,13 @@ def execute(
     names = [plan.name for plan in sweep.plans]
     outcome = read_status(store, names)
     if not quiet:
-        from dfm.analysis.faces import crowded_lines
+        from dfm.analysis.faces import crowded_lines, doubtful_lines
         from dfm.analysis.summary import closing_lines
 
         lines = [*failure_lines(outcome), *unfitted_lines(store, names)]
         ds = open(store.path).sel(config=names)
-        lines += [*crowded_lines(store, names), *closing_lines(ds, by)]
+        lines += [*crowded_lines(store, names), *doubtful_lines(store, names)]
+        lines += [*closing_lines(ds, by)]
         print("\n".join(lines))
     return not (outcome["failed_images"] or outcome["pairs_failed"])
 

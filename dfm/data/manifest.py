@@ -3,11 +3,11 @@
 import os
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,8 +24,11 @@ from dfm.data.geometry import (
     refuse_unread_geometry,
 )
 from dfm.data.names import composed, find_file, loose_key
-from dfm.data.table import Table, column_name, read_table
+from dfm.data.table import Table, column_name, read_table, table_of_frame
 from dfm.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 REQUIRED = ("path", "subject", "role")
 ROLES = ("gallery", "probe", "train", "dev")
@@ -245,21 +248,29 @@ def data_folder(path: str | os.PathLike[str] | None) -> Path | None:
 
 
 def read_manifest(
-    path: Path, folder: Path | None = None, *, placed_apart: bool = False, for_pairs: bool = False
+    source: "Path | pd.DataFrame",
+    folder: Path | None = None,
+    *,
+    placed_apart: bool = False,
+    for_pairs: bool = False,
 ) -> Manifest:
-    """Read and check a manifest. Its paths start from `folder`, by default its own.
+    """Read and check a manifest. Its paths start from `folder`, by default the file's own.
 
     `placed_apart` says that another file places the faces, and `for_pairs` that a pair list says
     which images are probes.
     """
     required = [name for name in REQUIRED if not (for_pairs and name == "role")]
-    table = read_table(
-        path,
-        missing=lambda names: [name for name in required if name not in names],
-        expected=", ".join(required) + ("" if for_pairs else " (with --pairs, no role)"),
-    )
+    expected = ", ".join(required) + ("" if for_pairs else " (with --pairs, no role)")
+
+    def missing(names: Collection[str]) -> list[str]:
+        return [name for name in required if name not in names]
+
+    if isinstance(source, Path):
+        table = read_table(source, missing, expected)
+    else:
+        table = table_of_frame(source, missing, expected)
     table.columns.setdefault("role", ["probe"] * len(table.lines))
-    manifest = build_manifest(table, folder or path.parent, for_pairs=for_pairs)
+    manifest = build_manifest(table, folder or table.path.parent, for_pairs=for_pairs)
     if not (placed_apart or manifest.columns.keys() & {*BOX, *EYES}):
         refuse_unread_geometry(table)
     return manifest

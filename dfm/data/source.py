@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dfm.data.archives import refuse_archive
 from dfm.data.join import join_faces
@@ -16,8 +16,11 @@ from dfm.data.protocols import Protocol, read_protocol, shipped
 from dfm.data.readers import Record
 from dfm.data.scan import DANGLING, Tree, image_suffix, scan
 from dfm.data.selection import PEOPLE, Tally, select
-from dfm.data.table import Table, column_name
+from dfm.data.table import FRAME, Table, column_name
 from dfm.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 PathLike = str | os.PathLike[str]
 
@@ -52,7 +55,7 @@ class Source:
 
 
 def open_source(
-    source: PathLike,
+    source: "PathLike | pd.DataFrame",
     data: PathLike | None = None,
     pattern: str | None = None,
     gallery: Mapping[str, Sequence[Any]] | None = None,
@@ -60,18 +63,7 @@ def open_source(
     detect: bool | None = None,
     pairs: PathLike | None = None,
 ) -> Source:
-    path, folder = Path(source).expanduser(), data_folder(data)
-    if os.fspath(source) in shipped() and not path.is_file():
-        # A folder of the protocol's name, as in `dfm run orl`, is that protocol's data.
-        folder = folder or (path.resolve() if path.is_dir() else None)
-        path = shipped()[os.fspath(source)]
-    elif path.is_dir():
-        if folder is not None:
-            raise InputError(f"{source} is a folder of images already: leave out --data")
-        path, folder = shipped()["folder"], path.resolve()
-    elif not path.exists():
-        raise InputError(f"{source} is no file, folder or protocol; `dfm protocols` lists those")
-
+    path, folder = _located(source, data_folder(data))
     tree, listed = None, None
     own_list = None if pairs is None else Path(pairs).expanduser()
     if path.suffix.lower() == ".toml":
@@ -90,13 +82,15 @@ def open_source(
     elif image_suffix(path.name):
         raise InputError(f"{source} is a picture: name a manifest, or a folder of people")
     elif pattern or gallery:
-        refuse_archive(path)
+        if path != FRAME:
+            refuse_archive(path)
         raise InputError(
             "--pattern and --gallery are for folders and protocols, not for a manifest"
         )
     else:
         is_placed, for_pairs = faces is not None, own_list is not None
-        found = Source(read_manifest(path, folder, placed_apart=is_placed, for_pairs=for_pairs))
+        table = path if isinstance(source, str | os.PathLike) else source
+        found = Source(read_manifest(table, folder, placed_apart=is_placed, for_pairs=for_pairs))
 
     manifest, unused = found.manifest, 0
     if faces is not None:
@@ -110,6 +104,27 @@ def open_source(
     if listed:
         manifest = with_pairs(manifest, listed)
     return replace(found, manifest=manifest, unused_faces=unused)
+
+
+def _located(source: "PathLike | pd.DataFrame", folder: Path | None) -> tuple[Path, Path | None]:
+    """The file of a manifest or a protocol, and the folder of the images if that is known."""
+    if not isinstance(source, str | os.PathLike):
+        import pandas as pd
+
+        if not isinstance(source, pd.DataFrame):
+            raise InputError(f"a source is a path or a data frame, not a {type(source).__name__}")
+        return FRAME, folder
+    path = Path(source).expanduser()
+    if os.fspath(source) in shipped() and not path.is_file():
+        # A folder of the protocol's name, as in `dfm run orl`, is that protocol's data.
+        return shipped()[os.fspath(source)], folder or (path.resolve() if path.is_dir() else None)
+    if path.is_dir():
+        if folder is not None:
+            raise InputError(f"{source} is a folder of images already: leave out --data")
+        return shipped()["folder"], path.resolve()
+    if not path.exists():
+        raise InputError(f"{source} is no file, folder or protocol; `dfm protocols` lists those")
+    return path, folder
 
 
 def _adapt(

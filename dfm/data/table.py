@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice, product
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,10 @@ from dfm.data.archives import refuse_other_than_table
 from dfm.data.names import composed
 from dfm.errors import InputError
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+FRAME = Path("the data frame")  # what an error calls it
 MAX_BYTES = 200 * 10**6
 MAX_TITLE_LINES = 20
 DELIMITERS = ",;\t|"
@@ -81,6 +86,17 @@ def read_table(path: Path, missing: Missing, expected: str) -> Table:
         _refuse_large(path)
     (table,) = read_table_in_parts(path, missing, expected, most_rows=None)
     return table
+
+
+def table_of_frame(frame: "pd.DataFrame", missing: Missing, expected: str) -> Table:
+    """As `read_table`. Rows are counted from 0, and only a named index is a column."""
+    frame = frame.reset_index([name for name in frame.index.names if name and name not in frame])
+    header, headings = _HeaderSearch(FRAME, missing, expected), list(map(str, frame.columns))
+    if not header.accepts(headings):
+        raise header.error()
+    # A gap turns whole numbers into floats, which would make subject 7 into 7.0.
+    cells = frame.convert_dtypes().astype("string").fillna("").to_numpy().tolist()
+    return _as_table(FRAME, [(0, headings), *enumerate(cells)], ",")
 
 
 def read_table_in_parts(

@@ -27,6 +27,9 @@ LEAST_SIDE = 4  # pixels: studies of very low resolution go down to faces of 7 x
 LEAST_INSIDE = 0.5  # of a box's area; beyond the image, a crop only repeats its edge
 MOST_OF_ONE_LEVEL = 0.98  # of a face's pixels, which leaves room for a caption on a blank frame
 
+# Of five points' spread, by a head. YuNet's points pass 0.96, and mixed-up ones seldom 0.93.
+LEAST_EXPLAINED = 0.93
+
 
 class Cue(Enum):
     """What has placed a face, which says how far off that may be."""
@@ -91,6 +94,8 @@ class Face:
     def given(cls, pixels: Grey, box: Box | None = None, points: Points | None = None) -> "Face":
         """`locate` for a place that the user gave, which must show something."""
         face, (rows, columns) = cls.locate(pixels, box, points), pixels.shape
+        if face.head and face.head.explained < LEAST_EXPLAINED:
+            raise ImageError("its five points are not two eyes, a nose and a mouth, in that order")
         if points and face.cue != Cue.BOX:
             if not all(
                 -1 <= at <= size for at, size in zip(points[:4], 2 * (columns, rows), strict=True)

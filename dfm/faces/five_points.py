@@ -33,6 +33,7 @@ class Head(NamedTuple):
     placement: Affine
     pose: Pose
     points: NDArray[np.float64]  # as given, in the order of `FIVE_POINTS`
+    explained: float  # the share of the points' spread that this head accounts for
 
 
 @cache
@@ -57,9 +58,15 @@ def fit_head(points: NDArray[Any]) -> Head:
     spreads = np.square(np.abs(views)).sum(axis=1)
     explained = np.square(np.abs(products)) / spreads / np.square(np.abs(centred[0])).sum()
     pitches = np.radians([pose.pitch for pose in POSES])
-    costs = PITCH_COST * pitches**2 + ROLL_COST * np.angle(products) ** 2 - explained
+    # A picture may lie on its side, so roll counts from the nearest quarter turn.
+    down = given[3:].sum() - given[:2].sum()
+    quarter_turn = 1j ** round(float(np.angle(down / 1j)) / (np.pi / 2))
+    rolls = np.angle(products / quarter_turn)
+    costs = PITCH_COST * pitches**2 + ROLL_COST * rolls**2 - explained
     order, view = np.unravel_index(costs.round(9).argmin(), costs.shape)
     factor = products[order, view] / spreads[view]
     pivot = given.mean() - factor * view_means[view]
     placement = similarity(abs(factor), pivot.real, pivot.imag, float(np.angle(factor)))
-    return Head(placement.round(DECIMALS), POSES[view], points[ORDERS[order]])
+    return Head(
+        placement.round(DECIMALS), POSES[view], points[ORDERS[order]], float(explained[order, view])
+    )

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from dfm.data.images import Grey
 from dfm.errors import ImageError, InputError
-from dfm.faces.face import Face
+from dfm.faces.face import Face, reduce
 from dfm.faces.framing import Frame, picture
 from dfm.faces.transforms import Affine, similarity, transform_points
 
@@ -17,7 +17,9 @@ LEAST_CONFIDENCE = 0.4  # with which every profile of London and Pointing'04 is 
 SURE = 0.8  # a face of less does not end the search, and does not count as a second one
 # An image's longer side is reduced to each in turn, until a face is found. The network sees faces
 # from about 10 to 300 pixels, and its time grows with the area.
-SIDES = (192, 640)
+SIDES = (192, 640, 1920)
+LEAST_FOR_SIDE = {640: 97, 1920: 1280}  # a smaller image shows nothing new at that side
+UPRIGHT = 0.87  # which 98% of upright faces reach; with less, the picture may lie on its side
 PADDING = 0.15  # of that side, around the image: a face that fills its image is missed without
 STRIDE = 32  # of the network's coarsest layer
 # The main face is then looked at alone, upright and at one size, since its points are better so.
@@ -46,13 +48,29 @@ class Yunet:
     def main_face(self, pixels: Grey) -> tuple[Found, int]:
         """The large, central one, and how many faces there are."""
         levels = (pixels - pixels.min()) * (255 / (np.ptp(pixels) or 1))
-        found: list[Found] = []
-        for side in SIDES:
-            found += self._in_whole(levels, side)
-            if any(face.confidence >= SURE for face in found) or side >= 2 * max(levels.shape):
+        found = self._in_whole(levels, SIDES[0])
+        if turns := self._quarter_turns(levels, _confidence(found)):
+            turned = np.ascontiguousarray(np.rot90(levels, turns))
+            main, count = self._main_among(turned, self._in_whole(turned, SIDES[0]))
+            return _turned_back(main, turns, levels.shape), count
+        for side in SIDES[1:]:
+            if _confidence(found) >= SURE or max(levels.shape) < LEAST_FOR_SIDE[side]:
                 break
+            found += self._in_whole(levels, side)
         if not found:
             raise ImageError("no face found")
+        return self._main_among(levels, found)
+
+    def _quarter_turns(self, levels: Grey, as_it_is: float) -> int:
+        """Anticlockwise, that stand the picture upright."""
+        if as_it_is >= UPRIGHT:
+            return 0
+        small = reduce(levels, min(max(1, max(levels.shape) // SIDES[0]), *levels.shape))
+        turned = (np.ascontiguousarray(np.rot90(small, turns)) for turns in (1, 2, 3))
+        confidences = [as_it_is, *(_confidence(self._in_whole(each, SIDES[0])) for each in turned)]
+        return int(np.argmax(confidences)) if max(confidences) >= SURE else 0
+
+    def _main_among(self, levels: Grey, found: list[Found]) -> tuple[Found, int]:
         sure = [face for face in found if face.confidence >= SURE]
         middle = (np.array(levels.shape[::-1]) - 1) / 2
 
@@ -133,6 +151,21 @@ class Yunet:
             self._network((STRIDE, STRIDE)).detect(np.zeros((STRIDE, STRIDE, 3), np.uint8))
         except cv2.error as error:
             raise InputError(f"{name} is not a YuNet model that this OpenCV can run") from error
+
+
+def _confidence(found: list[Found]) -> float:
+    return max((face.confidence for face in found), default=0.0)
+
+
+def _turned_back(face: Found, turns: int, shape: tuple[int, ...]) -> Found:
+    """From the picture that `np.rot90` made, to the one of this shape."""
+    middle = (np.array(shape[::-1]) - 1) / 2
+    x, y = middle[::-1] if turns % 2 else middle
+    turn = similarity(1, middle[0], middle[1], turns * np.pi / 2)
+    back = (turn @ similarity(x=-x, y=-y)).round(6)
+    return face._replace(
+        points=transform_points(back, face.points), centre=transform_points(back, face.centre)
+    )
 
 
 def _canvas(levels: Grey, to_image: Affine, shape: tuple[int, int]) -> NDArray[np.uint8]:

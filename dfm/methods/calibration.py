@@ -4,6 +4,8 @@ A turned or blurred probe is far from everyone, and a plain gallery face is near
 So each image meets a small frozen cohort of training faces, and its scores are measured by those.
 """
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,12 +31,16 @@ class Cohort(PairStage[Settings]):
     """Its state is the prepared arrays of some training faces, in both roles."""
 
     def shortcoming(self, usage: Usage) -> str:
-        if usage.training_faces is None or usage.training_faces >= LEAST_COHORT:
+        if usage.training_faces is None:
             return ""
-        return f"is not calibrated: a cohort needs {LEAST_COHORT} faces to fit on"
+        if usage.training_faces < LEAST_COHORT:
+            return f"is not calibrated: a cohort needs {LEAST_COHORT} faces to fit on"
+        if usage.has_too_few_people:
+            return "is not calibrated: the gallery has too few people for a cohort"
+        return ""
 
     def fit(self, training: TrainingPairs) -> Arrays:
-        prepared = training.in_both_roles(COHORT_SIZE)
+        prepared = training.in_both_roles(cohort_places)
         if len(next(iter(prepared["gallery"].values()))) < LEAST_COHORT:
             return {}
         return {f"{role}-{name}": a for role, own in prepared.items() for name, a in own.items()}
@@ -42,6 +48,23 @@ class Cohort(PairStage[Settings]):
     def images(self, role: Role) -> Arrays:
         own = (name for name in self.state if name.startswith(f"{role}-"))
         return {name.removeprefix(f"{role}-"): self.state[name] for name in own}
+
+
+def cohort_places(subjects: Sequence[str]) -> list[int]:
+    """Evenly spaced faces, but of no subject more than calibration drops. "" is nobody known."""
+    for most in (len(subjects), *range(COHORT_SIZE // OWN_SHARE, 0, -1)):
+        seen: Counter[str] = Counter()
+        pool = []
+        for place, subject in enumerate(subjects):
+            seen[subject] += 1
+            if seen[subject] <= most or not subject:
+                pool.append(place)
+        spaced = np.linspace(0, len(pool) - 1, min(len(pool), COHORT_SIZE)).round().astype(int)
+        places = [pool[n] for n in spaced]
+        counts = Counter(subjects[place] for place in places if subjects[place])
+        if max(counts.values(), default=0) <= len(places) // OWN_SHARE:
+            break
+    return places
 
 
 def neutral(role: Role, count: int) -> NDArray[np.float32]:

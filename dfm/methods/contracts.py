@@ -185,8 +185,8 @@ class TrainingPairs(Protocol):
 
     def solutions(self) -> Sequence[Solution]: ...
 
-    def in_both_roles(self, most: int) -> Mapping[Role, Arrays]:
-        """Some evenly spaced faces, with the prepared arrays that pairs are matched by."""
+    def in_both_roles(self, choose: Callable[[list[str]], list[int]]) -> Mapping[Role, Arrays]:
+        """The prepared arrays of the faces that are chosen, given everyone's subject."""
 
 
 class PairStage(Stage[OwnSettings]):

@@ -36,6 +36,8 @@ class DefaultDetector:
         if self.name == YUNET:
             return f"Detector: {YUNET}"
         reason = f", since {self.problem}" if self.problem else ""
+        if not reason and self.stored:
+            reason = ", as this store's model began with it (a new store can take YuNet)"
         return f"Detector: {self.name}{reason}. It cannot tell whether a box holds a face"
 
     def completed(self, detector: StageSpec) -> StageSpec:

@@ -33,7 +33,7 @@ def idle_settings(
             reasons = [in_part(part, name) for part in takers]
             return reasons[0] if all(reasons) else ""
         if name == "calibrate" and pipeline.cohort and pipeline.cohort.shortcoming(usage):
-            return f"with fewer than {LEAST_COHORT} faces to fit on"
+            return f"with fewer than {LEAST_COHORT} people to fit on"
         if name in outline.fields[FRAME]:
             return ON_WHOLE_IMAGES if usage.whole_images else ""
         if name not in CHOOSES:

@@ -31,6 +31,7 @@ class SourceImage:
     points: Points | None = None
     detect: bool = False
     address: Address | None = None  # without one, its results are not stored
+    subject: str = ""  # only of a gallery face whose label may keep it out of the cohort
     pixels_sha256: str = ""  # known once it has been decoded or looked up
 
     @property

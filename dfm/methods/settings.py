@@ -48,6 +48,7 @@ class Usage:
     """How a method is about to be used, as far as that decides which settings can act."""
 
     training_faces: int | None = None  # None where it is not known
+    has_too_few_people: bool = False  # among those, for a cohort
     shows_faces: bool = True  # a protocol may be of other objects
     whole_images: bool = False
     has_unplaced_faces: bool = True  # for a detector to search for

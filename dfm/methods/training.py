@@ -110,7 +110,7 @@ class PairedTraining:
     def solutions(self) -> Sequence[Solution]:
         return self._solutions
 
-    def in_both_roles(self, most: int) -> dict[Role, Arrays]:
+    def in_both_roles(self, choose: Callable[[list[str]], list[int]]) -> dict[Role, Arrays]:
         pipeline, everyone = self._pipeline, self._training.images
         views: dict[Role, View] = {role: pipeline.view(role) for role in ("gallery", "probe")}
         parts = [part for part in pipeline.descriptors if part != "picture"]
@@ -121,7 +121,7 @@ class PairedTraining:
                 failures |= self._preparation.describe(images, view, parts)
             return failures
 
-        places = np.linspace(0, len(everyone) - 1, min(len(everyone), most)).round().astype(int)
+        places = choose([image.subject for image in everyone])
         images = usable(describe, [everyone[n] for n in places])
         return {role: self._preparation.arrays(images, view, parts) for role, view in views.items()}
 

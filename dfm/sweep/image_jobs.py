@@ -11,6 +11,7 @@ from dfm.sweep import image_tasks
 from dfm.sweep.code_checks import PER_IMAGE
 from dfm.sweep.image_tasks import ImageBlock, ImageOrder, TrainingFiles
 from dfm.sweep.jobs import Job
+from dfm.sweep.leaks import crowding_subjects
 from dfm.sweep.plan import Plan
 from dfm.sweep.worker_state import MOST_TOGETHER, ConfigRun
 
@@ -128,4 +129,5 @@ def _training_files(plan: Plan) -> TrainingFiles:
         files={row: inputs.file(row, may_be_pending=is_any_read) for row in rows},
         searches=inputs.manifest.detects,
         are_gallery=not inputs.has_train_images,
+        subjects=crowding_subjects(inputs),
     )

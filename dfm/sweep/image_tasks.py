@@ -32,12 +32,15 @@ class TrainingFiles:
     files: Mapping[int, ImageFile]  # by the manifest's row
     searches: bool  # whether the manifest marks any face to be searched for
     are_gallery: bool  # for want of `train` images
+    subjects: Mapping[int, str]  # of the rows whose labels may keep them out of the cohort
 
 
 def fit_models(
     first: WorkerState, runs: Sequence[ConfigRun], training: TrainingFiles
 ) -> TaskResult:
     opened = OpenedFiles(training.files)
+    for row, subject in training.subjects.items():
+        opened.images[row].subject = subject
     results = ImageResults(SharedImages(first.config.shared))
     fitting = Fitting(
         list(opened.images.values()),

@@ -6,6 +6,7 @@ import numpy as np
 
 from dfm.data.manifest import FOLD, Manifest
 from dfm.errors import InputError
+from dfm.methods.calibration import cohort_places
 from dfm.methods.matching import PROTOTYPE
 from dfm.store.config import ConfigStore
 from dfm.store.schema import Outcome, Status
@@ -46,6 +47,24 @@ def shared_subjects(manifest: Manifest) -> list[list[int]]:
         return []
     shared = (rows for rows in manifest.gallery_by_subject().values() if len(rows) > 1)
     return [sorted(rows, key=manifest.history.turn.__getitem__) for rows in shared]
+
+
+def repeated_subjects(manifest: Manifest) -> list[str]:
+    """For each training row: its subject if that has several gallery images, or else ""."""
+    repeated = {row for rows in shared_subjects(manifest) for row in rows}
+    subjects = manifest.columns["subject"]
+    return [str(subjects[row]) if row in repeated else "" for row in manifest.training_rows()]
+
+
+def crowding_subjects(inputs: Inputs) -> dict[int, str]:
+    """By training row, if a subject would crowd the cohort. No probe's label is among them."""
+    manifest = inputs.manifest
+    subjects = repeated_subjects(manifest)
+    if cohort_places(subjects) == cohort_places([""] * len(subjects)):
+        return {}  # which spares the search for gallery images among the probes
+    free = mates_by_row(manifest, inputs.expected, inputs, most=1)
+    rows = manifest.training_rows().tolist()
+    return {row: subject for row, subject in zip(rows, subjects, strict=True) if free.get(row)}
 
 
 def mates_by_row(

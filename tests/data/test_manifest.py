@@ -2,10 +2,12 @@ import unicodedata
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 
 from dfm.data.edits import Edits
 from dfm.data.manifest import read_manifest
+from dfm.data.source import open_source
 from dfm.errors import InputError
 
 CLEAN = """\
@@ -28,6 +30,22 @@ def read(tmp_path):
         return read_manifest(tmp_path / "faces.csv")
 
     return read
+
+
+def test_a_data_frame_reads_like_its_file(read, tmp_path):
+    clean = read(CLEAN)
+    texts = dict.fromkeys(("subject", "camera"), str)
+    frame = pd.read_csv(tmp_path / "faces.csv", dtype=texts, keep_default_na=False, na_values="")
+    for given in (frame, frame.set_index("path"), frame.rename(columns=str.upper)):
+        assert is_same(open_source(given, tmp_path).manifest, clean)
+    numbered = open_source(frame.assign(subject=[7.0, 8.0, 9.0]), tmp_path).manifest
+    assert numbered.columns["subject"].tolist() == ["7", "8", "9"]
+    with pytest.raises(InputError, match="the data frame has no column 'role'"):
+        open_source(frame.drop(columns="role"))
+    with pytest.raises(InputError, match="the data frame, row 1"):
+        open_source(frame.assign(role=["gallery", "other", "probe"]))
+    with pytest.raises(InputError, match="not a list"):
+        open_source(["a.png"])
 
 
 def test_ids_stay_text_and_measures_become_numbers(read, tmp_path):

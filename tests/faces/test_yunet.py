@@ -9,7 +9,11 @@ from support import rows_of, save_rows, texture
 
 import dfm
 from dfm.analysis.page import render_page
+from dfm.errors import ImageError
 from dfm.faces import yunet_file
+from dfm.faces.face import Face
+from dfm.faces.five_points import FIVE_POINTS, fit_head
+from dfm.faces.yunet import Yunet
 
 SMALL = {"rows": 24, "columns": 20, "face_height": 32}
 
@@ -76,7 +80,31 @@ def test_the_large_central_face_is_taken_and_counted(quick, manifest, tmp_path, 
     assert faces.failure[faces.failure != ""].to_dict() == {"0003-2.png": "no face found"}
 
 
-def test_a_box_that_holds_no_face_fails_by_name(quick, manifest, tmp_path, yunet, call):
+def test_turned_pictures_and_small_faces_are_found(real_data, yunet):
+    network = Yunet(yunet_file.weights())
+    photo = cv2.imread(str(real_data / "london/neutral_front/002_03.jpg"), 0)[:, 60:].astype("f4")
+    upright = fit_head(network.main_face(photo)[0].points).placement
+    columns, rows = np.meshgrid(*map(np.arange, photo.shape[::-1]))
+    for turns in (1, 2, 3):
+        head = fit_head(network.main_face(np.rot90(photo, turns))[0].points)
+        for point in ([0, 0, 1], [0.2, 0.3, 1]):
+            x, y = np.rint(head.placement @ point)[:2].astype(int)
+            source = [np.rot90(places, turns)[y, x] for places in (columns, rows)]
+            np.testing.assert_allclose(source, (upright @ point)[:2], atol=6)
+
+    large = np.full((3000, 4000), 128, np.float32)
+    large[1000:1100, 900:990] = cv2.resize(photo, (90, 100), interpolation=cv2.INTER_AREA)
+    np.testing.assert_allclose(network.main_face(large)[0].centre, (940, 1050), atol=10)
+
+
+def test_five_points_in_another_order_fail_by_name():
+    pixels, points = texture((160, 128)), 90 * FIVE_POINTS[:, :2] + (64, 80)
+    assert Face.given(pixels, points=tuple(points.ravel())).head.explained > 0.99
+    with pytest.raises(ImageError, match="in that order"):
+        Face.given(pixels, points=tuple(points[[0, 1, 3, 4, 2]].ravel()))
+
+
+def test_a_box_that_holds_no_face_fails_by_name(quick, manifest, tmp_path, yunet, call, capsys):
     cv2.imwrite(str(manifest.parent / "0003-2.png"), texture((160, 128)).astype(np.uint8))
     ds = quick(manifest, tmp_path / "s", settings=SMALL)
     assert ds.dfm.failures().path.tolist() == ["0003-2.png"]
@@ -84,7 +112,8 @@ def test_a_box_that_holds_no_face_fails_by_name(quick, manifest, tmp_path, yunet
     code, said, _ = call("check", manifest, "--sheet", tmp_path / "sheet.png")
     assert code == 3 and "Unusable images (1): 0003-2.png (its crop holds no face" in said
 
-    lenient = quick(manifest, tmp_path / "t", settings=SMALL | {"require_face": False})
+    lenient = quick(manifest, tmp_path / "t", settings=SMALL | {"require_face": False}, quiet=False)
+    assert "shows: 1 (0003-2.png)" in capsys.readouterr().out
     faces = lenient.dfm.faces()
     assert faces.path[faces.fit.idxmin()] == "0003-2.png"
     pages = [render_page(lenient.dfm.report(), faces=shown) for shown in (False, True)]

@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import QUICK, rows_of, save_rows
 
 import dfm
+from dfm.methods.calibration import cohort_places
 
 
 def centre_and_spread(scores):
@@ -38,6 +41,27 @@ def test_too_few_faces_stay_uncalibrated_and_the_run_says_so(quick, manifest, tm
     np.testing.assert_array_equal(ds.score, ds.raw_score)
     with pytest.raises(dfm.InputError, match="calibrate=true of none cannot act"):
         quick(manifest, tmp_path / "t", settings={"calibrate": True})
+
+
+def test_no_person_crowds_the_cohort(quick, manifest, tmp_path, capsys):
+    rows = rows_of(manifest)
+    crowded = rows.assign(role=rows.role.where(rows.subject != rows.subject[0], "gallery"))
+    ds = quick(save_rows(crowded, manifest), tmp_path / "s")
+    cohort = ds.dfm.method().cohort.images("gallery")["descriptors"]
+    assert (ds.sizes["gallery"], len(cohort)) == (10, 8)
+
+    three = crowded[crowded.subject.isin(rows.subject.unique()[:3])]
+    ds = quick(save_rows(three, manifest), tmp_path / "t", quiet=False)
+    assert "too few people" in capsys.readouterr().out
+    np.testing.assert_array_equal(ds.score, ds.raw_score)
+
+
+@given(st.lists(st.sampled_from(["", *"abcdef"]), min_size=1, max_size=64))
+def test_a_cohort_holds_no_more_of_one_person_than_is_dropped(subjects):
+    places = cohort_places(subjects)
+    assert len(set(places)) == len(places) >= min(len(set(subjects)), 5)
+    for person in "abcdef":
+        assert [subjects[n] for n in places].count(person) <= max(1, len(places) // 4)
 
 
 def test_paper_presets_are_not_calibrated(quick, manifest, tmp_path):

@@ -94,16 +94,10 @@ def test_a_store_needs_no_file_and_serves_as_a_shortlist_and_in_fusion(sweep, tm
     pair = sweep.out.parent / "heads/0001-0.png", cv2.imread(str(tmp_path / "heads/0002-1.png"))
     found = dfm.match(*pair, model=sweep.out, config=name)
     assert found.score == ds.score.sel(config=name, gallery="0001-0.png", probe="0002-1.png")
-    assert (
-        ds.dfm.fuse(
-            {
-                name: 1,
-                min(ds.config.values, key=lambda each: "shortlist" in each or each == name): 0.1,
-            }
-        )
-        .score.notnull()
-        .all()
-    )
+    (dense,) = (each for each in ds.config.values if name not in each)
+    assert ds.dfm.fuse({name: 1, dense: 0.1}).score.notnull().all()
+    with pytest.raises(dfm.InputError, match="has no fields"):
+        ds.dfm.field(name, 0, 0)
     with pytest.raises(dfm.InputError, match="weights="):
         sweep(solver="onnx", settings={"model": write_network(moved, seed=1)})
 

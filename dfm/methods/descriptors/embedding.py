@@ -51,7 +51,10 @@ class NetworkFile(NamedTuple):
                 raise InputError(f"the network {path} has over {MOST_BYTES:,} bytes")
             return cls(path.name, path.read_bytes())
         except OSError as error:
-            raise InputError(f"cannot read the network {path}: {error.strerror}") from error
+            raise InputError(
+                f"cannot read the network {path}: {error.strerror}. A new config needs the file; "
+                "`dfm resume` finishes stored ones without it"
+            ) from error
 
     @property
     def digest(self) -> str:
