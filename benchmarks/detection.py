@@ -133,7 +133,7 @@ def speed(data: Path, _: Path) -> None:
             def each(poser=poser, given=given) -> float:
                 return seconds(lambda: list(map(poser.align, given))) / len(given)
 
-            time, ratio = beside_farneback(each, repeats=3)
+            time, ratio = beside_farneback(each, repeats=7)
             row(name, cue, 1e3 * float(time), float(ratio))
 
 

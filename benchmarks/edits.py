@@ -1,13 +1,15 @@
 """What an edit of a store of FERET's size costs, and what a listed pair costs.
 
-    python benchmarks/edits.py updates FOLDER    # about ten minutes
+    python benchmarks/edits.py updates FOLDER    # about twelve minutes
     python benchmarks/edits.py lists FOLDER
 
 FOLDER keeps the rendered heads for the next time. Each figure is a ratio to a matrix in this run.
 """
 
 import argparse
+import os
 import shutil
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +23,7 @@ from dfm.api import sweeps
 from dfm.data.source import open_source
 from dfm.sweep import tasks
 from dfm.sweep.jobs import Job
+from dfm.sweep.local import ALLOCATOR
 
 LISTED = 6000  # pairs, as in LFW
 MATRIX_PROBES = {"none": 64, "p2dw-fose": 64, "rgt": 16}  # a few seconds of each
@@ -90,8 +93,9 @@ def lists(folder: Path, solver: str) -> None:
         pairs, index=False
     )
     few = manifest(folder, GALLERY, MATRIX_PROBES[solver])
-    in_matrix = matching_seconds(few, folder / "matrix.zarr", solver)
+    before = matching_seconds(few, folder / "matrix.zarr", solver)
     listed = matching_seconds(source, folder / "list.zarr", solver, pairs)
+    in_matrix = (before + matching_seconds(few, folder / "matrix.zarr", solver)) / 2
     print(
         f"{solver}: {1e3 * in_matrix:.3f} ms in a matrix, {1e3 * listed:.3f} ms in a list, "
         f"{listed / in_matrix:.2f} times as much; {size(folder / 'list.zarr' / solver)}"
@@ -99,6 +103,11 @@ def lists(folder: Path, solver: str) -> None:
 
 
 if __name__ == "__main__":
+    as_in_workers = {name: str(value) for name, value in ALLOCATOR.items()}
+    if (
+        not as_in_workers.items() <= os.environ.items()
+    ):  # the allocator reads them only at the start
+        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | as_in_workers)
     parts = {part.__name__: part for part in (updates, lists)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", choices=parts)

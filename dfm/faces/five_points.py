@@ -1,6 +1,6 @@
 """A face's place and pose from its eye centres, nose tip and mouth corners."""
 
-from functools import cache
+from functools import cache, lru_cache
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ FIVE_POINTS = np.array(
     ]
 )
 POSES = [Pose(yaw, pitch) for yaw, pitch in product(range(-90, 91, 3), range(-45, 46, 3))]
+PITCHES = np.radians([pose.pitch for pose in POSES])
 # In a profile, five points leave pitch, roll and size hard to tell apart. So a square radian of
 # either angle costs this share of the points' spread.
 PITCH_COST, ROLL_COST = 0.02, 0.1
@@ -49,6 +50,12 @@ def fit_head(points: NDArray[Any]) -> Head:
 
     Either eye and either corner of the mouth may come first.
     """
+    return _fit_head(tuple(np.ravel(points).tolist()))
+
+
+@lru_cache(maxsize=16)  # a detector's points are fitted again when their face is cropped
+def _fit_head(coordinates: tuple[float, ...]) -> Head:
+    points = np.reshape(coordinates, (5, 2))
     if not np.ptp(points, axis=0).any():
         raise ImageError("the five points are all in one place")
     views, view_means = _views()
@@ -57,12 +64,11 @@ def fit_head(points: NDArray[Any]) -> Head:
     products = np.einsum("op,vp->ov", centred, views.conj())
     spreads = np.square(np.abs(views)).sum(axis=1)
     explained = np.square(np.abs(products)) / spreads / np.square(np.abs(centred[0])).sum()
-    pitches = np.radians([pose.pitch for pose in POSES])
     # A picture may lie on its side, so roll counts from the nearest quarter turn.
     down = given[3:].sum() - given[:2].sum()
     quarter_turn = 1j ** round(float(np.angle(down / 1j)) / (np.pi / 2))
     rolls = np.angle(products / quarter_turn)
-    costs = PITCH_COST * pitches**2 + ROLL_COST * rolls**2 - explained
+    costs = PITCH_COST * PITCHES**2 + ROLL_COST * rolls**2 - explained
     order, view = np.unravel_index(costs.round(9).argmin(), costs.shape)
     factor = products[order, view] / spreads[view]
     pivot = given.mean() - factor * view_means[view]

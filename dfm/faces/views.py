@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from dfm.data.images import Grey
@@ -19,7 +20,6 @@ from dfm.faces import head_model
 from dfm.faces.face import Face
 from dfm.faces.framing import Frame
 from dfm.faces.transforms import Affine, Pose, similarity
-from dfm.features.correlation import correlate
 from dfm.features.pca_sift import PcaSift
 from dfm.named_arrays import Arrays
 
@@ -89,19 +89,20 @@ class Views:
         filters = model["views"].astype(np.float32)
         squares = np.square(filters).sum(axis=(2, 3)).sum(axis=1, dtype=float)
         self._lengths = np.maximum(np.sqrt(squares), 1)
-        self._patches = [
-            filters[:, y : y + PATCH_ROWS, x : x + PATCH_COLUMNS].copy() for y, x in CORNERS
-        ]
+        patches = (filters[:, y : y + PATCH_ROWS, x : x + PATCH_COLUMNS] for y, x in CORNERS)
+        self._patches = [patch.reshape(len(filters), -1).T.copy() for patch in patches]
 
     def likeness(self, face: Face, reach: Sequence[int]) -> NDArray[np.float64]:
         """(patch, y, x, view), for patches moved by up to `reach` descriptors down and across."""
-        described = describe_face(face, self._model, reach)
-        rows, columns = PATCH_ROWS + 2 * reach[0], PATCH_COLUMNS + 2 * reach[1]
+        # Whole numbers with sums below 2**24, which BLAS gives exactly.
+        described = describe_face(face, self._model, reach).astype(np.float32)
+        windows = sliding_window_view(described, (PATCH_ROWS, PATCH_COLUMNS, described.shape[-1]))
+        rows, columns = 2 * reach[0] + 1, 2 * reach[1] + 1
         sums = [
-            correlate(described[y : y + rows, x : x + columns], patch)
+            windows[y : y + rows, x : x + columns].reshape(rows * columns, -1) @ patch
             for (y, x), patch in zip(CORNERS, self._patches, strict=True)
         ]
-        return np.asarray(np.array(sums) / self._lengths)
+        return np.asarray(np.reshape(sums, (len(CORNERS), rows, columns, -1)) / self._lengths)
 
 
 def peak(values: NDArray[Any]) -> float:

@@ -24,6 +24,7 @@ PADDING = 0.15  # of that side, around the image: a face that fills its image is
 STRIDE = 32  # of the network's coarsest layer
 # The main face is then looked at alone, upright and at one size, since its points are better so.
 CLOSE_SIDE, CLOSE_HEIGHT = 160, 88
+CLOSE_ENOUGH = (66, 117)  # a clear face that was seen within a third of that height is left alone
 # How far from the image's centre, in its longer side, a face has to be twice as high to be chosen.
 OFF_CENTRE = 0.25
 PLACES = 8  # of a pixel: coarse enough that most CPUs' sums give the same points
@@ -39,6 +40,7 @@ class Found(NamedTuple):
     centre: NDArray[np.float64]
     height: float
     confidence: float
+    seen_height: float  # in the network's pixels
 
 
 class Yunet:
@@ -56,7 +58,8 @@ class Yunet:
         for side in SIDES[1:]:
             if _confidence(found) >= SURE or max(levels.shape) < LEAST_FOR_SIDE[side]:
                 break
-            found += self._in_whole(levels, side)
+            # Enlarging is slow, and helps only with faces that are too small to be seen at all.
+            found += self._in_whole(levels, min(side, max(levels.shape)) if found else side)
         if not found:
             raise ImageError("no face found")
         return self._main_among(levels, found)
@@ -104,6 +107,8 @@ class Yunet:
         return self._detect(levels, centre, (rows, columns))
 
     def _close_up(self, levels: Grey, face: Found) -> Found:
+        if face.confidence >= UPRIGHT and CLOSE_ENOUGH[0] <= face.seen_height <= CLOSE_ENOUGH[1]:
+            return face
         around = similarity(face.height / CLOSE_HEIGHT, *face.centre)
         again = self._detect(levels, around, (CLOSE_SIDE, CLOSE_SIDE))
         near = [f for f in again if np.hypot(*(f.centre - face.centre)) < face.height / 4]
@@ -126,6 +131,7 @@ class Yunet:
                 centre=transform_points(to_image, box[:2] + box[2:] / 2),
                 height=float(box[3] * to_image[1, 1]),
                 confidence=round(float(row[14]), 2),
+                seen_height=float(box[3]),
             )
             is_inside = (face.centre >= 0).all() and (face.centre < levels.shape[::-1]).all()
             if is_inside and face.height > 0:

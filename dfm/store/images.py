@@ -1,5 +1,6 @@
 """How each of a config's images fared, and the way to its prepared arrays."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +18,7 @@ from dfm.store.schema import SHARED, Axis, Outcome, Status, is_unwritten
 
 NOTES = ("failure", "file_sha256", "pixels_sha256")
 ADDRESS = "address"  # of each image's shared results
+TINY_BYTES = 32  # a row of no more stays in memory, once its chunk has been read
 MOST_SKIPPED = 4  # images: reading so many in vain is quicker than another read
 
 
@@ -53,7 +55,8 @@ class PreparedImages(ArrayGroup):
         super().__init__(folder, check)
         self._shared_arrays = shared_arrays
         self._shared = SharedImages(folder.parent.parent / SHARED)
-        self._known_addresses: dict[int, Address] = {}  # a prepared image's never changes
+        # By array and index. A prepared image's never change.
+        self._tiny_rows: dict[str, dict[int, NDArray[Any]]] = defaultdict(dict)
 
     @cached_property
     def names(self) -> list[str]:
@@ -73,6 +76,7 @@ class PreparedImages(ArrayGroup):
 
     def erase_block(self, block: slice) -> None:
         self.erase(("status", *NOTES, *self.names), [block])
+        self._tiny_rows.clear()
 
     def load(self, indices: NDArray[np.intp], names: Collection[str] | None = None) -> Arrays:
         """All or some arrays of some prepared images, by ascending index."""
@@ -80,7 +84,10 @@ class PreparedImages(ArrayGroup):
         def wanted(offered: list[str]) -> list[str]:
             return [name for name in offered if name != ADDRESS and (not names or name in names)]
 
-        loaded = {name: self.load_own(name, indices) for name in wanted(self.names)}
+        loaded = {}
+        for name in wanted(self.names):
+            is_tiny = self[name].nbytes <= TINY_BYTES * self[name].shape[0]
+            loaded[name] = (self._load_tiny if is_tiny else self.load_own)(name, indices)
         shared = {
             key: own for key, offered in self._shared_arrays().items() if (own := wanted(offered))
         }
@@ -110,17 +117,19 @@ class PreparedImages(ArrayGroup):
                 raise DamagedStoreError(f"{self._shared.folder / key} has lost a file")
 
     def _addresses(self, indices: NDArray[np.intp]) -> list[Address]:
-        known, size = self._known_addresses, self[ADDRESS].chunks[0]
+        return [(pack, stamp) for pack, stamp in self._load_tiny(ADDRESS, indices).tolist()]
+
+    def _load_tiny(self, name: str, indices: NDArray[np.intp]) -> NDArray[Any]:
+        """A list's images lie scattered, and one read takes longer than a match."""
+        known, size = self._tiny_rows[name], self[name].chunks[0]
         for start in {n // size * size for n in indices.tolist() if n not in known}:
-            block = self.read(ADDRESS, slice(start, start + size))
-            written = np.flatnonzero(~is_unwritten(block[:, 0]))
-            known |= zip(
-                (start + written).tolist(), map(tuple, block[written].tolist()), strict=True
-            )
+            block = self.read(name, slice(start, start + size))
+            written = np.flatnonzero(~is_unwritten(block.reshape(len(block), -1)[:, 0]))
+            known |= zip((start + written).tolist(), block[written], strict=True)
         try:
-            return [known[n] for n in indices.tolist()]
+            return np.array([known[n] for n in indices.tolist()])
         except KeyError as error:
-            raise DamagedStoreError(f"{self.folder / ADDRESS} has lost a chunk") from error
+            raise DamagedStoreError(f"{self.folder / name} has lost a chunk") from error
 
     def save(self, block: slice, outcomes: Mapping[int, Outcome], prepared: Arrays) -> None:
         """Record outcomes, by ascending index. `prepared` has a row for each that did not fail."""
