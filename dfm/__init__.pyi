@@ -4,6 +4,7 @@ from .api.importing import import_scores as import_scores
 from .api.pairs import Match as Match
 from .api.pairs import match as match
 from .api.points import landmarks as landmarks
+from .api.reproducing import reproduce as reproduce
 from .api.sweeps import open as open
 from .api.sweeps import resume as resume
 from .api.sweeps import run as run

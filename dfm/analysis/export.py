@@ -1,7 +1,7 @@
 """Scores in other tools' formats. Bob, BEE and pyeer take similarities, so those get -score."""
 
 import csv
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -229,13 +229,7 @@ def export(ds: xr.Dataset, kind: str, path: Path, config: str | None = None) -> 
     label = f" Incomplete database: {ds.attrs['incomplete']}." if ds.attrs.get("incomplete") else ""
     with staged_files(path.parent) as staged:
         if kind in WRITERS:
-            one = pick_config(whole, None)
-            tests, (unit, _) = Trials.of(one).tests(), coverage_names(one)
-            done = tests.take(tests.complete).require_all(f"the {kind} format")
-            if not len(done):
-                raise InputError(f"{one.config.item()} has no finished {unit[:-1]}")
-            WRITERS[kind](one, done, staged / path.name)
-            about = f"{one.config.item()}: {len(done):,} of {len(tests):,} {unit} finished."
+            about = " ".join(_write_sets(kind, pick_config(whole, None), staged / path.name))
             about += f" Higher is more alike.{label}"
             (staged / f"{path.name}.about.txt").write_text(about + "\n", encoding="utf-8")
             return about
@@ -248,6 +242,25 @@ def export(ds: xr.Dataset, kind: str, path: Path, config: str | None = None) -> 
         skipped = int((whole.status == Status.SKIPPED).sum())
         others = f", and {skipped:,} skipped" if skipped else ""
         return f"{pending:,} of {total:,} pairs are pending{others}. Lower is more alike.{label}"
+
+
+def _write_sets(kind: str, one: xr.Dataset, path: Path) -> Iterator[str]:
+    """The test probes, and beside them the `dev` ones. It gives the coverage of each."""
+    everyone, (unit, _) = Trials.of(one), coverage_names(one)
+    tests = everyone.tests()
+    done = tests.take(tests.complete).require_all(f"the {kind} format")
+    if not len(done):
+        raise InputError(f"{one.config.item()} has no finished {unit[:-1]}")
+    WRITERS[kind](one, done, path)
+    yield f"{one.config.item()}: {len(done):,} of {len(tests):,} {unit} finished."
+    if everyone.dev.any() and not tests.dev.any():
+        dev = everyone.take(everyone.dev).tests()
+        done = dev.take(dev.complete).require_all(f"the {kind} format")
+        beside = path.with_stem(f"{path.stem}-dev")
+        if len(done):
+            WRITERS[kind](one, done, beside)
+        where = f", in {beside.name}" if len(done) else ""
+        yield f"Of the dev {unit}, {len(done):,} of {len(dev):,}{where}."
 
 
 def _share(whole: xr.Dataset, path: Path) -> None:

@@ -15,6 +15,7 @@ from dfm.faces.posing import appearing_placement
 from dfm.faces.transforms import Pose, square_of
 from dfm.methods.default_detector import YUNET
 from dfm.methods.pipeline import Pipeline
+from dfm.methods.spec import MethodSpec
 from dfm.store.config import ConfigStore
 from dfm.store.root import Store
 from dfm.store.schema import AXES, Axis, Status
@@ -30,7 +31,7 @@ def face_table(
     """Of the images at some ascending places on an axis."""
     rows, length = manifest.rows(axis)[places], len(manifest.rows(axis))
     status = config.image_notes(axis, "status", length)[places]
-    placed_by = manifest.placed_by(searches_unplaced=method.spec.searches_unplaced)[rows]
+    placed_by = manifest.placed_by(*method.spec.searches)[rows]
     table = pd.DataFrame(
         {name: manifest.columns[name][rows].tolist() for name in ("path", "subject", "role")}
         | {"placed_by": placed_by.tolist()}
@@ -39,7 +40,9 @@ def face_table(
         | {"failure": config.image_notes(axis, "failure", length)[places].tolist()}
     )
     if (is_done := status == Status.DONE).any():
-        prepared = config.images[axis].load(places[is_done], ["transform", "pose", "fit", "side"])
+        prepared = config.images[axis].load(
+            places[is_done], ["transform", "pose", "lean", "fit", "side"]
+        )
         for name, values in _measures(prepared, method).items():
             table.loc[is_done, name] = values
     for name in BOX if (boxed := placed_by == "box").any() else ():
@@ -56,7 +59,7 @@ def crowded_lines(store: Store, names: Sequence[str]) -> Iterator[str]:
     counting = {_counts_key(config): config for config in map(store.config, names)}
     for config in (config for key, config in counting.items() if key):
         assert config.spec.method is not None
-        placed_by = manifest.placed_by(searches_unplaced=config.spec.method["searches_unplaced"])
+        placed_by = manifest.placed_by(*MethodSpec(**config.spec.method).searches)
         for axis in AXES:
             rows = manifest.rows(axis)
             is_done = config.image_notes(axis, "status", len(rows)) == Status.DONE
@@ -113,7 +116,9 @@ def _face_counts(config: ConfigStore, axis: Axis, places: NDArray[np.intp]) -> N
 def _measures(prepared: dict[str, Any], method: Pipeline) -> dict[str, Any]:
     placements = prepared["transform"] @ np.linalg.inv(method.frame.to_face)
     angles = prepared.get("pose", np.zeros((len(placements), 2))).tolist()
-    shown = np.array(list(map(appearing_placement, placements, (Pose(*a) for a in angles))))
+    shown = placements
+    if "lean" in prepared:
+        shown = np.array(list(map(appearing_placement, placements, (Pose(*a) for a in angles))))
     x, y, _, height = np.transpose(list(map(square_of, shown)))
     box = np.round([x + height * (1 - WIDTH) / 2, y, WIDTH * height, height], 1)
     roll = np.degrees(np.arctan2(shown[:, 1, 0], shown[:, 0, 0])).round(1)

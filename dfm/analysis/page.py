@@ -56,7 +56,7 @@ def _worst_faces(report: Report) -> tuple[str, pd.DataFrame] | None:
     """Of the first config that measures the fit."""
     ds = report.ds
     for name, stages in ds.dfm.versions().get("stages", {}).items():
-        if any(stage.startswith("pose ") for stage in stages.split(", ")):
+        if any(stage.startswith(("pose ", "upright ")) for stage in stages.split(", ")):
             worst = ds.dfm.faces(name).dropna(subset="fit").nsmallest(MOST_FACES, "fit")
             return None if worst.empty else (name, worst)
     return None

@@ -9,6 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
 from dfm.analysis import metrics
@@ -24,7 +25,7 @@ SHEET_COLUMNS, CAPTION_LENGTH = 6, 20
 MOST_CELLS = 1500  # on a side of the matrix; beyond that, each cell shows its block's best score
 
 
-def _text(label: object) -> str:
+def as_plain_text(label: object) -> str:
     """Users' names stay text: not mathematics between dollars, nor hidden for a leading `_`."""
     text = str(label).replace("$", r"\$")
     return f" {text}" if text.startswith("_") else text
@@ -33,8 +34,22 @@ def _text(label: object) -> str:
 def _labelled(name: object, found: Any) -> str:
     unit = "pairs" if hasattr(found, "pairs") else "probes"
     finished, pending = (int(np.sum(found[name])) for name in (unit, f"pending_{unit}"))
-    label = _text(textwrap.fill(str(name), LINE_LENGTH, break_on_hyphens=False))
+    label = as_plain_text(textwrap.fill(str(name), LINE_LENGTH, break_on_hyphens=False))
     return label + f" ({finished:,} {unit}" + (f", {pending:,} pending)" if pending else ")")
+
+
+def pair_pictures(
+    ds: xr.Dataset, config: Any = None, probe: Any = None, gallery: Any = None
+) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.float32], int]:
+    """A pair's template and target, its field, and the target's margin."""
+    field = ds.dfm.field(config, probe, gallery).values
+    pictures = [
+        ds.dfm.prepared(config, gallery=0 if gallery is None else gallery)["picture"],
+        ds.dfm.prepared(config, probe=0 if probe is None else probe)["picture"],
+    ]
+    solver = ds.dfm.method(config).solver
+    template, target = pictures if solver.template_role == "gallery" else reversed(pictures)
+    return template, target, field, solver.margin
 
 
 class Plots:
@@ -121,7 +136,7 @@ class Plots:
         figure, axes = self._start(by.removeprefix("probe_"), "rank-1, %")
         values = rates[by].values
         numeric = values.dtype.kind in "if" and not np.isnan(values).any()
-        x = values if numeric else [_text(spelled(value)) for value in values]
+        x = values if numeric else [as_plain_text(spelled(value)) for value in values]
         style = "o" if isinstance(x, list) else "o-"
         for name, rate in self._curves(rates, None):
             (line,) = axes.plot(x, 100 * rate, style, label=_labelled(name, rate))
@@ -151,20 +166,12 @@ class Plots:
                 f"{solver}@{kept}".rstrip("@"), rate[int(np.argmin(rate.probes.values))]
             )
             axes.plot(x, 100 - 100 * rate, "o-", label=label)
-        axes.set_xticks(list(place.values()), [_text(v).removesuffix(".0") for v in values])
+        axes.set_xticks(list(place.values()), [as_plain_text(v).removesuffix(".0") for v in values])
         return self._finish(figure, axes)
 
     def pair(self, config: Any = None, probe: Any = None, gallery: Any = None) -> Figure:
         """The template, the target, the target warped back, and the deformation grid."""
-        accessor = self._ds.dfm
-        field = accessor.field(config, probe, gallery).values
-        pictures = [
-            accessor.prepared(config, gallery=0 if gallery is None else gallery)["picture"],
-            accessor.prepared(config, probe=0 if probe is None else probe)["picture"],
-        ]
-        solver = accessor.method(config).solver
-        template, target = pictures if solver.template_role == "gallery" else reversed(pictures)
-        return pair_figure(template, target, field, solver.margin)
+        return pair_figure(*pair_pictures(self._ds, config, probe, gallery))
 
     def faces(self, config: Any = None, most: int = 24) -> Figure:
         """The crops that fit a face worst, as they are matched."""
@@ -172,7 +179,7 @@ class Plots:
         config = 0 if config is None else config
         worst = accessor.faces(config).dropna(subset="fit").nsmallest(most, "fit")
         if worst.empty:
-            raise InputError("no face has a fit: only the aligner `pose` measures that")
+            raise InputError("no face has a fit: only the aligners `pose` and `upright` measure it")
         rows = -(-len(worst) // SHEET_COLUMNS)
         figure = ShownFigure(figsize=(6.4, 1.4 * rows), layout="constrained")
         for n, face in enumerate(worst.itertuples()):
@@ -180,7 +187,7 @@ class Plots:
             axes = figure.add_subplot(rows, SHEET_COLUMNS, n + 1)
             axes.imshow(accessor.prepared(config, **image)["picture"], cmap="gray")
             name = "\n".join(textwrap.wrap(face.path[-2 * CAPTION_LENGTH :], CAPTION_LENGTH))
-            axes.set_title(f"{_text(name)}\nfit {face.fit:.2f}", fontsize=6)
+            axes.set_title(f"{as_plain_text(name)}\nfit {face.fit:.2f}", fontsize=6)
             axes.set_axis_off()
         return figure
 
@@ -205,7 +212,7 @@ class Plots:
     def _start(self, x: str, y: str) -> tuple[Figure, Axes]:
         figure = ShownFigure(figsize=(6.4, 4.4), layout="constrained")
         axes = figure.subplots()
-        axes.set(xlabel=_text(x), ylabel=y)
+        axes.set(xlabel=as_plain_text(x), ylabel=y)
         axes.grid(alpha=0.3)
         if self._ds.attrs.get("incomplete"):
             figure.suptitle("incomplete database", color="firebrick", fontsize="medium")

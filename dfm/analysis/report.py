@@ -9,6 +9,7 @@ import xarray as xr
 
 from dfm.analysis import folds, metrics
 from dfm.analysis.grouping import By, groups, probe_coordinates, spelled
+from dfm.analysis.published import reported_tables
 from dfm.analysis.tables import ReportTable, latex_text, markdown_text, printable
 from dfm.analysis.trials import (
     MASKED,
@@ -131,7 +132,8 @@ class Report:
             ds = ds.assign(ds[["score", "status"]].compute().data_vars)
         self.ds = ds
         self.protocol = ds.dfm.protocol()
-        compared = (p["by"] for p in self.protocol.get("published", ()) if f"probe_{p['by']}" in ds)
+        usual = [self.protocol.get("by"), *(p["by"] for p in self.protocol.get("published", ()))]
+        compared = (name for name in usual if f"probe_{name}" in ds)
         self.by = probe_coordinates(ds, by or next(compared, None), columns_first=True)
         self._group_names: dict[str, str] = {}  # for a table, by the key in the figures
         self.figures: dict[str, dict[str, Any]] = {}
@@ -232,6 +234,8 @@ class Report:
             headings = ["source", "solver", "metric", "of", "published", "ours"]
             beside = pd.DataFrame(published, columns=headings)
             tables.append(ReportTable("Published figures", beside))
+        elif not is_list(self.ds):
+            tables += reported_tables(self.ds, self.protocol.get("name", ""))
         return tables
 
     def _beside(self, published: dict[str, Any]) -> list[list[str]]:

@@ -1,5 +1,6 @@
 """The part of `ds.dfm` that goes back to the store: fields, prepared images, settings."""
 
+import timeit
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from dfm.analysis.provenance import comes_from
 from dfm.analysis.trials import config_names
 from dfm.data.columns import cells_equal_to
 from dfm.errors import InputError
+from dfm.faces.framing import evenly_spaced
 from dfm.methods.matching import Matching
 from dfm.methods.pair_values import as_displacements
 from dfm.methods.pipeline import Pipeline
@@ -24,6 +26,8 @@ from dfm.store.schema import AXES, Axis, ConfigSpec, Status
 from dfm.store.status import failed_images
 
 Label = str | int | None
+TIMED_IMAGES: dict[Axis, int] = {"gallery": 32, "probe": 4}  # each probe fills the lanes once
+TIMINGS = 3  # of which the first may compile
 
 
 def _besides_settings(spec: ConfigSpec) -> dict[str, Any]:
@@ -160,6 +164,28 @@ class StoredDetails:
         image = self.prepared(config, probe=probe, gallery=gallery)
         return self.method(config).to_source(image, x, y)
 
+    def pair_seconds(self, config: Label = None) -> float:
+        """What matching and scoring one pair takes on one core here, reading and writing aside.
+
+        It times up to 32 x 4 of this dataset's prepared images, and takes the best of three tries.
+        """
+        stored, images = self._config(config), {}
+        method = continue_method(stored.name, stored.spec, needed=("solver", "score"))
+        for axis, most in TIMED_IMAGES.items():
+            places = self._places(axis)
+            places = places[stored.image_notes(axis, "status")[places] == Status.DONE]
+            if not len(places):
+                raise InputError(f"{stored.name} has no prepared {axis} image to time")
+            images[axis] = stored.images[axis].load(places[evenly_spaced(len(places), most)])
+        columns, rows = (len(own[method.descriptor.array]) for own in images.values())
+        probe_of, gallery_of = np.divmod(np.arange(rows * columns), columns)
+        matching = Matching(method.load_states(stored.model.states()))
+
+        def match() -> None:
+            matching.match(images["gallery"], images["probe"], (gallery_of, probe_of), fields=False)
+
+        return min(timeit.repeat(match, number=1, repeat=TIMINGS)) / (rows * columns)
+
     def model(self, config: Label = None) -> dict[str, Any]:
         """The arrays that were fitted for a config."""
         stored = self._config(config)
@@ -179,9 +205,7 @@ class StoredDetails:
         stored, manifest, tables = self._config(name), self._store.manifest, []
         method = continue_method(stored.name, stored.spec, needed=())
         for axis in AXES:
-            here = np.atleast_1d(self._ds[axis].values).tolist()
-            places = np.flatnonzero(pd.Index(manifest.labels(axis).tolist()).isin(here))
-            tables.append(face_table(manifest, stored, method, axis, places))
+            tables.append(face_table(manifest, stored, method, axis, self._places(axis)))
         return pd.concat(tables, ignore_index=True)
 
     def failures(self, config: Label = None) -> pd.DataFrame:
@@ -223,6 +247,11 @@ class StoredDetails:
                 "ask the dataset of their own store, from dfm.open"
             )
         return stored
+
+    def _places(self, axis: Axis) -> NDArray[np.intp]:
+        """Of this dataset's images in the store, ascending."""
+        here = np.atleast_1d(self._ds[axis].values).tolist()
+        return np.flatnonzero(pd.Index(self._store.manifest.labels(axis).tolist()).isin(here))
 
     def _index(self, axis: Axis, label: Label) -> int:
         manifest, name = self._store.manifest, self._label(axis, label)

@@ -14,7 +14,7 @@ from dfm.api.locating import Locator, Poser, image_of
 from dfm.data.manifest import Entry, Manifest
 from dfm.errors import ImageError, InputError
 from dfm.faces.face import Face
-from dfm.faces.framing import Frame, picture
+from dfm.faces.framing import Frame, evenly_spaced, picture
 from dfm.files import replace_file
 from dfm.methods.aligners.pose import as_it_appears
 from dfm.methods.image_values import AlignedFace
@@ -52,7 +52,9 @@ class Survey:
         rows = {axis: manifest.rows(axis) for axis in ("gallery", "probe")}
         self._is_partial = any(len(own) > MOST_SURVEYED for own in rows.values())
         self._seen = {
-            axis: [self._look(manifest.entry(own[n])) for n in _spaced(len(own), MOST_SURVEYED)]
+            axis: [
+                self._look(manifest.entry(own[n])) for n in evenly_spaced(len(own), MOST_SURVEYED)
+            ]
             for axis, own in rows.items()
         }
         everyone = {each.label: each for own in self._seen.values() for each in own}
@@ -74,7 +76,9 @@ class Survey:
 
     def draw(self, path: Path) -> None:
         blocks = {
-            f"Evenly spaced {axis} images": [own[n] for n in _spaced(len(own), COLUMNS * ROWS)]
+            f"Evenly spaced {axis} images": [
+                own[n] for n in evenly_spaced(len(own), COLUMNS * ROWS)
+            ]
             for axis, own in self._seen.items()
         }
         blocks["Crops that fit a face worst"] = self._worst_first[: COLUMNS * WORST_ROWS]
@@ -93,10 +97,6 @@ class Survey:
         with suppress(ImageError, OSError):  # what its box shows, if it has one
             crop = None if entry.detect else _crop(Locator().face(image_of(entry)))
         return Seen(entry.label, crop, failure=str(aligned))
-
-
-def _spaced(count: int, most: int) -> NDArray[np.intp]:
-    return np.linspace(0, count - 1, min(count, most)).astype(np.intp)
 
 
 def _crop(face: Face) -> NDArray[np.uint8]:

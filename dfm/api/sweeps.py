@@ -12,8 +12,8 @@ from dfm.data.source import PathLike, Source, open_source
 from dfm.defaults import DEFAULT_PATIENCE, DEFAULT_SOLVER
 from dfm.errors import OutOfTimeError
 from dfm.methods.calibration import LEAST_COHORT, cohort_places
-from dfm.methods.configs import Config, expand_configs
-from dfm.methods.default_detector import DefaultDetector
+from dfm.methods.configs import Config, expand_configs, parse_config
+from dfm.methods.default_detector import DefaultDetector, is_default
 from dfm.methods.descriptors.embedding import Embedding
 from dfm.methods.settings import Usage
 from dfm.methods.spec import MethodSpec
@@ -115,7 +115,7 @@ def run(
     >>> ds.dfm.rank1()
     """
     options = ClusterOptions(workers, cluster, client, device, max_time, patience)
-    found = open_source(source, data, pattern, _lists(gallery), faces, detect, pairs)
+    found = open_source(source, data, pattern, as_lists(gallery), faces, detect, pairs)
     wanted = PairSelection(best, shortlist, shortlist_by)
     sweep = plan(
         found, out, solver, preset, settings, where, fields, wanted, update=update, model=model
@@ -183,8 +183,10 @@ def plan(
     update: bool = False,
     model: PathLike | None = None,
     dry_run: bool = False,
+    config_names: Sequence[str] = (),
 ) -> Sweep:
-    experiment = source.protocol.paper if source.protocol else None
+    """`config_names` take the place of the solvers, the preset and the settings."""
+    changes = source.protocol.paper if source.protocol else None
     path, policy = store_path(out), None if fields is None else FieldPolicy(fields)
     store = None if is_vacant(path) else Store(path).require_faces()
     if store and not dry_run:
@@ -196,11 +198,16 @@ def plan(
         has_too_few_people=len(cohort_places(repeated_subjects(source.manifest))) < LEAST_COHORT,
         shows_faces=source.protocol is None or source.protocol.faces,
         has_unplaced_faces=not (boxed | eyed).all(),
+        has_eyed_faces=bool((source.manifest.placed_by() == "eyes").any()),
     )
     detector = DefaultDetector(fetches=True, stored=[*_methods(store), *_methods(donors)])
-    configs = expand_configs(as_list(solver), preset, _lists(settings), experiment, usage, detector)
-    narrowed = (wanted or PairSelection()).apply(configs, source.manifest, experiment, detector)
-    request = planning.Request(narrowed, _lists(where), policy, may_update=update, model=donors)
+    if config_names:
+        configs = [parse_config(name, changes, detector, usage) for name in config_names]
+    else:
+        swept = as_lists(settings)
+        configs = expand_configs(as_list(solver), preset, swept, changes, usage, detector)
+    narrowed = (wanted or PairSelection()).apply(configs, source.manifest, changes, detector)
+    request = planning.Request(narrowed, as_lists(where), policy, may_update=update, model=donors)
     plans, edit = planning.plan_run(store, source.manifest, request)
     code = {name: reference for config, _ in narrowed for name, reference in config.code.items()}
     cheap = [
@@ -217,7 +224,7 @@ def plan(
                 remarks.append(
                     "That store's images are gone, so your code's weights are not checked"
                 )
-    if not all(config.method.spec.searches_unplaced for config in configs):
+    if any(is_default(config.method.spec) for config in configs):
         remarks.insert(0, detector.in_words)
     supplies = lacking_supplies(path, plans, {config.name: config.method for config, _ in narrowed})
     return Sweep(path, plans, source, code, remarks, edit, supplies)
@@ -239,6 +246,10 @@ def _remarks(configs: Sequence[Config], usage: Usage, *, fits: bool) -> Iterator
         for stage in (config.method.score, config.method.cohort) if fits else ():
             if stage and (reason := stage.shortcoming(usage)):
                 yield f"{config.name} {reason}"
+    for config in configs if usage.has_eyed_faces else ():
+        if (spec := config.method.spec).searches_eyed:
+            name = spec.parts["detector"].name
+            yield f"{config.name} leaves the given eyes unused, and searches with detector={name}"
     searching = (config for config in configs if config.method.spec.searches_unplaced)
     for name in dict.fromkeys(config.method.spec.parts["detector"].name for config in searching):
         yield f"With detector={name}, every face without a box or eyes is searched for"
@@ -278,5 +289,5 @@ def execute(
     return not (outcome["failed_images"] or outcome["pairs_failed"])
 
 
-def _lists(given: Mapping[str, Any] | None) -> dict[str, list[Any]]:
+def as_lists(given: Mapping[str, Any] | None) -> dict[str, list[Any]]:
     return {key: as_list(value) for key, value in (given or {}).items()}

@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperCommand
 
 from dfm import __version__
-from dfm.cli import databases, landmarks, results, solvers, sweeps
+from dfm.cli import databases, experiments, landmarks, results, solvers, sweeps
 from dfm.errors import DfmError, InputError, UserCodeError
 
 BAD_INPUT, OTHER_FAULT = 2, 1
@@ -40,6 +40,7 @@ for command in (
     sweeps.resume,
     sweeps.status,
     sweeps.verify,
+    experiments.reproduce,
     results.report,
     results.export,
     solvers.match,

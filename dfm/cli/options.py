@@ -9,7 +9,10 @@ from dfm.data.names import from_system
 from dfm.errors import InputError
 
 StoreArgument = Annotated[str, Argument(metavar="STORE", help="A store made by `dfm run`.")]
-Preset = Annotated[str | None, Option(help="`paper` gives the published method.")]
+Preset = Annotated[
+    str | None,
+    Option(help="`paper` gives the published method, and a protocol's name its experiment."),
+]
 SourceArgument = Annotated[
     str,
     Argument(

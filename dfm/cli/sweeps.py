@@ -229,22 +229,33 @@ def demo(
 
 
 def _execute(sweep: "Sweep", options: "ClusterOptions", by: str | None = None) -> None:
+    if not execute_to_the_end(sweep, options, by=by):
+        raise typer.Exit(SOME_FAILED)
+
+
+def execute_to_the_end(
+    sweep: "Sweep", options: "ClusterOptions", *, by: str | None = None, by_repeating: bool = False
+) -> bool:
+    """Whether nothing failed. If it is stopped, it says how to go on."""
     from dfm.api import sweeps
+
+    def going_on() -> str:
+        if by_repeating or not sweep.claimed:
+            return shlex.join(["dfm", *sys.argv[1:]])
+        return _resume_command(sweep, options)
 
     _interrupt_once()
     try:
-        clean = sweeps.execute(sweep, options, by=by)
+        return sweeps.execute(sweep, options, by=by)
     except KeyboardInterrupt:
-        typer.echo(f"Interrupted. To go on: {_resume_command(sweep, options)}", err=True)
+        typer.echo(f"Interrupted. To go on: {going_on()}", err=True)
         raise typer.Exit(INTERRUPTED) from None
     except StoppedError as error:
-        message = f"{error}. To go on: {_resume_command(sweep, options)}"
+        message = f"{error}. To go on: {going_on()}"
         if not isinstance(error, OutOfTimeError):
             raise StoppedError(message) from error
         typer.echo(f"Stopped: {message}", err=True)
         raise typer.Exit(INTERRUPTED) from None
-    if not clean:
-        raise typer.Exit(SOME_FAILED)
 
 
 def _interrupt_once() -> None:
@@ -263,8 +274,6 @@ def _interrupt_once() -> None:
 
 
 def _resume_command(sweep: "Sweep", options: "ClusterOptions") -> str:
-    if not sweep.claimed:
-        return shlex.join(["dfm", *sys.argv[1:]])
     words = list(sweep.naming_options())
     words += [("--workers", str(options.workers))] if options.workers else []
     words += [("--cluster", options.cluster)] if options.cluster else []

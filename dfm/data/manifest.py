@@ -144,14 +144,18 @@ class Manifest:
         columns = [self.columns.get(name) for name in (*EYES, *NOSE_AND_MOUTH)]
         return all(cells is not None and cells.dtype.kind == "f" for cells in columns)
 
-    def placed_by(self, *, searches_unplaced: bool = False) -> NDArray[np.str_]:
+    def placed_by(
+        self, searches_unplaced: bool = False, searches_eyed: bool = False
+    ) -> NDArray[np.str_]:
         """For each row: "points", "box", "eyes", "search" or "image"."""
         boxed, eyed, sought = self.placements()
         pointed = np.zeros(len(self), bool)
         if self.has_five_points:
             pointed = ~np.isnan(self.columns[EYES[0]] + self.columns[NOSE_AND_MOUTH[0]])
         cues = [pointed, boxed, eyed, sought | searches_unplaced]
-        return np.select(cues, ["points", "box", "eyes", "search"], "image")
+        return np.select(
+            cues, ["points", "box", "search" if searches_eyed else "eyes", "search"], "image"
+        )
 
     def placements(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_], NDArray[np.bool_]]:
         """The rows that are placed by a box, else by eyes, else by a search."""

@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -18,11 +18,14 @@ FOLDER = (
 Values = list[str | int] | str | int
 
 
-class _Strict(BaseModel):
+class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class ImageSet(_Strict):
+Model = TypeVar("Model", bound=Strict)
+
+
+class ImageSet(Strict):
     role: Literal["gallery", "probe", "train", "dev"]
     name: str | None = None  # a true-or-false column that marks the set's images
     where: dict[str, Values] = {}
@@ -33,12 +36,12 @@ class ImageSet(_Strict):
     subjects: int | None = None  # the fewest people, where no number of images is known
 
 
-class Pairs(_Strict):
+class Pairs(Strict):
     reader: str  # of the makers' lists, and of the images' names
     count: int | None = None
 
 
-class Published(_Strict):
+class Published(Strict):
     source: str
     solver: str
     metric: str
@@ -46,7 +49,7 @@ class Published(_Strict):
     figures: dict[str, float]
 
 
-class Protocol(_Strict):
+class Protocol(Strict):
     name: str
     title: str
     reader: str | None = None
@@ -54,11 +57,12 @@ class Protocol(_Strict):
     faces: bool = True  # false for other objects, whose crops must not be refused
     detect: bool = False
     impostors: str = ""  # the set that alone makes false claims, which are then of subjects
+    by: str = ""  # the field that reports split the probes by, unless another is asked for
     groups: dict[str, str] = {}  # words, which `where` refers to as "@name"
     sets: list[ImageSet] = []
     pairs: Pairs | None = None  # in place of sets
     paper: dict[str, dict[str, Any]] = {}  # by solver: what `--preset paper` changes
-    published: list[Published] = []
+    published: list[Published] = []  # of a user's own protocol; ours are in its experiments
     differences: list[str] = []
 
 
@@ -67,7 +71,7 @@ def shipped() -> dict[str, Path]:
 
 
 def read_protocol(path: Path) -> Protocol:
-    content = _read(path)
+    content = read_toml(path)
     if (base := content.pop("extends", None)) is not None:
         if not isinstance(base, str) or base not in shipped():
             raise InputError(f"{path}: 'extends' must be one of {', '.join(shipped())}")
@@ -75,12 +79,7 @@ def read_protocol(path: Path) -> Protocol:
         if isinstance(content.get("groups"), dict):
             content["groups"] = inherited["groups"] | content["groups"]
         content = inherited | content
-    try:
-        protocol = Protocol(**content | {"name": path.stem})
-    except ValidationError as error:
-        fault = error.errors()[0]
-        place = ".".join(str(part + 1 if isinstance(part, int) else part) for part in fault["loc"])
-        raise InputError(f"{path}: {place}: {fault['msg']}") from error
+    protocol = validated(Protocol, content, path)
     if protocol.pairs and protocol.sets:
         raise InputError(f"{path}: give sets or pairs, not both")
     if not protocol.pairs and len(protocol.sets) < 2:
@@ -91,8 +90,18 @@ def read_protocol(path: Path) -> Protocol:
     return protocol
 
 
-def _read(path: Path) -> dict[str, Any]:
+def validated(kind: type[Model], content: dict[str, Any], path: Path) -> Model:
+    """It is named after its file."""
+    try:
+        return kind(**content | {"name": path.stem})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(str(part + 1 if isinstance(part, int) else part) for part in fault["loc"])
+        raise InputError(f"{path}: {place}: {fault['msg']}") from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
-        raise InputError(f"cannot read the protocol {path}: {error}") from error
+        raise InputError(f"cannot read {path}: {error}") from error

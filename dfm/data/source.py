@@ -47,7 +47,7 @@ class Source:
         if self.protocol is None:
             return {}
         kept = self.protocol.model_dump(
-            include={"name", "title", "published", "differences", "impostors"}
+            include={"name", "title", "published", "differences", "impostors", "by"}
         )
         named = (part.name for part in self.protocol.sets if part.name and part.role == "probe")
         kept["sets"] = " ".join(dict.fromkeys(map(column_name, named)))

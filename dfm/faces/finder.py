@@ -14,6 +14,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from dfm.data.geometry import Box
 from dfm.data.images import Grey
 from dfm.errors import ImageError
 from dfm.faces import pose_filters
@@ -49,6 +50,11 @@ class Place(NamedTuple):
 
 
 def find_frontal_face(pixels: Grey) -> Face:
+    x, y, side, _ = frontal_square(pixels)
+    return _face_at(pixels, x + side / 2, y + side / 2, CASCADE_HEIGHT * side)
+
+
+def frontal_square(pixels: Grey) -> Box:
     """By scikit-image's LBP cascade. Of several faces, the largest."""
     from skimage.data import lbp_frontal_face_cascade_filename
     from skimage.feature import Cascade
@@ -68,8 +74,7 @@ def find_frontal_face(pixels: Grey) -> Face:
         raise ImageError("no frontal face found")
     best = max(found, key=lambda square: square["width"])
     size = factor * best["width"]
-    x, y = factor * best["c"] + size / 2, factor * best["r"] + size / 2
-    return _face_at(pixels, x, y, CASCADE_HEIGHT * size)
+    return factor * best["c"], factor * best["r"], size, size
 
 
 def settle(faces: list[Face]) -> list[Face]:

@@ -61,6 +61,11 @@ def subsample(items: Sequence[Item], most: int) -> Sequence[Item]:
     return items[:: -(-len(items) // most)]
 
 
+def evenly_spaced(count: int, most: int) -> NDArray[np.intp]:
+    """As many places as may be, from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
+
+
 def with_mirror_images(faces: Sequence[Face]) -> list[Face]:
     """Learning from both keeps a model from favouring one side's light."""
     return [*faces, *(face.moved(MIRROR) for face in faces)]

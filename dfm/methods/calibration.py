@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.faces.framing import Side
+from dfm.faces.framing import Side, evenly_spaced
 from dfm.methods.contracts import PairStage, TrainingPairs
 from dfm.methods.image_values import Role
 from dfm.methods.settings import Settings, Usage
@@ -59,8 +59,7 @@ def cohort_places(subjects: Sequence[str]) -> list[int]:
             seen[subject] += 1
             if seen[subject] <= most or not subject:
                 pool.append(place)
-        spaced = np.linspace(0, len(pool) - 1, min(len(pool), COHORT_SIZE)).round().astype(int)
-        places = [pool[n] for n in spaced]
+        places = [pool[n] for n in evenly_spaced(len(pool), COHORT_SIZE)]
         counts = Counter(subjects[place] for place in places if subjects[place])
         if max(counts.values(), default=0) <= len(places) // OWN_SHARE:
             break

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from dfm.methods.aligners.pose import PoseAligner
+from dfm.methods.aligners.pose import PoseAligner, UprightAligner
 from dfm.methods.aligners.shift import ShiftAligner
 from dfm.methods.aligners.unmoved import Unmoved
 from dfm.methods.calibration import Cohort
@@ -17,13 +17,16 @@ from dfm.methods.descriptors.lbp import LbpBits, LbpCodes
 from dfm.methods.descriptors.picture import Picture
 from dfm.methods.descriptors.sift import Sift
 from dfm.methods.detectors.builtin import MeanFaceDetector
+from dfm.methods.detectors.cascade import CascadeDetector
 from dfm.methods.detectors.yunet import YunetDetector
 from dfm.methods.scores.energy import Energy
 from dfm.methods.scores.fusion import Fusion
 from dfm.methods.solvers.block import Block
 from dfm.methods.solvers.cosine import Cosine
+from dfm.methods.solvers.ctrws import Ctrws
 from dfm.methods.solvers.deformable_block import DeformableBlock
 from dfm.methods.solvers.heuristic import Heuristic
+from dfm.methods.solvers.pixelwise import Pixelwise
 from dfm.methods.solvers.pseudo2d import Pseudo2d
 from dfm.methods.solvers.rgt import Rgt
 from dfm.methods.spec import StageName
@@ -46,10 +49,12 @@ _NO_WARPING = {"warp_range": 0, "margin": 0, "step_penalty": 0, "column_penalty"
 CATALOGUE: dict[StageName, dict[str, Listing]] = {
     "detector": {
         "builtin": Listing(MeanFaceDetector),
+        "cascade": Listing(CascadeDetector),
         "yunet": Listing(YunetDetector, fixed={"weights": ""}),
     },
     "aligner": {
         "pose": Listing(PoseAligner),
+        "upright": Listing(UprightAligner),
         "shift": Listing(ShiftAligner, fixed={"move": True}),
         "side": Listing(ShiftAligner, fixed={"move": False}),
         "none": Listing(Unmoved),
@@ -68,10 +73,12 @@ CATALOGUE: dict[StageName, dict[str, Listing]] = {
         "none": Listing(Pseudo2d, fixed=_NO_STRIPS | _NO_WARPING),
         "p2dw": Listing(Pseudo2d, fixed=_NO_STRIPS),
         "p2dw-fose": Listing(Pseudo2d),
+        "ctrw-s": Listing(Ctrws),
         "block": Listing(Block),
         "deformable-block": Listing(DeformableBlock),
         "heuristic": Listing(Heuristic),
         "rgt": Listing(Rgt),
+        "pixelwise": Listing(Pixelwise),
         "cosine": Listing(Cosine, is_helper=True),
     },
     "score": {

@@ -16,6 +16,7 @@ from dfm.methods.descriptors.embedding import Embedding, NetworkFile
 from dfm.methods.idle import idle_settings
 from dfm.methods.outline import Outline
 from dfm.methods.pipeline import Pipeline
+from dfm.methods.presets import Changes, preset_settings, preset_stages
 from dfm.methods.settings import Usage
 from dfm.methods.spec import STAGES
 from dfm.methods.users.code import Code, Named, code_of
@@ -25,7 +26,6 @@ MAX_NAME = 200  # it is a folder's name
 NAME_CHARACTERS = r"[A-Za-z0-9_@=,.:+-]"
 
 Swept = Mapping[str, Sequence[Any]]  # the values of each key
-Experiment = Mapping[str, Mapping[str, Any]]  # by solver: what a protocol changes in the preset
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def expand_configs(
     solvers: Sequence[Named],
     preset: str | None,
     settings: Swept,
-    experiment: Experiment | None = None,
+    changes: Changes | None = None,
     usage: Usage | None = None,
     detector: DefaultDetector | None = None,
 ) -> list[Config]:
@@ -66,7 +66,7 @@ def expand_configs(
 
     configs: dict[str, Config] = {}
     for name, own_grids in grids.items():
-        base = _preset(recipes[name], preset, experiment or {})
+        base = preset_settings(recipes[name], preset, changes or {})
         own: dict[str, Config] = {}
         for grid in own_grids:
             keys = sorted(grid.swept)
@@ -119,20 +119,6 @@ def _unknown_setting(key: str, recipes: Sequence[Outline], grids: Sequence[_Grid
     return InputError(f"{message}; `{listing}` lists them")
 
 
-def _preset(recipe: Outline, preset: str | None, experiment: Experiment) -> dict[str, Any]:
-    if preset is None:
-        return {}
-    presets, changes = recipe.recipe.presets, experiment.get(recipe.name, {})
-    if preset not in presets:
-        raise InputError(
-            f"no preset {preset!r} for {recipe.name}; it has {', '.join(presets) or 'none'}"
-        )
-    for key in changes:
-        if "." in key or not recipe.takes(key):
-            raise InputError(f"the protocol sets {key!r}, which is no setting of {recipe.name}")
-    return {**presets[preset], **changes}
-
-
 def _config(
     outline: Outline,
     preset: str | None,
@@ -141,8 +127,10 @@ def _config(
     usage: Usage,
     detector: DefaultDetector,
 ) -> Config:
-    if "detector" not in outline.named:
-        outline = outline.detecting_by(detector.name)
+    stages = preset_stages(outline, base, given)
+    if "detector" not in {**stages, **outline.named}:
+        stages["detector"] = detector.name
+    outline = outline.defaulting_to(stages)
     network = None
     if outline.recipe.descriptor:  # a config is known by its file's name and digest, not its folder
         key = "descriptor.model" if "descriptor.model" in given else "model"
@@ -162,7 +150,7 @@ def _config(
     return Config(
         name=config_name(f"{outline.name}@{','.join(parts)}" if parts else outline.name),
         method=method,
-        settings=resolved.settings,
+        settings=resolved.settings | preset_stages(outline, base, given),
         code=code,
         given=resolved.given,
         idle=idle_settings(outline, resolved, method, usage),
@@ -185,7 +173,10 @@ def _refuse_idle_settings(configs: Sequence[Config]) -> None:
 
 
 def parse_config(
-    name: str, experiment: Experiment | None = None, detector: DefaultDetector | None = None
+    name: str,
+    changes: Changes | None = None,
+    detector: DefaultDetector | None = None,
+    usage: Usage | None = None,
 ) -> Config:
     """The config that a user names, such as `p2dw-fose@paper,delta=1`."""
     solver, _, rest = name.strip().partition("@")
@@ -194,9 +185,9 @@ def parse_config(
     settings = {key.strip(): [value.strip()] for key, equals, value in parts if equals}
     if len(presets) > 1 or len(presets) + len(settings) < len(parts):
         raise InputError(f"{name!r} must name one config, like p2dw-fose@paper,delta=1")
-    return expand_configs(
-        [solver], next(iter(presets), None), settings, experiment, detector=detector
-    )[0]
+    return expand_configs([solver], next(iter(presets), None), settings, changes, usage, detector)[
+        0
+    ]
 
 
 def config_name(name: str) -> str:

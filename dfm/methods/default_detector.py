@@ -10,6 +10,11 @@ from dfm.methods.spec import MethodSpec, StageSpec
 BUILTIN, YUNET = "builtin", "yunet"
 
 
+def is_default(method: MethodSpec) -> bool:
+    """Whether neither the user nor a protocol has named its detector."""
+    return method.parts["detector"].name in (BUILTIN, YUNET) and not method.searches_unplaced
+
+
 @dataclass
 class DefaultDetector:
     fetches: bool = False  # if not, it is the built-in one, unless a store has settled on another
@@ -20,7 +25,7 @@ class DefaultDetector:
     @cached_property
     def name(self) -> str:
         for method in self.stored:
-            if method is None or not method.searches_unplaced:
+            if method is None or is_default(method):
                 return method.parts["detector"].name if method else BUILTIN
         if not self.fetches:
             return BUILTIN

@@ -65,7 +65,7 @@ class Fitting:
 
     def fit_detector(self, preparation: Preparation, taken: States | None = None) -> Fitted:
         pipeline, training = preparation.pipeline, self._before_detector(preparation)
-        searches = self._searches or pipeline.spec.searches_unplaced
+        searches = self._searches or any(pipeline.spec.searches)
         if not (searches or pipeline.detector.supplied_key):
             return Fitted(training, state_keys={})
         fit = partial(pipeline.detector.fit, OnDemand(training.images, preparation.face))
@@ -88,7 +88,7 @@ class Fitting:
                 state_keys.update(self._settle(preparation, part, fit, determinants))
 
         aligned = AlignedTraining(preparation, training.images)
-        found = keys.faces(searched=True), pipeline.spec.searches_unplaced, training.stamp
+        found = keys.faces(searched=True), pipeline.spec.searches, training.stamp
         settle("aligner", partial(pipeline.aligner.fit, aligned.found()), found)
         framed = keys.alignments("gallery"), pipeline.frame, training.stamp
         for part, descriptor in pipeline.descriptors.items():
@@ -130,7 +130,7 @@ class Fitting:
     def _before_detector(self, preparation: Preparation) -> TrainingSet:
         """The placed faces, and those that the detector finds without a state."""
         pipeline = preparation.pipeline
-        key = f"{preparation.keys.unfitted('detector')} {pipeline.spec.searches_unplaced}"
+        key = f"{preparation.keys.unfitted('detector')} {pipeline.spec.searches}"
         if key in self._first_faces:
             return self._first_faces[key]
         placed = [image for image in self._images if not pipeline.searches(image)]

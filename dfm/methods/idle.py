@@ -17,6 +17,8 @@ def idle_settings(
 ) -> dict[str, str]:
     """Those of the user's keys whose values make no difference, each with the reason."""
     usage = replace(usage, can_warp=pipeline.solver.largest_displacement > 0)
+    searches_eyed = resolved.spec.searches_eyed and usage.has_eyed_faces
+    usage = replace(usage, has_unplaced_faces=usage.has_unplaced_faces or searches_eyed)
     unused = _unused_stages(usage)
 
     def in_part(part: Part, name: str) -> str:
@@ -36,6 +38,10 @@ def idle_settings(
             return f"with fewer than {LEAST_COHORT} people to fit on"
         if name in outline.fields[FRAME]:
             return ON_WHOLE_IMAGES if usage.whole_images else ""
+        if name == "use_eyes":
+            if usage.whole_images:
+                return ON_WHOLE_IMAGES
+            return "" if usage.has_eyed_faces else "where no face has eyes alone"
         if name not in CHOOSES:
             stage: Part = "aligner" if name in outline.fields["aligner"] else "descriptor"
             return f"with the {stage} {resolved.spec.parts[stage].name}"

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dfm.data.geometry import Box, Points
 from dfm.data.images import Grey
-from dfm.faces.face import Cue, Face, Origin
+from dfm.faces.face import Cue, Face, Origin, cue_of
 from dfm.faces.five_points import fit_head
 from dfm.faces.framing import Frame, Side, trim
 from dfm.faces.transforms import Affine, square_of
@@ -42,6 +42,10 @@ class SourceImage:
     @property
     def is_placed(self) -> bool:
         return self.box is not None or self.points is not None
+
+    @property
+    def has_only_eyes(self) -> bool:
+        return cue_of(self.box, self.points) == Cue.EYES
 
 
 @dataclass(frozen=True)
@@ -95,9 +99,9 @@ class Alignment:
 
     placement: Affine  # from face units to the image
     side: Side = Side.FULL  # the part of it that can be seen
-    # Only of a face that is turned to the front:
+    # Only of a face whose pose was found:
     pose: NDArray[np.float32] | None = None  # yaw and pitch, in degrees
-    lean: NDArray[np.float64] | None = None  # see `TurnedFace`
+    lean: NDArray[np.float64] | None = None  # if it is turned to the front: see `TurnedFace`
     fit: NDArray[np.float32] | None = None  # see `Posed`
 
     def as_arrays(self) -> Arrays:

@@ -36,7 +36,7 @@ class ResultKeys:
         pipeline = self._pipeline
 
         def compute() -> str:
-            faces = self.faces(searched=True), pipeline.spec.searches_unplaced
+            faces = self.faces(searched=True), pipeline.spec.searches
             own_role = role if pipeline.aligner.depends_on_role else None
             return key_of("alignments", faces, self.fitted("aligner"), own_role)
 

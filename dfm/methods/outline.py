@@ -73,11 +73,10 @@ class Outline:
     def naming(self, named: Mapping[StageName, Choice]) -> "Outline":
         return Outline(self.name, self.recipe, self.defaults, named)
 
-    def detecting_by(self, name: str) -> "Outline":
-        """Where the user names no detector."""
-        return replace(
-            self, defaults={**self.defaults, "detector": Choice.builtin("detector", name)}
-        )
+    def defaulting_to(self, names: Mapping[StageName, str]) -> "Outline":
+        """With these built-in stages, where the user names none."""
+        chosen = {stage: Choice.builtin(stage, name) for stage, name in names.items()}
+        return replace(self, defaults={**self.defaults, **chosen})
 
     @property
     def is_matcher(self) -> bool:
@@ -159,6 +158,7 @@ class Outline:
             parts=parts,
             least_border=self.recipe.least_border,
             searches_unplaced="detector" in self.named,
+            searches_eyed=not shorthands.use_eyes,
         )
         takers = {key: _takers(key, given, choices) for key in given}
         checked = {key: self._checked(key, value) for key, value in given.items()}
@@ -225,7 +225,7 @@ class Outline:
         flat: dict[str, Any] = {stage: choice.name for stage, choice in self.named.items()}
         flat |= {key: getattr(spec.frame, key) for key in self.fields[FRAME]}
         for key in self.recipe.shorthands:
-            if CHOOSES[key] not in self.named:
+            if CHOOSES[key] not in self.named or key == "use_eyes":
                 flat[key] = getattr(shorthands, key)
         for part, choice in sorted(choices.items(), key=lambda item: item[0] == "score"):
             for key in choice.fields:

@@ -115,6 +115,8 @@ class Pipeline:
         return View("gallery", 0), View("gallery", self.solver.margin)
 
     def searches(self, image: SourceImage) -> bool:
+        if image.has_only_eyes:
+            return self.spec.searches_eyed
         return not image.is_placed and (image.detect or self.spec.searches_unplaced)
 
     @property
@@ -159,7 +161,7 @@ class Pipeline:
         per_image = {p: s for p, s in self.spec.parts.items() if p not in ("solver", "score")}
         views = self.view("gallery"), self.view("probe")
         crop = self.frame, self.border, self.solver.context, self.solver.blurs
-        return repr((per_image, self.spec.searches_unplaced, views, crop))
+        return repr((per_image, self.spec.searches, views, crop))
 
     def to_source(self, image: Arrays, x: ArrayLike, y: ArrayLike) -> NDArray[Any]:
         """Where points of the template's frame lie in one prepared image's source: (x, y)."""

@@ -11,8 +11,11 @@ from dfm.methods.spec import StageName
 
 
 class Shorthands(Settings):
-    """Settings that choose a built-in stage."""
+    """Settings that choose a built-in stage, or what it gets."""
 
+    use_eyes: bool = Field(
+        True, description="false: search for a face that the manifest places by eyes alone"
+    )
     align: bool = Field(True, description="shift and scale each probe onto the mean face")
     frontalise: bool = Field(
         True, description="with align: find the pose of every face, and turn it to the front"
@@ -32,6 +35,7 @@ class Shorthands(Settings):
 
 
 CHOOSES: dict[str, StageName] = {
+    "use_eyes": "detector",
     "align": "aligner",
     "frontalise": "aligner",
     "data_term": "descriptor",
@@ -44,7 +48,7 @@ class Recipe:
     solver: str
     score: str = "energy"
     presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    shorthands: tuple[str, ...] = ("align", "frontalise")
+    shorthands: tuple[str, ...] = ("use_eyes", "align", "frontalise")
     # Of a crop. Exposure is measured on the whole crop, so this keeps it alike for all data terms.
     least_border: int = 0
     # Of a method that compares whole faces. Only its detector and aligner can then be swapped.
@@ -66,6 +70,7 @@ _FOSE_PAPER = {
     "whitening": 0.0,
 }
 _FOSE_WARPING = {"warp_range": 8, "margin": 0, "step_penalty": 0.0}
+_HALF_SIZE = {"rows": 32, "columns": 32, "face_height": 43, "cell": 2}  # the same crop
 _THESIS = {
     "rows": 208,
     "columns": 160,
@@ -105,6 +110,11 @@ DENSE_RECIPES = {
         solver="p2dw-fose",
         presets={"paper": _FOSE_PAPER | _FOSE_WARPING | {"delta": 3}},
     ),
+    "ctrw-s": Recipe(
+        "Warping that is constrained along rows and columns alike, by TRW-S",
+        solver="ctrw-s",
+        presets={"paper": _FOSE_PAPER | _HALF_SIZE | {"warp_range": 8, "step_penalty": 0.0}},
+    ),
     "block": _of_thesis(
         "block",
         "Thesis, chapter 4: 4 x 4 blocks whose neighbours may differ by a pixel",
@@ -131,6 +141,9 @@ DENSE_RECIPES = {
         "Thesis, sections 6.3 and 6.4: one energy at three scales, with a shape prior",
         shape="pca",
         label_step=3,
+    ),
+    "pixelwise": _of_thesis(
+        "pixelwise", "Thesis, section 6.6.1: rgt's energy at one scale, slowly", shape="pca"
     ),
 }
 RECIPES = DENSE_RECIPES | {

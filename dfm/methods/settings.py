@@ -52,6 +52,7 @@ class Usage:
     shows_faces: bool = True  # a protocol may be of other objects
     whole_images: bool = False
     has_unplaced_faces: bool = True  # for a detector to search for
+    has_eyed_faces: bool = True  # which eyes alone place
     can_warp: bool = True
 
 

@@ -58,7 +58,11 @@ def fit_models(training: TrainingPairs, modes: int) -> Arrays:
 def model_for(batch: PairBatch, state: Arrays) -> ShapeModel | None:
     if not (state and batch.uses_shape_model):
         return None
-    return ShapeModel(*(state[name] for name in _names(batch.side)))
+    return model_of(batch.side, state)
+
+
+def model_of(side: Side, state: Arrays) -> ShapeModel:
+    return ShapeModel(*(state[name] for name in _names(side)))
 
 
 def _names(side: Side) -> list[str]:

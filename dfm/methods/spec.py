@@ -1,6 +1,6 @@
 """A method as plain data: what a store records of it, and what workers build it from."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
@@ -43,13 +43,24 @@ class StageSpec(BaseModel):
         return self.settings | (self.user.arguments if self.user else {})
 
 
+class Searches(NamedTuple):
+    """The faces that are searched for, whatever the manifest says."""
+
+    unplaced: bool  # those without a box or eyes
+    eyed: bool  # those with eyes alone
+
+
 class MethodSpec(BaseModel):
     recipe: str
     frame: FrameSettings
     parts: dict[Part, StageSpec]
     least_border: int = 0
-    # Whether every face without a box or eyes is searched for, whatever the manifest says.
     searches_unplaced: bool = False
+    searches_eyed: bool = False
+
+    @property
+    def searches(self) -> Searches:
+        return Searches(unplaced=self.searches_unplaced, eyed=self.searches_eyed)
 
     @property
     def user_code(self) -> dict[str, Part]:

@@ -100,6 +100,7 @@ def first_difference(stored: MethodSpec, wanted: MethodSpec) -> str:
 
     def flat(spec: MethodSpec) -> dict[tuple[str, str], Any]:
         values: dict[tuple[str, str], Any] = {("frame", key): value for key, value in spec.frame}
+        values["detector", "use_eyes"] = not spec.searches_eyed
         for part, stage in spec.parts.items():
             values[part, part] = stage.name
             values |= {(part, key): value for key, value in stage.all_settings.items()}
@@ -119,7 +120,7 @@ def alike_parts(stored: MethodSpec, wanted: MethodSpec) -> list[Part]:
         ours, theirs = wanted.parts[part], stored.parts.get(part)
         return bool(theirs and (ours.name, ours.all_settings) == (theirs.name, theirs.all_settings))
 
-    if stored.searches_unplaced != wanted.searches_unplaced:
+    if stored.searches != wanted.searches:
         return []
     alike: list[Part] = list(takewhile(is_same, STAGES[:2]))
     sizes = {"rows", "columns", "face_height"}

@@ -33,6 +33,12 @@ class ShapeModel(NamedTuple):
         device.run(_measure, by_axis, *model, distances, projected, items=2 * len(by_axis))
         return distances, projected.swapaxes(1, 2).reshape(residuals.shape)
 
+    def covariance(self, axis: int) -> NDArray[np.float64]:
+        """Between the nodes, for dy (0) or dx (1)."""
+        modes, (*inside, outside) = self.modes[axis], self.variances[axis].tolist()
+        along_modes = modes.T * (np.array(inside) - outside) @ modes
+        return np.asarray(along_modes + outside * np.eye(modes.shape[1]))
+
 
 def fit_shape_model(residuals: NDArray[Any], modes: int) -> ShapeModel:
     """From the residuals of some pairs. Pairs have no order, so their mean is taken as 0."""

@@ -153,7 +153,7 @@ class Donor:
 
 def lineage_of(config: ConfigStore, manifest: Manifest) -> Lineage:
     """Of a fitted config in a store with this manifest."""
-    always_searches = bool(config.spec.method and config.spec.method["searches_unplaced"])
+    always_searches = bool(config.spec.method and any(MethodSpec(**config.spec.method).searches))
     has_network = bool(
         config.spec.method and config.spec.method["parts"]["detector"]["name"] == YUNET
     )

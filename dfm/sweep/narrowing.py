@@ -35,7 +35,7 @@ class PairSelection:
         self,
         configs: Sequence[Config],
         manifest: Manifest,
-        experiment: Mapping[str, Any] | None,
+        changes: Mapping[str, Any] | None,
         detector: DefaultDetector,
     ) -> list[Narrowed]:
         """The configs under their new names, after the one that makes their shortlist."""
@@ -52,7 +52,7 @@ class PairSelection:
             return [(_renamed(config, f"best={self.best}"), narrowing) for config in configs]
         if self.shortlist is None:
             return [(config, None) for config in configs]
-        cheap = parse_config(self.shortlist_by or DEFAULT_SOLVER, experiment, detector)
+        cheap = parse_config(self.shortlist_by or DEFAULT_SOLVER, changes, detector)
         narrowing = Narrowing(keep=self._length(len(manifest.rows("gallery"))), by=cheap.name)
         suffix = f"shortlist={narrowing.keep},by={cheap.name}"
         return [(cheap, None), *((_renamed(config, suffix), narrowing) for config in configs)]

@@ -70,6 +70,10 @@ def test_a_protocols_claims_come_back_with_the_same_error_rates(client, tmp_path
         *_, figures, back = round_trip(store, kind, tmp_path)
         assert back["eer"] == figures["eer"] is not None and back["rank1"] is None
         assert back["eer_interval"] == figures["eer_interval"]
+        dev = tmp_path / OUT[kind].replace(".", "-dev.")
+        both = dfm.import_scores(store, dev, name=kind, format=kind, quiet=True).dfm.hter()
+        assert both.sel(config=kind, drop=True).equals(both.isel(config=0, drop=True))
+        assert both.hter.notnull().all()
 
 
 def table_of(store):

@@ -44,7 +44,11 @@ def test_a_pending_probe_gets_the_bits_that_it_will_have(sweep, manifest, clean)
     [
         (None, {}),
         ("paper", {}),
-        ("paper", {"warp_range": "unlimited", "direction": "probe-to-gallery", "side": "left"}),
+        pytest.param(
+            "paper",
+            {"warp_range": "unlimited", "direction": "probe-to-gallery", "side": "left"},
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_stored_results_equal_the_reference_at_full_size(sweep, preset, settings):

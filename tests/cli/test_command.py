@@ -133,6 +133,7 @@ def test_every_public_name_loads():
         "match",
         "open",
         "rendered_heads",
+        "reproduce",
         "resume",
         "run",
         "status",

@@ -26,6 +26,7 @@ SIMULATED = [
     ("rgt", THESIS | EDGES | {"warp_range": 5}, {}),
     ("heuristic", THESIS, {"capability": (8, 0), "shared_memory": 32}),
     ("p2dw", TINY | {"descriptor": "edges", "score": "fusion", "shape_modes": 2}, {}),
+    ("ctrw-s", TINY | {"iterations": 1}, {}),
 ]
 CPU_SCHEDULES = {"_pack_images", "interleave", "solve_strips"}
 needs_compiler = pytest.mark.skipif(not find_spec("numba_cuda"), reason="needs the cuda extra")
@@ -87,7 +88,7 @@ class Compiling(Gpu):
 @pytest.mark.slow
 def test_every_kernel_compiles_to_ptx():
     new, old = Compiling((9, 0)), Compiling((7, 5))
-    for gpu, case in ((new, 1), (new, 3), (old, 0), (old, 4)):
+    for gpu, case in ((new, 1), (new, 3), (new, 6), (old, 0), (old, 4)):
         match = small_match(*SIMULATED[case][:2])
         with gpu.in_use():
             match()

@@ -23,6 +23,7 @@ class Shot(NamedTuple):
     person: int
     yaw: float = 0
     take: int = 0
+    pitch: float = 0
 
 
 DECOY = Shot(9999)
@@ -30,7 +31,7 @@ head = cache(Head)
 
 
 def encode(path, shot):
-    image = Image.fromarray(head(shot.person).render(Pose(shot.yaw), shot.take).pixels)
+    image = Image.fromarray(head(shot.person).render(Pose(shot.yaw, shot.pitch), shot.take).pixels)
     if path.startswith("lfw/"):  # a face amid its surroundings
         image = image.crop((-43, -24, 171, 190)).resize((250, 250))
     suffix = path.removesuffix(".bz2").rpartition(".")[2].lower()
@@ -146,13 +147,15 @@ def xm2vts(few):
             layout[f"darkened/{name}/{name}_4_l1.ppm"] = DECOY
             for pose, yaw in {"frontal": 0, "left": -35, "right": 35}.items():
                 layout[f"rotation/{name}-{pose}.ppm"] = Shot(int(name), yaw)
+            for pose, pitch in {"up": 15, "down": -15}.items():
+                layout[f"rotation/{name}-{pose}.ppm"] = Shot(int(name), pitch=pitch)
     return layout
 
 
 def ar(few):
     people = [*(f"m-{n:03}" for n in range(1, 77)), *(f"w-{n:03}" for n in range(1, 61))]
     chosen = people if few is None else [*people[: few - 1], "w-001"]
-    conditions = range(1, 27) if few is None else (1, 8, 14)
+    conditions = range(1, 27) if few is None else (1, 8, 14, 15, 17)
     return {
         f"dbf{n % 3 + 1}/{name}-{condition}.raw": Shot(n, 0, condition)
         for (n, name), condition in product(enumerate(chosen), conditions)

@@ -49,7 +49,7 @@ def test_every_protocol_is_tested_and_its_settings_are_valid():
         for solver, changes in protocol.paper.items():
             settings = expand_configs([solver], "paper", {}, protocol.paper)[0].settings
             assert changes.items() <= dict(settings).items()
-        assert bool(protocol.published) <= bool(protocol.differences)
+        assert protocol.differences or not protocol.paper
 
 
 @pytest.mark.parametrize("name", PROTOCOLS)
@@ -69,7 +69,7 @@ def test_a_whole_database_has_the_expected_counts_and_no_decoy(tree, name):
 DISTINCT = sorted(PROTOCOLS.keys() - {"xm2vts-ii"})  # which has xm2vts's images
 
 
-@pytest.mark.parametrize("name", slow_but_for(DISTINCT, "feret", "pie-pose", "orl"))
+@pytest.mark.parametrize("name", slow_but_for(DISTINCT, "feret", "orl"))
 def test_part_of_a_database_runs_and_is_labelled(tree, name, client, tmp_path, capsys):
     layout, options = PROTOCOLS[name]
     data, contents = tree(layout, 3), layout(3)

@@ -23,7 +23,9 @@ def paste_anywhere(manifest, rows):
     table.to_csv(manifest, index=False)
 
 
-@pytest.mark.parametrize("rows", ["role == 'probe'", "role != ''"])
+@pytest.mark.parametrize(
+    "rows", ["role != ''", pytest.param("role == 'probe'", marks=pytest.mark.slow)]
+)
 def test_turned_faces_are_found_and_an_empty_picture_fails(sweep, manifest, rows):
     paste_anywhere(manifest, rows)
     Image.fromarray(texture((300, 300)).astype(np.uint8)).save(manifest.with_name("0003-2.png"))

@@ -9,6 +9,7 @@ from scipy.ndimage import minimum_filter
 import dfm
 from dfm.faces.landmarks import graph
 from dfm.solvers.sparse import subproblems
+from dfm.solvers.sparse.assignment import Assignment
 from dfm.solvers.sparse.decomposition import Clique, Decomposition, Shape
 from dfm.synthetic.heads import Head, Pose
 
@@ -66,7 +67,15 @@ def test_slaves_and_master_against_exhaustive_search(seed):
     one_change = (labels != EVERY_LABELLING).sum(axis=1) <= 1
     assert [found, clique[chosen()]] == pytest.approx([clique[one_change].min()] * 2)
 
-    problem, whole = Decomposition(shape, unary), own.sum(axis=1) + terms.sum(axis=1)
+    rng = np.random.default_rng(0)
+    places = np.array([rng.permutation(NODES + 1)[:LABELS] for _ in range(NODES)])
+    is_unique = (np.diff(np.sort(places[range(NODES), EVERY_LABELLING]), axis=1) > 0).all(axis=1)
+    labels = Assignment(places).solve(unary)
+    assert is_unique[chosen()]
+    assert own[chosen()].sum() == pytest.approx(own[is_unique].sum(axis=1).min())
+
+    problem = Decomposition(shape, unary, places)
+    whole = np.where(is_unique, own.sum(axis=1) + terms.sum(axis=1), np.inf)
     problem.solve(1.2 * points, 5)  # as before the global transform is refined
     labels = problem.solve(points, 40)
     seen = np.ravel_multi_index(problem.seen.T, [LABELS] * NODES)
@@ -91,6 +100,7 @@ def test_points_follow_a_new_head_as_it_turns(model):
     front, turned = (Head(50).render(Pose(yaw, 5 * bool(yaw))) for yaw in (0, 25))
     start, end = (model.locate(v.pixels, v.box).query("name != ''") for v in (front, turned))
     x, y = start[["x", "y"]].to_numpy().round().astype(int).T
+    assert not model.locate(turned.pixels, turned.box).duplicated(["x", "y"]).any()
     darkest_near = minimum_filter(front.pixels, 3)
     assert darkest_near[y[:2], x[:2]].max() < np.median(front.pixels[70:90, 40:88]) / 2  # pupils
     moved = end[["y", "x"]].to_numpy() - start[["y", "x"]].to_numpy()

@@ -6,6 +6,7 @@ record of unchanged versions.
 
 import hashlib
 import json
+import os
 import tempfile
 from pathlib import Path
 
@@ -23,7 +24,11 @@ SOLVERS = ("none", "p2dw", "p2dw-fose", "block", "deformable-block", "heuristic"
 # Each is one run: a manifest, and the options.
 RUNS = {
     "defaults": ("boxes", {"solver": SOLVERS}),
-    "paper": ("boxes", {"solver": SOLVERS, "preset": "paper"}),
+    "paper": ("boxes", {"solver": [*SOLVERS[:3], "rgt"], "preset": "paper"}),
+    "blocks": ("boxes", {"solver": SOLVERS[3:6], "preset": "paper"}),
+    "calibrated": ("cohort", {"solver": ["p2dw-fose", "block"]}),
+    "rivals": ("boxes", {"solver": ["ctrw-s", "pixelwise"]}),
+    "upright": ("boxes", {"solver": "none", "preset": "pie-pose"}),
     "finder": ("search", {"solver": ["p2dw-fose", "rgt"]}),
     "landmarks": ("boxes", {"solver": "rgt", "settings": {"init": "landmarks"}}),
     "landmarks in place": (
@@ -45,9 +50,14 @@ IMAGE_ARRAYS = ("picture", "transform", "side", "pose", "prototype", "landmarks"
 
 
 def write_manifests(folder):
-    """Two of the four people have a second gallery image, and so a prototype."""
+    """Two of the four people have a second gallery image, and so a prototype.
+
+    For a cohort, all four need one.
+    """
     rows = pd.read_csv(write_heads(folder, 4, [Pose(8), Pose(40, 10)]), dtype=str)
     rows.loc[rows.path.isin(["0000-1.png", "0001-1.png"]), "role"] = "gallery"
+    cohort = rows.assign(role=rows.role.where(rows.yaw == "40", "gallery"))
+    cohort[:-1].to_csv(folder / "cohort.csv", index=False)
     rows = rows[~rows.path.isin(["0001-2.png", "0002-1.png"])]
     rows.to_csv(folder / "boxes.csv", index=False)
     rows.loc[rows.role == "probe", ["x", "y", "w", "h"]] = ""
@@ -101,7 +111,9 @@ def folder(tmp_path_factory):
     return write_manifests(tmp_path_factory.mktemp("golden"))
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n == "blocks")) for n in RUNS]
+)
 def test_results_change_only_with_a_version(name, folder, client):
     record = json.loads(RECORD.read_text())
     for config, found in run_results(name, folder, client).items():
@@ -110,6 +122,8 @@ def test_results_change_only_with_a_version(name, folder, client):
 
 
 def main():
+    os.environ.pop("DFM_YUNET", None)  # as in the tests
+    os.environ["HF_HUB_OFFLINE"] = "1"
     record = json.loads(RECORD.read_text()) if RECORD.exists() else {}
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
     with tempfile.TemporaryDirectory() as holder, Client(n_workers=1, **local) as client:

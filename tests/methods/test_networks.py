@@ -71,6 +71,7 @@ def test_scores_equal_opencvs_recogniser(quick, pointed, tmp_path):
     np.testing.assert_allclose(ds.score, 1 - probes @ gallery.T, rtol=0.01, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_layouts_and_batches_give_the_same_scores(quick, manifest, tmp_path):
     shapes = [("N", 3, 112, 96), (1, 3, 112, 96), (5, 112, 96, 3)]
     models = [write_network(tmp_path / f"{n}.onnx", shape) for n, shape in enumerate(shapes)]

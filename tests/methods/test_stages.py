@@ -161,6 +161,7 @@ def test_the_documented_stages_run_together_and_are_named_again(mine, manifest, 
     assert status == 2 and "results version" in errors
 
 
+@pytest.mark.slow
 def test_the_documented_descriptor_recognises_orl(mine, real_data, client, tmp_path):
     rows = rows_of(real_data / "orl/one-shot.csv")
     rows = rows[(rows.role == "gallery") | (rows.index % 7 == 0)]
@@ -199,6 +200,7 @@ print(*ds.config.values, int(ds.score.isnull().sum()))
 """
 
 
+@pytest.mark.slow
 def test_a_class_without_a_file_runs_on_a_cluster_and_resumes(heads, client, tmp_path):
     def kernel(gain, options):
         line = [sys.executable, "-c", NOTEBOOK.format(gain=gain, options=options), heads]
@@ -300,6 +302,7 @@ def test_a_module_that_was_edited_after_its_import_is_refused(mine, heads, quick
         quick(heads, "s", settings=settings)
 
 
+@pytest.mark.slow
 def test_a_config_without_results_takes_an_edited_module(mine, heads, quick):
     settings = QUICK | {"descriptor": ["mine:Gradients", "mine:Standardised"]}
     edit(mine, "crop.std()", "crop.stdev()")

@@ -29,6 +29,7 @@ class Model:
         """Across the layers, costs and beliefs count in `unit`s. Messages are cut at `most`."""
         tables, self.unit, self.most = tables // unit * unit, unit, most
         rows, columns, labels, _ = tables.shape
+        self.is_hard = level.forbids_jumps
         self.shifts = level.step * (np.arange(labels) - labels // 2)
         self.nodes = list(product(range(rows), range(columns), range(2)))
         self.shape, self.true, self.seen = (rows, columns, 2), {}, {}
@@ -83,6 +84,9 @@ class Model:
                 self.seen[v, u][labels[v]] if v < u else messages[v, u] for v in self.neighbours[u]
             )
             total = np.minimum(total, 2**15 - 1)
+            for v in self.neighbours[u] if self.is_hard else ():
+                if v < u and v[2] == u[2]:
+                    total = np.where(abs(self.shifts - self.shifts[labels[v]]) > 1, np.inf, total)
             labels[u] = np.lexsort((self.shifts, abs(self.shifts), total))[0]
         return self.shifts[labels], self.energy(labels), bounds
 

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import xarray as xr
-from support import QUICK, rows_of, save_rows, slow_but_for
+from support import QUICK, rows_of, save_rows
 
 import dfm
 from dfm.errors import DamagedStoreError
@@ -53,7 +53,8 @@ def everything(store):
     return found
 
 
-@pytest.mark.parametrize("shard", slow_but_for(range(SHARDS), 0))
+@pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.slow
 def test_deleting_any_file_or_folder_is_harmless_or_reported(small, tmp_path, shard):
     whole, store = everything(small), linked_copy(small, tmp_path / "s")
     paths = sorted(store.rglob("*"))

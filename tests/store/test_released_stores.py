@@ -73,8 +73,8 @@ def test_stores_of_format_1(released, client, tmp_path, monkeypatch):
         dfm.run(released / "whole/faces.csv", released / "whole.zarr", **options_of("whole"))
 
     # From here on, with the release's defaults.
-    preset, defaults = configs._preset, {"calibrate": False, "threshold": 1.15}
-    monkeypatch.setattr(configs, "_preset", lambda *given: defaults | preset(*given))
+    preset, defaults = configs.preset_settings, {"calibrate": False, "threshold": 1.15}
+    monkeypatch.setattr(configs, "preset_settings", lambda *given: defaults | preset(*given))
     (released / "failed/absent.png").rename(released / "failed/0002-0.png")
     for kind in KINDS.keys() - {*WRONG, "turned"}:
         store, solver = released / f"{kind}.zarr", KINDS[kind].get("solver", ())

@@ -37,7 +37,7 @@ def calls(monkeypatch):
 
     count(images, "decode", "decoded", lambda _, name: name)
     count(MeanFaceDetector, "find", "found", lambda *given: given[2].name)
-    count(PoseAligner, "_align", "aligned", lambda _, face: face.origin.image.name)
+    count(PoseAligner, "_frontal", "aligned", lambda _, face: face.origin.image.name)
     count(Sift, "describe", "described", lambda _, crop: crop.source.label)
     return counts
 

@@ -50,6 +50,7 @@ def test_starting_again_is_said_and_keeps_the_earlier_scores(manifest, quick, tm
     [{"solver": "rgt"}, {"shortlist": 2, "shortlist_by": "none@paper"}],
     ids=["prototypes", "shortlists"],
 )
+@pytest.mark.slow
 def test_what_else_was_made_without_an_image_is_made_again(manifest, quick, tmp_path, options):
     rows = rows_of(manifest)
     rows.loc[rows.path.str.endswith("-1.png"), "role"] = "train"

@@ -40,7 +40,7 @@ def run(manifest, tmp_path, monkeypatch):
 CASES = [f"{kind}-{seed}" for kind in random_edits.KINDS for seed in range(4)]
 
 
-@pytest.mark.parametrize("case", slow_but_for(CASES, "shortlist-1", "best-2", "list-0"))
+@pytest.mark.parametrize("case", slow_but_for(CASES, "best-2"))
 def test_random_edits_and_kills_end_with_the_bits_of_a_fresh_run(
     heads, tmp_path, monkeypatch, case
 ):
@@ -159,6 +159,7 @@ def test_a_write_that_has_passed_its_check_cannot_land_after_an_update(run, mani
     assert not dfm.verify(run.out)
 
 
+@pytest.mark.slow
 def test_tiles_are_cut_anew_for_a_gallery_that_has_grown_much(run, tmp_path, monkeypatch):
     run(run.rows[:2], fields="all")
     ds = run(run.rows, fields="all")
@@ -186,6 +187,7 @@ def test_another_stores_model_gives_comparable_scores(run, tmp_path):
 
 
 @pytest.mark.parametrize("reason", ["another store's model", "a removal"])
+@pytest.mark.slow
 def test_a_later_grid_has_the_stored_configs_model(run, tmp_path, reason):
     model, out = run(run.rows).dfm.model(), run.out
     if reason == "a removal":

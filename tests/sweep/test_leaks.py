@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from support import rows_of, save_rows
+from support import rows_of, save_rows, slow_but_for
 
 import dfm
 from dfm.methods.recipes import DENSE_RECIPES
@@ -31,7 +31,7 @@ def both_roles(manifest):
     return rows, (rows.role == "probe") | rows.path.str.endswith("-2.png")
 
 
-@pytest.mark.parametrize("solver", DENSE_RECIPES)
+@pytest.mark.parametrize("solver", slow_but_for(DENSE_RECIPES, "p2dw-fose", "rgt"))
 def test_permuting_the_probes_labels_changes_no_bit(manifest, quick, tmp_path, solver):
     rows, is_probe = both_roles(manifest)
     rng, found = np.random.default_rng(list(solver.encode())), []

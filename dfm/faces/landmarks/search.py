@@ -54,7 +54,8 @@ def find_landmarks(face: TurnedFace, model: Arrays) -> Located:
         for n, members in enumerate(CLIQUES)
     ]
     edges = mean[TREES[..., 1]] - mean[TREES[..., 0]], model["landmark_edges"].astype(float)
-    problem = Decomposition(Shape(TREES, *edges, cliques, LINES, LINE_WEIGHT), unary)
+    places = (candidates @ [1, FRAME.columns]).astype(np.intp)
+    problem = Decomposition(Shape(TREES, *edges, cliques, LINES, LINE_WEIGHT), unary, places)
     to_model = np.eye(3)
     for _ in range(ROUNDS):
         points = candidates[

@@ -1,4 +1,4 @@
-"""The aligner that finds each face's pose, and turns it to the front."""
+"""The aligners that find each face's pose."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,22 +32,15 @@ class PoseSettings(Settings):
     )
 
 
-class PoseAligner(Aligner[PoseSettings]):
-    """Finds every face's pose, and turns it to the front."""
-
-    version = 2
+class AlignerByPose(Aligner[PoseSettings]):
     settings_type = PoseSettings
     drop = 0.03  # the default frame then runs from the brows to below the mouth
-    earlier_drops = MappingProxyType({1: 0.06})
     most_training_faces = 64  # a pose takes about 10 ms to find
 
     def fit(self, faces: Sequence[Face]) -> Arrays:
         return fit_poses(faces)
 
-    def align(self, faces: Sequence[Face], role: Role) -> list[Alignment]:
-        return [self._align(face) for face in faces]
-
-    def _align(self, face: Face) -> Alignment:
+    def _frontal(self, face: Face) -> Alignment:
         posed = find_pose(face, self.state)
         frontal = posed.frontal(self.state)
         angles = np.array([posed.pose.yaw, posed.pose.pitch], np.float32)
@@ -59,6 +52,27 @@ class PoseAligner(Aligner[PoseSettings]):
         if alignment.fit >= SURE_FIT or not (self.settings.require_face and _can_be_judged(face)):
             return None
         return as_it_appears(face, alignment)
+
+
+class UprightAligner(AlignerByPose):
+    """Shifts, scales and rolls every face, and leaves it turned, as cropping by hand would."""
+
+    def align(self, faces: Sequence[Face], role: Role) -> list[Alignment]:
+        frontal = map(self._frontal, faces)
+        return [
+            replace(each, placement=as_it_appears(face, each).placement, lean=None)
+            for face, each in zip(faces, frontal, strict=True)
+        ]
+
+
+class PoseAligner(AlignerByPose):
+    """Turns every face to the front."""
+
+    version = 2
+    earlier_drops = MappingProxyType({1: 0.06})
+
+    def align(self, faces: Sequence[Face], role: Role) -> list[Alignment]:
+        return list(map(self._frontal, faces))
 
     def show(self, face: Face, alignment: Alignment) -> TurnedFace:
         assert alignment.lean is not None
@@ -78,6 +92,8 @@ class PoseAligner(Aligner[PoseSettings]):
 
 def as_it_appears(face: Face, alignment: Alignment) -> Face:
     """Placed, and not turned."""
+    if alignment.lean is None:
+        return replace(face, placement=alignment.placement)
     assert alignment.pose is not None
     pose = Pose(*alignment.pose.tolist())
     return replace(face, placement=appearing_placement(alignment.placement, pose))

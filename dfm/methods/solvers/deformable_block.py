@@ -1,6 +1,6 @@
 """`deformable-block`: chapter 5 of Arashloo's thesis."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,9 @@ Radius = Annotated[int, Field(ge=0, le=100)]
 
 class DeformableSettings(TwoLayerSettings):
     kept_radius: Radius = Field(8, description="labels kept by pruning, on each side of the best")
-    adapted_radius: Radius = Field(8, description="the second match's range around the transform")
+    adapted_radius: Radius | Literal["off"] = Field(
+        8, description="the second match's range around the transform; off for no second match"
+    )
 
 
 class DeformableBlock(TwoLayerSolver[DeformableSettings]):
@@ -28,6 +30,8 @@ class DeformableBlock(TwoLayerSolver[DeformableSettings]):
         levels = [self.level(block=4, radius=warp_range)]
         if settings.kept_radius < warp_range:
             levels.append(self.level(block=4, radius=settings.kept_radius))
+        if settings.adapted_radius == "off":
+            return levels
         bent = self.level(block=4, radius=settings.adapted_radius, guide=_projective, adapted=True)
         return [*levels, bent]
 

@@ -26,12 +26,21 @@ WarpRange = Annotated[
 ]
 
 
-class Pseudo2dSettings(Settings):
+class WarpingSettings(Settings):
+    """What the FOSE paper's solvers share."""
+
     threshold: Threshold = THRESHOLD
     direction: Literal["gallery-to-probe", "probe-to-gallery"] = Field(
         "gallery-to-probe", description="which image is the template, and which the target"
     )
     context: OddSide = Field(5, description="side of the square over which distances are averaged")
+
+    @property
+    def template_role(self) -> Role:
+        return "gallery" if self.direction == "gallery-to-probe" else "probe"
+
+
+class Pseudo2dSettings(WarpingSettings):
     warp_range: WarpRange = Field(6, description="the largest displacement, or unlimited")
     margin: Annotated[int, Field(ge=0, le=64)] = Field(
         6, description="how far the target extends beyond the template on each side"
@@ -64,7 +73,7 @@ class Pseudo2d(PrunableSolver[Pseudo2dSettings]):
 
     @property
     def template_role(self) -> Role:
-        return "gallery" if self.settings.direction == "gallery-to-probe" else "probe"
+        return self.settings.template_role
 
     @property
     def margin(self) -> int:

@@ -14,7 +14,7 @@ from dfm.jit import HAS_AVX512
 from dfm.solvers.p2dw import kernels
 from dfm.solvers.p2dw.kernels import Axis, Ring, Scratch, Weights
 from dfm.solvers.p2dw.tracing import RUN, trace_fields
-from dfm.solvers.simd.device import active
+from dfm.solvers.simd.device import Batch, active
 from dfm.solvers.simd.lanes import Constant, Lanes
 from dfm.solvers.simd.packing import Packed, descriptor_words
 
@@ -81,30 +81,18 @@ def solve(
     """
     problem = Problem.of(templates.shape[1:], targets.shape[1:], origin, warping, fields=fields)
     rows, columns, weights = problem.rows, problem.columns, problem.weights
-    template_of, target_of = pairs
-    count = np.size(template_of)
+    count = np.size(pairs[0])
     device = active()
     lanes = device.lanes(lanes or problem.choose_lanes())
     batch = device.batch(lanes, count, problem.pair_bytes(lanes))
     call = partial(batch.call, rows=rows, columns=columns)
-    words = Constant(descriptor_words(problem.channels, lanes))
-    context = Constant(problem.context)
     strip = Constant(problem.strip)
     strips = columns.template * columns.band
 
-    # The kernels take images column by column.
-    fixed = Packed(templates.swapaxes(1, 2), template_of, batch)
-    moving = Packed(targets.swapaxes(1, 2), target_of, batch)
-    interleave_fixed = batch.images(fixed.size)
-    interleave_moving = batch.images(moving.size)
+    tables = CostTables(problem, batch, templates, targets, pairs)
     lengths = problem.lengths(lanes)
-    distance_ring, cost_ring = problem.rings(lanes)
-    distances = batch.bulk(lengths["distances"], np.uint8)
-    costs = batch.bulk(lengths["costs"], np.uint8)
-    strip_energy = batch.table(strips)
     totals = batch.table(strips, np.int64)
     centres = batch.table(columns.template)
-    row_sums = batch.private({"row_sums": lengths["row_sums"]}, strips)["row_sums"]
     paths = batch.private({"paths": lengths["paths"]}, strips)["paths"]
     energy = device.xp.zeros(count, np.int64)
     if limits is None or fields:
@@ -118,26 +106,8 @@ def solve(
 
     for start in range(0, count, batch.width):
         part = slice(start, start + batch.width)
-        scratch = Scratch(
-            templates=interleave_fixed(fixed.words, fixed.starts(part)),
-            targets=interleave_moving(moving.words, moving.starts(part)),
-            distances=distances,
-            distance_ring=distance_ring,
-            costs=costs,
-            cost_ring=cost_ring,
-            strip_energy=strip_energy,
-        )
         if lanes.threaded:
-            slabs = distance_ring.columns * distance_ring.slabs
-            call(kernels.all_distances, words=words, context=context, scratch=scratch, items=slabs)
-            call(
-                kernels.all_costs,
-                context=context,
-                threshold=weights.threshold,
-                scratch=scratch,
-                row_sums=row_sums,
-                items=strips,
-            )
+            scratch = tables.filled(part)
             call(
                 kernels.all_strips,
                 strip=strip,
@@ -147,14 +117,15 @@ def solve(
                 items=strips,
             )
         else:
+            scratch = tables.unfilled(part)
             call(
                 kernels.solve_strips,
-                words=words,
-                context=context,
+                words=tables.words,
+                context=tables.context,
                 strip=strip,
                 weights=weights,
                 scratch=scratch,
-                row_sums=row_sums,
+                row_sums=tables.row_sums,
                 paths=paths,
                 totals=totals,
                 energy=energy[part],
@@ -165,7 +136,7 @@ def solve(
         call(
             kernels.join_strips,
             weights=weights,
-            strip_energy=strip_energy,
+            strip_energy=scratch.strip_energy,
             totals=totals,
             centres=centres,
             energy=energy[part],
@@ -175,7 +146,7 @@ def solve(
                 trace_fields,
                 strip=strip,
                 weights=weights,
-                costs=costs,
+                costs=scratch.costs,
                 centres=centres,
                 all_chosen=chosen,
                 all_paths=all_paths,
@@ -185,6 +156,66 @@ def solve(
             out = field[part]
             out[...] = traced.T[: len(out)].reshape(out.shape)
     return device.get(energy), None if field is None else device.get(field)
+
+
+class CostTables:
+    """The working memory for the data costs of one batch of some pairs after another."""
+
+    def __init__(
+        self,
+        problem: "Problem",
+        batch: Batch,
+        templates: NDArray[np.int8],
+        targets: NDArray[np.int8],
+        pairs: tuple[ArrayLike, ArrayLike],
+    ) -> None:
+        self._problem, self._batch = problem, batch
+        self.words = Constant(descriptor_words(problem.channels, batch.lanes))
+        self.context = Constant(problem.context)
+        # The kernels take images column by column.
+        self._fixed = Packed(templates.swapaxes(1, 2), pairs[0], batch)
+        self._moving = Packed(targets.swapaxes(1, 2), pairs[1], batch)
+        self._interleave_fixed = batch.images(self._fixed.size)
+        self._interleave_moving = batch.images(self._moving.size)
+        lengths = problem.lengths(batch.lanes)
+        self._strips = problem.columns.template * problem.columns.band
+        self._distances = batch.bulk(lengths["distances"], np.uint8)
+        self._costs = batch.bulk(lengths["costs"], np.uint8)
+        self._strip_energy = batch.table(self._strips)
+        self.row_sums = batch.private({"row_sums": lengths["row_sums"]}, self._strips)["row_sums"]
+
+    def unfilled(self, part: slice) -> Scratch:
+        """With only the images of some pairs in it."""
+        distance_ring, cost_ring = self._problem.rings(self._batch.lanes)
+        return Scratch(
+            templates=self._interleave_fixed(self._fixed.words, self._fixed.starts(part)),
+            targets=self._interleave_moving(self._moving.words, self._moving.starts(part)),
+            distances=self._distances,
+            distance_ring=distance_ring,
+            costs=self._costs,
+            cost_ring=cost_ring,
+            strip_energy=self._strip_energy,
+        )
+
+    def filled(self, part: slice) -> Scratch:
+        """With every cost too. The problem must be one that is solved in stages."""
+        problem, scratch = self._problem, self.unfilled(part)
+        call = partial(
+            self._batch.call,
+            context=self.context,
+            rows=problem.rows,
+            columns=problem.columns,
+            scratch=scratch,
+        )
+        slabs = scratch.distance_ring.columns * scratch.distance_ring.slabs
+        call(kernels.all_distances, words=self.words, items=slabs)
+        call(
+            kernels.all_costs,
+            threshold=problem.weights.threshold,
+            row_sums=self.row_sums,
+            items=self._strips,
+        )
+        return scratch
 
 
 def _axis(padded_template: int, padded_target: int, origin: int, warping: Warping) -> Axis:
@@ -222,6 +253,7 @@ class Problem:
     strip: int  # its width
     channels: int
     fields: bool
+    in_stages: bool  # all distances, then all costs, as many threads always have it
 
     @classmethod
     def of(
@@ -232,6 +264,7 @@ class Problem:
         warping: Warping,
         *,
         fields: bool,
+        in_stages: bool = False,
     ) -> "Problem":
         rows, columns = (_axis(template[n], target[n], origin[n], warping) for n in (0, 1))
         weights = Weights(
@@ -250,13 +283,14 @@ class Problem:
             strip=strip,
             channels=template[2],
             fields=fields,
+            in_stages=in_stages,
         )
 
     def rings(self, lanes: Lanes) -> tuple[Ring, Ring]:
         """The slabs that are kept: of distances, and of costs."""
         rows, columns, padding = self.rows, self.columns, self.context - 1
         every = Ring(columns.template, columns.band)
-        if lanes.threaded:
+        if lanes.threaded or self.in_stages:
             return Ring(columns.template + padding, columns.padded_band), every
         diagonal = self.context * (rows.template + padding) * rows.padded_band * lanes.width
         slabs = max(self.strip, RING_BYTES // diagonal)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dfm.solvers.sparse import subproblems
+from dfm.solvers.sparse.assignment import Assignment
 from dfm.solvers.sparse.subproblems import Floats, Indices
 
 STEP = 0.5  # of the step that would close the gap between the dual and the best primal value
@@ -31,10 +32,13 @@ class Shape(NamedTuple):
 class Decomposition:
     """It keeps its multipliers and every labelling that it has seen, while the points move."""
 
-    def __init__(self, shape: Shape, unary: Floats) -> None:
+    def __init__(self, shape: Shape, unary: Floats, places: Indices) -> None:
+        """`places` (node, label) numbers where each candidate lies. No two nodes get the same."""
         self.shape, self.unary = shape, unary
-        groups = [*shape.trees, *(clique.nodes for clique in shape.cliques), *shape.lines]
+        self._assignment = Assignment(places)
         nodes, labels = unary.shape
+        groups = [*shape.trees, *(clique.nodes for clique in shape.cliques), *shape.lines]
+        groups.append(np.arange(nodes))  # the assignment
         # (subproblem, node): whether the node is part of it
         self._member = np.array([np.isin(np.arange(nodes), group) for group in groups])
         self._subproblem, self._node = np.nonzero(self._member)
@@ -42,7 +46,7 @@ class Decomposition:
         shared = unary * self._share[:, None]
         self._unaries = self._member[..., None] * shared
         self._costs = np.empty((*shape.trees.shape[:2], labels, labels))
-        self.seen = unary.argmin(axis=1)[None]
+        self.seen = self._assignment.solve(unary)[None]
 
     def solve(self, points: Floats, iterations: int) -> Indices:
         """The best labelling so far, for candidates at these `points` (node, label, 2)."""
@@ -61,7 +65,8 @@ class Decomposition:
             chosen = labels[self._subproblem, self._node]
             votes = np.zeros_like(self.unary)
             np.add.at(votes, (self._node, chosen), self._share[self._node])
-            proposals = np.vstack([labels[: len(shape.trees)], votes.argmax(axis=1)])
+            proposed = [*labels[: len(shape.trees)], votes.argmax(axis=1), labels[-1]]
+            proposals = np.array([self._made_unique(points, each) for each in proposed])
             self.seen = np.vstack([self.seen, proposals])
             energies = np.append(energies, self.energy(points, proposals))
 
@@ -92,6 +97,13 @@ class Decomposition:
         bends = subproblems.bends(first, middle, last).sum(axis=0)
         return np.asarray(total + shape.line_weight * bends)
 
+    def _made_unique(self, points: Floats, labels: Indices) -> Indices:
+        """The labelling without a shared place that moves the points least."""
+        if self._assignment.is_unique(labels):
+            return labels
+        moves = points - points[np.arange(len(labels)), labels][:, None]
+        return self._assignment.solve(np.einsum("nlc,nlc->nl", moves, moves).round(6))
+
     def _solve_subproblems(self, points: Floats, start: Indices) -> tuple[Indices, float]:
         """Each subproblem's labels, and the sum of their energies."""
         shape = self.shape
@@ -120,4 +132,6 @@ class Decomposition:
                 unary=self._unaries[n],
                 labels=labels[n],
             )
+        labels[-1] = self._assignment.solve(self._unaries[-1])
+        dual += self._unaries[-1][np.arange(len(start)), labels[-1]].sum()
         return labels, dual

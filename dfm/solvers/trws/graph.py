@@ -35,6 +35,7 @@ class Coupling(NamedTuple):
     weight: int
     limit: int
     ceiling: int
+    is_hard: int = 0  # if 1, labels are never read off past the limit
 
 
 class Precision(NamedTuple):
@@ -85,8 +86,14 @@ def edge(grid: Grid, site: int, slot: int) -> int:
 
 
 @step
+def capped_size(lanes: Lanes, coupling: Coupling, difference: Any) -> Any:
+    """Any difference past the limit comes out as one more than the limit."""
+    return min(max(difference, splat(lanes, 0) - difference), splat(lanes, coupling.limit + 1))
+
+
+@step
 def penalty(lanes: Lanes, coupling: Coupling, difference: Any) -> Any:
     beyond = splat(lanes, coupling.limit + 1)
-    size = min(max(difference, splat(lanes, 0) - difference), beyond)
+    size = capped_size(lanes, coupling, difference)
     quadratic = size * size * splat(lanes, coupling.weight)
     return where_equal(size, beyond, splat(lanes, coupling.ceiling), quadratic)

@@ -1,5 +1,7 @@
 """Reading the labels off the messages, and the energy of those labels."""
 
+from typing import Any
+
 from dfm.jit import kernel, step
 from dfm.solvers.simd.lanes import Lanes, LaneTable, extremes, load, splat, store, where_equal
 from dfm.solvers.simd.work import any_equal, barrier, own, own_pairs, spread
@@ -10,11 +12,28 @@ from dfm.solvers.trws.graph import (
     Coupling,
     Grid,
     Scratch,
+    capped_size,
     edge,
     front_span,
     fronts,
     penalty,
 )
+
+
+@step
+def with_neighbour(lanes: Lanes, coupling: Coupling, total: Any, difference: Any) -> Any:
+    """A label's cost, given its difference from a neighbour that is fixed already.
+
+    The left and the upper neighbour both lie within the limit of the node between them. So some
+    label always lies within the limit of both.
+    """
+    if not coupling.is_hard:
+        return total + penalty(lanes, coupling, difference)
+    barred, beyond = splat(lanes, lanes.infinity), splat(lanes, coupling.limit + 1)
+    added = min(total, barred - splat(lanes, coupling.ceiling)) + penalty(
+        lanes, coupling, difference
+    )
+    return where_equal(capped_size(lanes, coupling, difference), beyond, barred, added)
 
 
 @step
@@ -60,9 +79,9 @@ def read_label(
         total = cost + splat(lanes, -BIAS) + load(lanes, messages, right + a)
         total += load(lanes, messages, right + labels + a)
         if x:
-            total += penalty(lanes, coupling, to_left + moved)
+            total = with_neighbour(lanes, coupling, total, to_left + moved)
         if y:
-            total += penalty(lanes, coupling, to_up + moved)
+            total = with_neighbour(lanes, coupling, total, to_up + moved)
         best = min(best, total)
         best_shift = where_equal(best, total, moved, best_shift)
         data = where_equal(best, total, cost, data)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from dfm.errors import InputError
 from dfm.solvers.simd.device import Batch, active, as_bytes
-from dfm.solvers.simd.lanes import Constant, Lanes
+from dfm.solvers.simd.lanes import Constant, Lanes, LaneTable
 from dfm.solvers.simd.packing import Packed, descriptor_words
 from dfm.solvers.trws.data_term import Layout, fill_costs
 from dfm.solvers.trws.graph import (
@@ -59,6 +59,7 @@ class Level:
     iterations: int
     weight: int  # of the squared difference between neighbours' displacements
     jump: int | None = None  # if given, the cost of every difference above 1 instead
+    forbids_jumps: bool = False  # the result then has none; messages still see their cost
     step: int = 1  # pixels between labels
     layer: int = 0  # which of the images' layers of features to match
     guide: Guide | None = None
@@ -71,7 +72,9 @@ class Level:
     def coupling(self, *, clamped: bool) -> Coupling:
         """Messages see the quadratic `clamped` at MAX_MESSAGE; the energy is of the true one."""
         if self.jump is not None:
-            return Coupling(weight=self.weight, limit=1, ceiling=self.jump)
+            return Coupling(
+                weight=self.weight, limit=1, ceiling=self.jump, is_hard=int(self.forbids_jumps)
+            )
         if not clamped:
             limit = 2**15  # no difference is as large
         elif self.weight:
@@ -155,17 +158,29 @@ class Problem:
                 lengths[name] = (lengths[name] + 1) // 2
         return lengths
 
+    def tables(self, batch: Batch) -> dict[str, LaneTable]:
+        """The memory of every level's scratch."""
+        lengths = self.lengths(batch.lanes)
+        bulk = {name: batch.bulk(lengths[name]) for name in ("costs", "messages")}
+        return bulk | {name: batch.table(lengths[name]) for name in ("data", "offsets", "shifts")}
+
+    def scratch(self, level: Level, lanes: Lanes, tables: dict[str, LaneTable]) -> Scratch:
+        halved = self.in_bytes(level, lanes)
+        viewed = {name: as_bytes(t) if halved.get(name) else t for name, t in tables.items()}
+        return Scratch(self.precision(level), **viewed)
+
     def pair_bytes(self, lanes: Lanes) -> int:
         image = FIELD_WORDS if lanes.threaded else self.words(lanes)
         return 2 * (sum(self.lengths(lanes).values()) + self.shape[0] * self.shape[1] * image)
 
-    def choose_lanes(self, pairs: int) -> Lanes:
+    def choose_lanes(self, pairs: int, besides: int = 0) -> Lanes:
+        """`besides` is the bytes that a pair needs for other tables."""
         for level in self.levels:
             if level.block**2 * self.data.threshold > MAX_COST:
                 raise InputError(f"the truncation is too high for blocks of {level.block} pixels")
             if max(level.weight, level.jump or 0) > MAX_MESSAGE:
                 raise InputError(f"the smoothness is too high for blocks of {level.block} pixels")
-        size = self.pair_bytes(WIDE)
+        size = self.pair_bytes(WIDE) + besides
         if pairs > FEW_PAIRS and size * WIDE.width <= WIDE_BYTES:
             return WIDE
         if size > NARROW_BYTES:
@@ -212,10 +227,8 @@ def solve(
     words = problem.words(lanes)
     layer_words = shape[0] * shape[1] * words
     interleave = batch.images(layer_words)
-    lengths = problem.lengths(lanes)
-    patches = batch.bulk(lengths["patch"])
-    bulk = {name: batch.bulk(lengths[name]) for name in ("costs", "messages")}
-    small = {name: batch.table(lengths[name]) for name in ("data", "offsets", "shifts")}
+    patches = batch.bulk(problem.lengths(lanes)["patch"])
+    tables = problem.tables(batch)
     target_rows, target_columns = targets.shape[2:4]
 
     for start in range(0, total, batch.width):
@@ -228,14 +241,12 @@ def solve(
         for level in levels:
             grid = problem.grid(level)
             sites = grid.rows * grid.columns
-            halved = problem.in_bytes(level, lanes)
-            large = {name: as_bytes(t) if halved[name] else t for name, t in bulk.items()}
-            scratch = Scratch(problem.precision(level), **large, **small)
+            scratch = problem.scratch(level, lanes, tables)
 
             finer = 1 if level.adapted else level.block
             if level.guide is not None:
                 rows, columns = (-(-n // finer) for n in shape)
-                guided = level.guide(_by_pair(moved, count), part)[:, :rows, :columns]
+                guided = level.guide(by_pair(moved, count), part)[:, :rows, :columns]
                 moved = _by_lane(xp.rint(guided.clip(-reach, reach)), batch.width)
                 cell = finer
             # Large cells save gathering patches, and small ones give threads more to share.
@@ -285,19 +296,10 @@ def solve(
             shifts = scratch.shifts[:nodes].reshape(grid.rows, grid.columns, 2, batch.width)
             moved += _refine(shifts, level.block, cell, shape)
 
-        row_energies = xp.zeros((grid.rows, count), np.int64)
-        batch.call(
-            add_energy,
-            grid=grid,
-            coupling=level.coupling(clamped=False),
-            scratch=scratch,
-            rows=row_energies,
-            items=grid.rows,
-        )
         yield Solution(
             batch=part,
-            energy=row_energies.sum(axis=0),
-            field=_by_pair(_refine(moved, cell, 1, shape), count),
+            energy=energy_of(batch, grid, level, scratch, count),
+            field=by_pair(_refine(moved, cell, 1, shape), count),
             bound=lower if bound else None,
         )
 
@@ -336,6 +338,23 @@ def infer(
     call(read_labels, grid=grid)
 
 
+def energy_of(
+    batch: Batch, grid: Grid, level: Level, scratch: Scratch, count: int
+) -> NDArray[np.int64]:
+    """Of the labels that `infer` has read off, for the first `count` lanes."""
+    row_energies = active().xp.zeros((grid.rows, count), np.int64)
+    batch.call(
+        add_energy,
+        grid=grid,
+        coupling=level.coupling(clamped=False),
+        scratch=scratch,
+        rows=row_energies,
+        items=grid.rows,
+    )
+    energy: NDArray[np.int64] = row_energies.sum(axis=0)
+    return energy
+
+
 def _labels_at_once(labels: int, lanes: Lanes) -> int:
     """Each run reads the templates again. On a GPU, whose lanes read apart, that costs the most."""
     runs = (3, 5, 9, 13) if lanes.threaded else (3, 5, 9)
@@ -358,13 +377,13 @@ def _refine(
     return moved.take(y, axis=0).take(x, axis=1)
 
 
-def _by_pair(moved: NDArray[np.int16], count: int) -> NDArray[np.int16]:
+def by_pair(moved: NDArray[np.int16], count: int) -> NDArray[np.int16]:
     """From (y, x, 2, lane) to (pair, y, x, 2)."""
     return active().put(active().xp.moveaxis(moved[..., :count], -1, 0))
 
 
 def _by_lane(fields: NDArray[Any], width: int) -> NDArray[np.int16]:
-    """The opposite of `_by_pair`. Spare lanes hold zeros."""
+    """The opposite of `by_pair`. Spare lanes hold zeros."""
     xp = active().xp
     moved: NDArray[np.int16] = xp.zeros((*fields.shape[1:], width), np.int16)
     moved[..., : len(fields)] = xp.moveaxis(fields, 0, -1)
