@@ -12,11 +12,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 from full_size import DFM, manifest
-from yardstick import beside_farneback, heading, row, seconds
+from yardstick import SOLVERS, beside_farneback, heading, row, seconds
 
 import dfm
 from dfm.files import write_durably
-from dfm.methods.recipes import DENSE_RECIPES
 from dfm.store.root import Store
 from dfm.store.schema import Status
 from dfm.synthetic.heads import Head, Pose
@@ -56,7 +55,7 @@ def interfaces(args) -> None:
 
     a, b = Head(5000).render(Pose()), Head(5000).render(Pose(20), 1)
     boxes = {"template_box": a.box, "target_box": b.box}
-    for solver in DENSE_RECIPES:
+    for solver in SOLVERS:
         warm(f"`dfm.match`, `{solver}`", partial(dfm.match, a.pixels, b.pixels, solver, **boxes))
     for solver in ("p2dw-fose", "rgt"):
         match = partial(dfm.match, a.pixels, b.pixels, solver, preset="paper", **boxes)

@@ -21,14 +21,13 @@ import numpy as np
 from full_size import manifest
 from llvmlite.binding import get_host_cpu_features
 from sweep_speed import UNLIMITED
-from yardstick import beside_farneback, heading, row, seconds
+from yardstick import SOLVERS, beside_farneback, heading, row, seconds
 
 from dfm.api.locating import image_of
 from dfm.data.manifest import read_manifest
 from dfm.methods.configs import parse_config
 from dfm.methods.in_memory import InMemory
 from dfm.methods.matching import Matching
-from dfm.methods.recipes import DENSE_RECIPES
 from dfm.solvers.simd import device
 from dfm.solvers.simd.lanes import load, store
 from dfm.solvers.simd.work import local_array
@@ -192,8 +191,8 @@ def avx2(args) -> None:
     features.update({name: False for name in features if name.startswith(("avx512", "avx10"))})
     heading("Config", "F with AVX-512", "F without", "Times as long", "Same bits")
     usual = os.environ | {name: str(value) for name, value in ALLOCATOR.items()}
-    papers = [f"{solver}@paper" for solver in DENSE_RECIPES]
-    for name in args.configs or [*papers, UNLIMITED, *DENSE_RECIPES]:
+    papers = [f"{solver}@paper" for solver in SOLVERS]
+    for name in args.configs or [*papers, UNLIMITED, *SOLVERS]:
         task = pickle.dumps((name, problem(args.folder, name), args.repeats))
         (wide, bits), (narrow, other_bits) = (
             pickle.loads(subprocess.check_output([sys.executable, __file__], input=task, env=env))

@@ -15,10 +15,9 @@ from pathlib import Path
 
 import numpy as np
 from full_size import manifest
-from yardstick import heading, row
+from yardstick import SOLVERS, heading, row
 
 from dfm.methods.configs import parse_config
-from dfm.methods.recipes import DENSE_RECIPES
 from dfm.sweep.local import ALLOCATOR
 
 HERE = Path(__file__).parents[1]
@@ -99,8 +98,8 @@ def pairs(args, earlier: Path) -> None:
         subprocess.Popen(line, **pipes, **using(HERE)) as now,
     ):
         for name in args.configs or [
-            *DENSE_RECIPES,
-            *(f"{solver}@paper" for solver in DENSE_RECIPES),
+            *SOLVERS,
+            *(f"{solver}@paper" for solver in SOLVERS),
         ]:
             probes = int(np.clip(RUN_SECONDS / parse_config(name).method.pair_seconds / 32, 1, 64))
             source = manifest(args.folder, 32, probes)

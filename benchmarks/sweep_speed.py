@@ -16,11 +16,10 @@ import numpy as np
 import pandas as pd
 from distributed import get_task_stream
 from full_size import manifest
-from yardstick import beside_farneback, heading, row
+from yardstick import SOLVERS, beside_farneback, heading, row
 
 import dfm
 from dfm.methods.configs import parse_config
-from dfm.methods.recipes import DENSE_RECIPES
 from dfm.sweep.cluster import ClusterOptions
 
 UNLIMITED = "p2dw-fose@paper,warp_range=unlimited"
@@ -63,9 +62,9 @@ def pair_cost(client, args, name: str, gallery: int, probes: int | None = None):
 
 def solvers(args) -> None:
     heading("Config", "ms a pair", "F", "ms to prepare an image", "Worker's peak, GB")
-    presets = [f"{name}@paper" for name in DENSE_RECIPES]
+    presets = [f"{name}@paper" for name in SOLVERS]
     started = ["rgt@paper,init=landmarks", "heuristic@paper,init=landmarks"]
-    for name in args.configs or [*presets, UNLIMITED, *started, *DENSE_RECIPES]:
+    for name in args.configs or [*presets, UNLIMITED, *started, *SOLVERS]:
         with worker() as client:
             (pair, image), (ratio, _) = pair_cost(client, args, name, 64)
             peak = max(client.run(lambda: resource.getrusage(0).ru_maxrss).values()) / 1e6

@@ -9,6 +9,9 @@ import numpy as np
 
 from dfm.synthetic.heads import Head, Pose
 
+# Not the papers' slow rivals, whose time factors `dfm reproduce` gives.
+SOLVERS = ("none", "p2dw", "p2dw-fose", "block", "deformable-block", "heuristic", "rgt")
+
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     """The median."""
