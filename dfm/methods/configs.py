@@ -185,9 +185,9 @@ def parse_config(
     settings = {key.strip(): [value.strip()] for key, equals, value in parts if equals}
     if len(presets) > 1 or len(presets) + len(settings) < len(parts):
         raise InputError(f"{name!r} must name one config, like p2dw-fose@paper,delta=1")
-    return expand_configs([solver], next(iter(presets), None), settings, changes, usage, detector)[
-        0
-    ]
+    preset = presets[0] if presets else None
+    (config,) = expand_configs([solver], preset, settings, changes, usage, detector)
+    return config
 
 
 def config_name(name: str) -> str:

@@ -52,6 +52,7 @@ def test_an_export_comes_back_with_the_same_metrics(store, tmp_path, call):
         ds.dfm.field("bob", 0, 0)
 
 
+@pytest.mark.slow
 def test_so_does_a_list_and_a_config_that_skipped_pairs(store, manifest, quick, tmp_path):
     quick(manifest, store, best=2)
     assert_round_trips(store, tmp_path, ["csv"], config=1)

@@ -175,6 +175,7 @@ def test_a_protocols_name_is_a_preset_for_any_source():
         parse_config("rgt@ar")
 
 
+@pytest.mark.slow
 def test_a_report_puts_each_config_in_its_own_row_of_a_curve(client, tmp_path):
     data, settings = mock.write(tmp_path / "data", mock.ar(2)), {"warp_range": [2, 3]}
     ds = dfm.run("ar", tmp_path / "s", data=data, preset="paper", settings=settings, client=client)

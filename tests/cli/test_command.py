@@ -40,6 +40,7 @@ def test_killed_and_interrupted_runs_resume_to_the_same_bits(heads, clean, tmp_p
     assert_same_bits(dfm.open(out), clean, ("score", "energy", "status", "field"))
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard(heads, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(

@@ -53,6 +53,7 @@ def assert_same_on(gpu, match):
 
 
 @needs_compiler
+@pytest.mark.slow
 def test_the_simulator_gives_the_bits_of_the_cpu():
     environment = os.environ | {
         "NUMBA_ENABLE_CUDASIM": "1",

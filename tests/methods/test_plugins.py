@@ -35,6 +35,7 @@ def mine(tmp_path, monkeypatch):
     sys.modules.pop("mine", None)
 
 
+@pytest.mark.slow
 def test_the_documented_matcher_runs_and_is_named_again_to_resume(mine, heads, call):
     run = "run", heads, "--out", "run.zarr", "--solver", "mine:Correlation", "--set", "size=24"
     assert command(*run, "--where", "yaw=5", "--workers", 1).returncode == 0

@@ -127,6 +127,7 @@ def test_a_choice_that_cannot_work_names_the_cause(mine, settings, message):
         one_pair("rgt", settings=settings)
 
 
+@pytest.mark.slow
 def test_the_documented_stages_run_together_and_are_named_again(mine, manifest, call, client):
     rows = rows_of(manifest)
     save_rows(rows[rows.yaw.isin(["0", "5"])].drop(columns=["x", "y", "w", "h"]), manifest)

@@ -81,6 +81,7 @@ def test_the_optimum_lies_between_bound_and_energy(seed, weight, jump):
 
 
 @pytest.mark.parametrize("solver", ["block", "heuristic", "rgt"])
+@pytest.mark.slow
 def test_energies_on_faces_are_within_a_percent_of_floats(solver):
     faces = [[image_of(person, yaw) for person in range(3)] for yaw in (0, 15)]
     work = fitted(solver, faces[0], rows=32, columns=24, face_height=56, warp_range=4, align=False)

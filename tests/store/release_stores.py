@@ -1,6 +1,6 @@
 """Makes a store of each kind, and records what can be read from it. An earlier release runs it.
 
-python tests/release_stores.py FOLDER
+python tests/store/release_stores.py FOLDER KIND...
 """
 
 import pickle
@@ -80,7 +80,7 @@ def main():
     heads = dfm.rendered_heads(folder / "heads", people=4).parent
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
     with Client(processes=False, n_workers=1, threads_per_worker=1, **local) as client:
-        for kind in KINDS:
+        for kind in sys.argv[2:]:
             spoil(kind, shutil.copytree(heads, folder / kind))
             store = folder / f"{kind}.zarr"
             dfm.run(folder / kind / "faces.csv", store, client=client, **options_of(kind))

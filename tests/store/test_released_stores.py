@@ -29,8 +29,7 @@ WRONG = {
 }
 
 
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
+def released_stores(tmp_path_factory, kinds):
     """The folder of the stores that the release's own code has made."""
     folder, code = tmp_path_factory.mktemp("released"), tmp_path_factory.mktemp("code")
     here = Path(__file__).parent
@@ -40,21 +39,31 @@ def released(tmp_path_factory):
     subprocess.run(["tar", "-x", "-C", code], input=source.stdout, check=True)
     settings = {"PYTHONPATH": str(code), "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"}
     settings["NUMBA_OPT"] = "0"  # compiling takes far longer than these few pairs
-    script = [sys.executable, here / "release_stores.py", folder]
+    script = [sys.executable, here / "release_stores.py", folder, *kinds]
     subprocess.run(script, env=os.environ | settings, check=True)
     return folder
 
 
-def test_stores_of_format_1(released, client, tmp_path, monkeypatch):
-    """One test, since each test worker would have to make the stores again."""
-    monkeypatch.syspath_prepend(released)
-    for kind in KINDS:
+def assert_open_whole(released, kinds):
+    for kind in kinds:
         store = released / f"{kind}.zarr"
         assert (dfm.open(store).dfm.versions().reading == "1").all()
         np.testing.assert_equal(
             contents(store), pickle.loads(store.with_suffix(".pickle").read_bytes())
         )
         assert dfm.verify(store) == []
+
+
+def test_a_store_of_format_1_opens_whole(tmp_path_factory):
+    assert_open_whole(released_stores(tmp_path_factory, ["failed"]), ["failed"])
+
+
+@pytest.mark.slow
+def test_every_kind_of_store_of_format_1(tmp_path_factory, client, tmp_path, monkeypatch):
+    """One test, since each test worker would have to make the stores again."""
+    released = released_stores(tmp_path_factory, KINDS)
+    monkeypatch.syspath_prepend(released)
+    assert_open_whole(released, KINDS)
 
     for kind, reason in WRONG.items():
         before = snapshot(released / f"{kind}.zarr")

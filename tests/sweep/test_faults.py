@@ -39,6 +39,7 @@ def test_a_short_campaign(start, tmp_path, client, fault):
         ("manifest/yaw/c.*", 0),
     ],
 )
+@pytest.mark.slow
 def test_a_repair_redoes_only_what_was_lost(sweep, clean, client, call, matched, chunks, pairs):
     sweep(fields="all")
     min(sweep.out.glob(chunks)).unlink()

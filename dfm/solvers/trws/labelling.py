@@ -30,9 +30,8 @@ def with_neighbour(lanes: Lanes, coupling: Coupling, total: Any, difference: Any
     if not coupling.is_hard:
         return total + penalty(lanes, coupling, difference)
     barred, beyond = splat(lanes, lanes.infinity), splat(lanes, coupling.limit + 1)
-    added = min(total, barred - splat(lanes, coupling.ceiling)) + penalty(
-        lanes, coupling, difference
-    )
+    with_room = min(total, barred - splat(lanes, coupling.ceiling))  # it may be barred already
+    added = with_room + penalty(lanes, coupling, difference)
     return where_equal(capped_size(lanes, coupling, difference), beyond, barred, added)
 
 
