@@ -14,6 +14,7 @@ from yardstick import heading, row
 
 from dfm.data.manifest import TEXT, Manifest
 from dfm.methods.configs import expand_configs
+from dfm.store.cells import cells_of
 from dfm.store.root import Store
 from dfm.store.schema import Run
 from dfm.sweep.specs import describe
@@ -63,7 +64,9 @@ def fill(path: Path, gallery: int, probes: int) -> None:
     stored.pairs["energy"][:] = stored.pairs["score"][:]
     stored.pairs["status"][:] = 1
     tile, cells = tuple(slice(0, n) for n in spec.tile_shape), np.ones(spec.tile_shape, bool)
-    stored.save_fields(tile, cells, rng.integers(-8, 9, (cells.size, 64, 64, 2), np.int16))
+    stored.results.save_fields(
+        cells_of(tile, cells), rng.integers(-8, 9, (cells.size, 64, 64, 2), np.int16)
+    )
 
 
 def analysis(_args) -> None:

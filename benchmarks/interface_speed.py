@@ -16,8 +16,8 @@ from yardstick import SOLVERS, beside_farneback, heading, row, seconds
 
 import dfm
 from dfm.files import write_durably
+from dfm.store.cells import cells_of
 from dfm.store.root import Store
-from dfm.store.schema import Status
 from dfm.synthetic.heads import Head, Pose
 
 
@@ -108,12 +108,14 @@ def store(args) -> None:
             cells = np.ones(config.spec.tile_shape, bool)
             fields = config.pairs.read("field", tile)[cells].astype(np.int16)
             values = {name: config.pairs.read(name, tile)[cells] for name in config.spec.values}
-            verdict = np.full(cells.shape, Status.DONE, np.uint8)
             gallery = partial(config.images["gallery"].load, np.arange(cells.shape[1]))
             works = {
-                "write fields": (partial(config.save_fields, tile, cells, fields), fields.size),
+                "write fields": (
+                    partial(config.results.save_fields, cells_of(tile, cells), fields),
+                    fields.size,
+                ),
                 "write scores": (
-                    partial(config.save_values, tile, verdict, values),
+                    partial(config.results.save_values, tile, cells, values),
                     4 * cells.size * (1 + len(values)),
                 ),
                 "read fields": (partial(config.pairs.read, "field", tile), fields.size),

@@ -14,6 +14,7 @@ from dfm.cli.main import main
 from dfm.methods.aligners import pose
 from dfm.named_arrays import digest_of
 from dfm.sweep import inputs, specs
+from dfm.sweep.worker_state import WorkerState
 from dfm.synthetic.heads import Pose, write_heads
 
 # No test downloads anything, and only those that ask for YuNet get it.
@@ -130,15 +131,13 @@ def quick(client):
 @pytest.fixture
 def matched(monkeypatch):
     """The number of pairs in each call of the solver, on the in-process workers."""
-    from dfm.sweep import tasks
+    counts, original = [], WorkerState.match
 
-    counts, original = [], tasks.match_cells
+    def counting(worker, cells, *, fields):
+        counts.append(len(cells[0]))
+        return original(worker, cells, fields=fields)
 
-    def counting(config, tile, cells, fields):
-        counts.append(int(cells.sum()))
-        return original(config, tile, cells, fields)
-
-    monkeypatch.setattr(tasks, "match_cells", counting)
+    monkeypatch.setattr(WorkerState, "match", counting)
     return counts
 
 

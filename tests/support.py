@@ -62,8 +62,7 @@ def in_turn(sweep):
 
     def work(jobs):
         for job in jobs:
-            tasks.perform(job.run, job.function, job.arguments)
-            work(job.then())
+            work(job.then(tasks.perform(job.run, job.function, job.arguments)))
 
     store = sweep.claim(Console(quiet=True))
     for phase in sweep.phases(sweep.config_runs()):

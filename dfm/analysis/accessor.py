@@ -7,6 +7,7 @@ They use finished test probes only: the coordinates `probes` and `pending_probes
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,11 +16,14 @@ import pandas as pd
 import xarray as xr
 
 from dfm.analysis import export, folds, fusion, metrics
+from dfm.analysis.coordinates import is_list, require_matrix, with_dimensions
+from dfm.analysis.distractors import Distractors, distractor_counts
 from dfm.analysis.grouping import By
+from dfm.analysis.matrix import Labels
 from dfm.analysis.metrics import at_rate, check_rate, evaluate, single
 from dfm.analysis.report import Report
 from dfm.analysis.stored import StoredDetails
-from dfm.analysis.trials import Trials, is_list, with_dimensions
+from dfm.analysis.trials import Trials
 from dfm.analysis.verification import CURVE_POINTS
 
 if TYPE_CHECKING:
@@ -49,25 +53,44 @@ class Accessor(StoredDetails):
         )
         return single(found, "cmc")
 
+    def rank_by_distractors(
+        self, ranks: Sequence[int] = (1, 10), counts: Sequence[int] | None = None, by: By = None
+    ) -> xr.DataArray:
+        """Rank-k along `rank` and `distractors`, which are the gallery's subjects without a probe.
+
+        Each figure is the exact mean over every choice of so many distractors. By default the
+        `counts` are 0, each power of ten, and all.
+        """
+        require_matrix(self._ds, "a curve over distractors")
+        sizes = distractor_counts(Labels.of(with_dimensions(self._ds)), counts)
+        along = {"rank": np.atleast_1d(ranks), "distractors": sizes}
+        distractors_of = lru_cache(maxsize=1)(Distractors)
+
+        def measure(known: Trials, _: Trials) -> metrics.Figures:
+            distractors = distractors_of(known.matrix)
+            return {"rate": [distractors.rates(known, k, sizes) for k in along["rank"]]}
+
+        return single(evaluate(self._ds, measure, by, enrolled_only=True, along=along), "rate")
+
     def roc(self, by: By = None) -> xr.Dataset:
         """`fmr`, `fnmr` and `threshold` along `point`: the ROC and DET curves."""
         along = {"point": np.arange(CURVE_POINTS + 2)}
         return evaluate(
             self._ds,
-            lambda t, _: metrics.curve_figures(self._claims(t), CURVE_POINTS + 2),
+            lambda t, _: metrics.curve_figures(t.claims(), CURVE_POINTS + 2),
             by,
             along=along,
         )
 
     def eer(self, by: By = None, *, interval: bool = False) -> xr.DataArray:
         found = evaluate(
-            self._ds, lambda t, _: metrics.error_figures(self._claims(t), None, interval), by
+            self._ds, lambda t, _: metrics.error_figures(t.claims(), None, interval), by
         )
         return single(found, "eer")
 
     def auc(self, by: By = None) -> xr.DataArray:
         """The area under the ROC curve."""
-        found = evaluate(self._ds, lambda t, _: metrics.auc_figures(self._claims(t)), by)
+        found = evaluate(self._ds, lambda t, _: metrics.auc_figures(t.claims()), by)
         return single(found, "auc")
 
     def accuracy(self, by: By = None) -> xr.DataArray:
@@ -88,7 +111,7 @@ class Accessor(StoredDetails):
         """
         check_rate(fmr)
         found = evaluate(
-            self._ds, lambda t, _: metrics.error_figures(self._claims(t), fmr, interval), by
+            self._ds, lambda t, _: metrics.error_figures(t.claims(), fmr, interval), by
         )
         return at_rate(found, "fnmr", fmr, "impostor trials")
 
@@ -96,8 +119,8 @@ class Accessor(StoredDetails):
         """`far`, `frr` and `hter`, at the equal-error threshold of the `dev` probes."""
 
         def measure(tests: Trials, everyone: Trials) -> metrics.Figures:
-            dev = self._claims(everyone.take(everyone.dev))
-            return metrics.hter_figures(self._claims(tests.take(~tests.dev)), dev, per_client)
+            dev = everyone.take(everyone.dev).claims()
+            return metrics.hter_figures(tests.take(~tests.dev).claims(), dev, per_client)
 
         return evaluate(self._ds, measure, by)
 
@@ -158,6 +181,3 @@ class Accessor(StoredDetails):
         from dfm.analysis.plots import Plots
 
         return Plots(self._ds)
-
-    def _claims(self, trials: Trials) -> Trials:
-        return trials.claims(with_dimensions(self._ds))

@@ -1,8 +1,9 @@
 """Scores in other tools' formats. Bob, BEE and pyeer take similarities, so those get -score."""
 
 import csv
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, product, repeat
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -13,9 +14,12 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from dfm.analysis.comparisons import Comparisons, in_each_row
+from dfm.analysis.coordinates import coverage_names, is_list, result_dimensions, with_dimensions
+from dfm.analysis.matrix import ROWS_PAIRS
 from dfm.analysis.metrics import pick_config
-from dfm.analysis.trials import Trials, coverage_names, is_list, result_dimensions, with_dimensions
-from dfm.analysis.verification import Scores
+from dfm.analysis.stored_arrays import stored_array
+from dfm.analysis.trials import Trials
 from dfm.data.manifest import FOLD
 from dfm.data.score_files import BEE_GENUINE, BEE_IMPOSTOR, BEE_MARK
 from dfm.errors import InputError
@@ -26,7 +30,14 @@ from dfm.store.schema import AXES, Status
 from dfm.store.sharing import copy_scores
 
 FORMATS = ("csv", "bob", "bee", "pyeer", "zarr")
-BLOCK_PAIRS = 2**16
+LINES_AT_ONCE = 2**16
+BOB_HEADINGS = (
+    "probe_template_id",
+    "probe_subject_id",
+    "bio_ref_template_id",
+    "bio_ref_subject_id",
+    "score",
+)
 UNSEEN_AUC = 1e-6  # a change of less shows in no report
 MOST_BEE_CELLS = 2**28  # for a list, which this format spreads over a whole matrix
 
@@ -45,72 +56,66 @@ def _words(labels: xr.DataArray) -> list[str]:
 
 
 def _csv(whole: xr.Dataset, path: Path) -> None:
-    names = [name for name in whole.data_vars if name not in ("status", "has_field")]
-    labels = {
-        axis: list(zip(_cells(whole[axis]), _cells(whole[f"{axis}_subject"]), strict=True))
-        for axis in ("probe", "gallery")
-    }
-    words, dimension = [status.name.lower() for status in Status], result_dimensions(whole)[0]
-    step = max(1, BLOCK_PAIRS // whole.sizes.get("gallery", 1))
+    names = [str(name) for name in whole.data_vars if name not in ("status", "has_field")]
+    identities = ["probe", "probe_subject", "gallery", "gallery_subject"]
     folds = [FOLD] if is_list(whole) and FOLD in whole.coords else []
+    labels = {name: np.array(_cells(whole[name]), object) for name in (*identities, *folds)}
+    words = np.array([status.name.lower() for status in Status], object)
+    dimension, width = result_dimensions(whole)[0], whole.sizes.get("gallery", 1)
+    step = max(1, ROWS_PAIRS // (width * len(names)))
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        identities = ["config", "probe", "probe_subject", "gallery", "gallery_subject"]
-        writer.writerow([*identities, "status", *names, *folds])
-        for n, config in enumerate(_cells(whole.config)):
-            for start in range(0, whole.sizes[dimension], step):
-                rows = slice(start, start + step)
-                block = whole.isel({"config": n, dimension: rows}).compute()
-                status = block.status.values.reshape(len(block.status), -1)
-                values = [block[name].values for name in names]
-                cells = [np.where(np.isnan(v), "", v.astype(str)) for v in values]
-                cells += [np.array(_cells(block[name])) for name in folds]
-                for row, probe in enumerate(labels["probe"][rows]):
-                    met = [labels["gallery"][start + row]] if is_list(whole) else labels["gallery"]
-                    own = (np.atleast_1d(each[row]).tolist() for each in cells)
-                    writer.writerows(
-                        (config, *probe, *gallery, words[int(state)], *numbers)
-                        for gallery, state, *numbers in zip(met, status[row], *own, strict=True)
-                        if state == state  # not dropped by `where`
-                    )
+        writer.writerow(["config", *identities, "status", *names, *folds])
+        configs = enumerate(_cells(whole.config))
+        for (n, config), start in product(configs, range(0, whole.sizes[dimension], step)):
+            rows = whole[["status", *names]].isel(
+                {"config": n, dimension: slice(start, start + step)}
+            )
+            block = {name: array.values.ravel() for name, array in rows.compute().items()}
+            kept = np.flatnonzero(block["status"] == block["status"])  # not dropped by `where`
+            for cells in np.split(kept, range(LINES_AT_ONCE, len(kept), LINES_AT_ONCE)):
+                probes, gallery = np.divmod(cells + start * width, width)
+                gallery = probes if is_list(whole) else gallery
+                columns = [labels[name][probes] for name in identities[:2]]
+                columns += [labels[name][gallery] for name in identities[2:]]
+                columns.append(words[block["status"][cells].astype(int)])
+                for values in (block[name][cells] for name in names):
+                    columns.append(np.where(np.isnan(values), "", values.astype(str)))
+                columns += [labels[name][probes] for name in folds]
+                writer.writerows(zip(repeat(config), *(column.tolist() for column in columns)))
 
 
 def _bob(one: xr.Dataset, trials: Trials, path: Path) -> None:
     names = ("probe", "probe_subject", "gallery", "gallery_subject")
     probe, probe_subject, gallery, gallery_subject = (_cells(one[name]) for name in names)
-    claims = trials.claims(one)
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow(
-            [
-                "probe_template_id",
-                "probe_subject_id",
-                "bio_ref_template_id",
-                "bio_ref_subject_id",
-                "score",
-            ]
-        )
-        for n, row in enumerate(claims.row):
-            kept = claims.genuine[n] | claims.impostor[n]
-            similarities = np.nan_to_num(-claims.score[n, kept], neginf=np.nan).tolist()
-            writer.writerows(
-                (
-                    probe[row],
-                    probe_subject[row],
-                    gallery[column],
-                    gallery_subject[column],
-                    similarity,
+        writer.writerow(BOB_HEADINGS)
+        for claims in trials.claims().whole_rows():
+            for n, row in enumerate(claims.row):
+                kept = claims.genuine[n] | claims.impostor[n]
+                similarities = np.nan_to_num(-claims.score[n, kept], neginf=np.nan).tolist()
+                own = probe[row], probe_subject[row]
+                writer.writerows(
+                    (*own, gallery[column], gallery_subject[column], similarity)
+                    for column, similarity in zip(
+                        claims.columns_of(n)[kept], similarities, strict=True
+                    )
                 )
-                for column, similarity in zip(claims.references(n)[kept], similarities, strict=True)
-            )
+
+
+def _bee_cells(claims: Comparisons) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Of the matrix, and of its mask."""
+    mask = BEE_GENUINE * claims.genuine.astype("u1") + BEE_IMPOSTOR * claims.impostor.astype("u1")
+    return np.nan_to_num(-claims.score.astype(np.float32)).astype("<f4"), mask
 
 
 def _bee(one: xr.Dataset, trials: Trials, path: Path) -> None:
-    trials, sigsets = trials.claims(one), []
-    _refuse_rounding(trials)
-    mask = BEE_GENUINE * trials.genuine.astype("u1") + BEE_IMPOSTOR * trials.impostor.astype("u1")
-    similarity = np.nan_to_num(-trials.score.astype(np.float32)).astype("<f4")
-    rows, columns = trials.row, trials.column
+    _refuse_rounding(one, trials)
+    pieces = trials.claims().whole_rows()
+    first, sigsets = next(pieces), []
+    rows, columns = trials.row, first.column
+    blocks: Iterable[Sequence[NDArray[Any]]] = map(_bee_cells, chain([first], pieces))
     if is_list(one):
         (rows, down), (columns, across) = (
             _distinct(one[a], trials.row) for a in ("probe", "gallery")
@@ -123,7 +128,7 @@ def _bee(one: xr.Dataset, trials: Trials, path: Path) -> None:
             matrix[down, across] = values[:, 0]
             return matrix
 
-        mask, similarity = spread(mask), spread(similarity)
+        blocks = [list(map(spread, _bee_cells(first)))]
     for axis, indices in (("gallery", columns), ("probe", rows)):
         root = ElementTree.Element("biometric-signature-set")
         for label, subject in zip(
@@ -135,18 +140,23 @@ def _bee(one: xr.Dataset, trials: Trials, path: Path) -> None:
         ElementTree.ElementTree(root).write(
             path.with_name(sigsets[-1]), "utf-8", xml_declaration=True
         )
-    for target, kind, values in ((path, "MF", similarity), (path.with_suffix(".mask"), "MB", mask)):
-        header = "S2\n{}\n{}\n{} {} {} ".format(*sigsets, kind, *values.shape).encode()
-        target.write_bytes(header + BEE_MARK.to_bytes(4, "little") + b"\n" + values.tobytes())
+    with path.open("wb") as matrix, path.with_suffix(".mask").open("wb") as mask:
+        for file, kind in ((matrix, "MF"), (mask, "MB")):
+            header = "S2\n{}\n{}\n{} {} {} ".format(*sigsets, kind, len(rows), len(columns))
+            file.write(header.encode() + BEE_MARK.to_bytes(4, "little") + b"\n")
+        for similarities, kinds in blocks:
+            matrix.write(similarities.tobytes())
+            mask.write(kinds.tobytes())
 
 
-def _refuse_rounding(exact: Trials) -> None:
+def _refuse_rounding(one: xr.Dataset, exact: Trials) -> None:
     """Imported and fused scores have double precision, and BEE's have single."""
-    if exact.score.dtype == np.float32:
+    if one.score.dtype == np.float32:
         return
-    rounded = replace(exact, score=exact.score.astype(np.float32))
-    change = abs(Scores.of(exact).auc() - Scores.of(rounded).auc())
-    if change > UNSEEN_AUC or not np.array_equal(exact.rank, rounded.rank):
+    single = Trials.of(one.assign(score=one.score.astype(np.float32)), exact.matrix.labels)
+    rounded = replace(single, row=exact.row)
+    change = abs(exact.claims().scores.auc() - rounded.claims().scores.auc())
+    if change > UNSEEN_AUC or not (is_list(one) or np.array_equal(exact.rank, rounded.rank)):
         raise InputError(
             f"BEE's single precision would tie scores of {exact.config}, and change its figures: "
             "use csv or bob"
@@ -159,51 +169,50 @@ def _distinct(labels: xr.DataArray, pairs: NDArray[np.intp]) -> tuple[Any, Any]:
     return pairs[np.unique(codes, return_index=True)[1]], codes
 
 
+def _greatest_score(pairs: Comparisons) -> float:
+    return float(pairs.score.max(where=np.isfinite(pairs.score), initial=0))
+
+
 def _pyeer(one: xr.Dataset, trials: Trials, folder: Path) -> None:
     # It has no notion of failure, so a failure scores below everything else.
-    floor = -float(trials.score.max(where=np.isfinite(trials.score), initial=0)) - 1
+    floor = -trials.tiles.map(_greatest_score).reduce(max) - 1
 
-    def lines(name: str, rows: Any) -> None:
-        with (folder / name).open("w", encoding="ascii") as file:
+    def lines(name: str, rows: Iterable[Iterable[Any]]) -> None:
+        with (folder / name).open("a", encoding="ascii") as file:
             file.writelines(f"{' '.join(map(str, row))}\n" for row in rows)
 
     def similarities(scores: Any) -> list[float]:
         return list(np.maximum(-scores.astype(np.float64), floor).tolist())
 
     if not is_list(one):
-        trials.within(1)  # its CMC files need whole rows
+        trials.require_ranks()  # its CMC files need whole rows
     folder.mkdir()
-    claims = trials.claims(one)
-    for name, mask in (("genuine.txt", claims.genuine), ("impostor.txt", claims.impostor)):
-        lines(
-            name,
-            (
-                (s,)
-                for row, kept in zip(claims.score, mask, strict=True)
-                for s in similarities(row[kept])
-            ),
-        )
+    for claims in trials.claims().whole_rows():
+        for name, mask in (("genuine.txt", claims.genuine), ("impostor.txt", claims.impostor)):
+            rows = zip(claims.score, mask, strict=True)
+            lines(name, ((s,) for row, kept in rows for s in similarities(row[kept])))
     if is_list(one):
         return
     # By subject, since pyeer counts a probe once for each true image. It breaks ties by file
     # order, so impostors come first.
-    known = trials.take(trials.enrolled).by_subject()
-    probes, subjects = (
-        _words(one.probe[known.row]),
-        np.array(_words(one.gallery_subject[known.column])),
+    probe_words, subject_words = (
+        np.array(_words(one[n]), object) for n in ("probe", "gallery_subject")
     )
-    lines("cmc_truth.txt", zip(probes, subjects[known.genuine.argmax(axis=1)], strict=True))
-    lines(
-        "cmc_scores.txt",
-        (
-            (probe, subject, score)
-            for n, probe in enumerate(probes)
-            for kept in (known.impostor[n], known.genuine[n])
-            for subject, score in zip(
-                subjects[kept], similarities(known.score[n, kept]), strict=True
-            )
-        ),
-    )
+    for pairs in trials.whole_rows():
+        known = pairs.take(in_each_row(pairs.genuine) > 0).by_subject()
+        probes, subjects = probe_words[known.row], subject_words[known.column]
+        lines("cmc_truth.txt", zip(probes, subjects[known.genuine.argmax(axis=1)], strict=True))
+        lines(
+            "cmc_scores.txt",
+            (
+                (probe, subject, score)
+                for n, probe in enumerate(probes)
+                for kept in (known.impostor[n], known.genuine[n])
+                for subject, score in zip(
+                    subjects[kept], similarities(known.score[n, kept]), strict=True
+                )
+            ),
+        )
 
 
 WRITERS: dict[str, Callable[[xr.Dataset, Trials, Path], None]] = {
@@ -268,10 +277,10 @@ def _share(whole: xr.Dataset, path: Path) -> None:
     names, labels = list(whole.config.values), coordinates(store.manifest)
 
     def as_stored(name: str) -> bool:
-        given = whole.score.sel(config=name).values
-        stored = store.config(name).read_finished("score", ...)
-        is_masked = whole.status.sel(config=name).isnull().any()
-        return not is_masked and bool(((given == stored) | np.isnan(given)).all())
+        given = whole.sel(config=name)
+        stored = stored_array(store, store.config(name), "score")
+        is_same = (given.score.data == stored) | given.score.isnull().data
+        return not given.status.isnull().any() and bool(is_same.all())
 
     full = all(whole[axis].values.tolist() == labels[axis][1].tolist() for axis in AXES)
     if not (full and set(names) <= store.configs().keys() and all(map(as_stored, names))):

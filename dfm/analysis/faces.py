@@ -56,7 +56,7 @@ def crowded_lines(store: Store, names: Sequence[str]) -> Iterator[str]:
     """On the pictures in which some configs' detector saw several faces."""
     manifest = store.manifest
     labels: dict[str, None] = {}
-    counting = {_counts_key(config): config for config in map(store.config, names)}
+    counting = {_counts_key(config): config for config in map(store.configs().__getitem__, names)}
     for config in (config for key, config in counting.items() if key):
         assert config.spec.method is not None
         placed_by = manifest.placed_by(*MethodSpec(**config.spec.method).searches)
@@ -78,10 +78,12 @@ def doubtful_lines(store: Store, names: Sequence[str]) -> Iterator[str]:
     fits: dict[str, float] = {}
     for config in _one_for_each_alignment(store, names):
         for axis in AXES:
+            if not config.images[axis].offers("fit"):
+                continue
             labels = store.manifest.labels(axis)
             places = np.flatnonzero(config.image_notes(axis, "status", len(labels)) == Status.DONE)
-            found = config.images[axis].load(places, ["fit"]) if len(places) else {}
-            if "fit" in found:
+            if len(places):
+                found = config.images[axis].load(places, ["fit"])
                 is_low = found["fit"] < DOUBTFUL_FIT
                 fits |= zip(labels[places[is_low]].tolist(), found["fit"][is_low], strict=True)
     if fits:
@@ -92,7 +94,7 @@ def doubtful_lines(store: Store, names: Sequence[str]) -> Iterator[str]:
 
 
 def _one_for_each_alignment(store: Store, names: Sequence[str]) -> list[ConfigStore]:
-    fitted = (config for config in map(store.config, names) if config.has_model)
+    fitted = (config for config in map(store.configs().__getitem__, names) if config.has_model)
     links = ((config.model.record.links, config) for config in fitted)
     return list({own.keys.get("alignments probe"): config for own, config in links if own}.values())
 

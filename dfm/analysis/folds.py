@@ -1,14 +1,18 @@
 """The accuracy of a list of pairs by cross-validation, as LFW and CFP report it."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
 from dfm.analysis import resampling
+from dfm.analysis.comparisons import Mask
+from dfm.analysis.coordinates import is_list, with_dimensions
 from dfm.analysis.grouping import distinct_values
 from dfm.analysis.metrics import Figures, bounds, pick_config
-from dfm.analysis.trials import Mask, Trials, is_list, with_dimensions
-from dfm.analysis.verification import Scores
+from dfm.analysis.tally import accepted
+from dfm.analysis.trials import Trials
 from dfm.data.manifest import FOLD
 from dfm.errors import InputError
 
@@ -26,20 +30,25 @@ def _decided_rightly(pairs: Trials, everyone: Trials, folds: Folds) -> Mask | No
     tests = everyone.tests().require_all("accuracy")
     if not tests.complete.all():
         return None
-    order = np.argsort(tests.score[:, 0])
-    score, genuine, fold_of = (
-        tests.score[order, 0],
-        tests.genuine[order, 0],
-        folds[tests.row[order]],
-    )
+    (listed,), (own,) = tests.whole_rows(), pairs.whole_rows()
+    order = np.argsort(listed.score[:, 0])
+    score, is_genuine = listed.score[order, 0], listed.genuine[order, 0]
+    fold_of = folds[tests.row[order]]
     thresholds = np.full(len(pairs), np.nan)
     for fold in np.unique(folds[pairs.row]):
         others = fold_of != fold
-        scores = Scores(genuine=score[others & genuine], impostor=score[others & ~genuine])
-        if not scores.usable:
+        genuine, impostor = score[others & is_genuine], score[others & ~is_genuine]
+        if not (len(genuine) and len(impostor)):
             return None
-        thresholds[folds[pairs.row] == fold] = scores.most_accurate_threshold()
-    return np.asarray((pairs.score[:, 0] <= thresholds) == pairs.genuine[:, 0])
+        thresholds[folds[pairs.row] == fold] = _most_accurate_threshold(genuine, impostor)
+    return np.asarray((own.score[:, 0] <= thresholds) == own.genuine[:, 0])
+
+
+def _most_accurate_threshold(genuine: NDArray[Any], impostor: NDArray[Any]) -> float:
+    """Of sorted scores: the one at which most are decided rightly; of several, the strictest."""
+    candidates = np.concatenate([[-np.inf], genuine[np.isfinite(genuine)]])
+    gains = accepted(genuine, candidates) - accepted(impostor, candidates)
+    return float(candidates[gains.argmax()])
 
 
 def accuracy_figures(pairs: Trials, everyone: Trials, folds: Folds) -> Figures:

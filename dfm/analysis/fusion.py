@@ -4,14 +4,18 @@ The name says how it was made, so what was fitted on test probes is labelled whe
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from dfm.analysis.comparisons import Comparisons
+from dfm.analysis.coordinates import require_matrix, with_dimensions
+from dfm.analysis.matrix import MOST_LOADED, Labels
 from dfm.analysis.metrics import pick_config
-from dfm.analysis.trials import Trials, each_config, require_matrix, with_dimensions
-from dfm.data.manifest import same_file
+from dfm.analysis.tiles import added
+from dfm.analysis.trials import Trials, each_config
 from dfm.errors import InputError
 from dfm.store.schema import Status
 
@@ -27,10 +31,10 @@ def _term(whole: xr.Dataset, key: str) -> tuple[xr.DataArray, xr.DataArray]:
     one = pick_config(whole, config or (None if component in whole else component))
     if component not in whole.data_vars:
         raise InputError(f"there is no component {component!r}")
-    if component != "score":
-        done = (one.status == Status.DONE).compute()  # first, as a running sweep writes it last
-        if (done & one[component].isnull()).any():
-            raise InputError(f"{one.config.item()} has no component {component!r}")
+    # The status first, as a running sweep writes it last.
+    is_promised = component != "score" and (one.status == Status.DONE).any()
+    if is_promised and not one[component].notnull().any():
+        raise InputError(f"{one.config.item()} has no component {component!r}")
     one = one.drop_vars(["config", "solver"], errors="ignore")
     return one[component], one.status
 
@@ -74,20 +78,34 @@ def _finished(one: xr.Dataset, choice: str) -> Trials:
     return trials
 
 
+def _moments(pairs: Comparisons, about: float) -> tuple[float, ...]:
+    deviations = pairs.score[np.isfinite(pairs.score)] - np.float64(about)
+    return len(deviations), deviations.sum(), np.square(deviations).sum()
+
+
+def _spread(trials: Trials) -> float:
+    """The standard deviation of their scores."""
+    count, total, _ = trials.tiles.map(partial(_moments, about=0)).reduce(added)
+    *_, squares = trials.tiles.map(partial(_moments, about=total / count)).reduce(added)
+    return float(np.sqrt(squares / count))
+
+
 def fit_fusion(ds: xr.Dataset, first: str, second: str, on: str) -> xr.Dataset:
     require_matrix(ds, "fitting a fusion by rank-1")
     whole = with_dimensions(ds)
-    part = whole.isel(probe=_fitting_probes(whole, on)).compute()
+    part = whole.isel(probe=_fitting_probes(whole, on))
+    if part.score.size <= MOST_LOADED:  # it is fused at many weights
+        part = part.compute()
     a, b = (_finished(fuse(part, {key: 1}).isel(config=0), on) for key in (first, second))
     if not a.enrolled.any():
         raise InputError(f"none of the {on!r} has its subject in the gallery: no rank-1 to fit")
-    spreads = [float(t.score[np.isfinite(t.score)].std()) or 1 for t in (a, b)]
+    spreads = [_spread(trials) or 1 for trials in (a, b)]
 
     def weights(share: float) -> dict[str, float]:
         return {first: share / spreads[0], second: (1 - share) / spreads[1]}
 
     def errors(share: float) -> tuple[int, float]:
-        trials = Trials.of(fuse(part, weights(share)).isel(config=0))
+        trials = Trials.of(fuse(part, weights(share)).isel(config=0), a.matrix.labels)
         return int((~trials.take(trials.enrolled).within(1)).sum()), abs(share - 0.5)
 
     fused = fuse(whole, weights(min(WEIGHTS, key=errors)))
@@ -113,9 +131,16 @@ def _standardised(
     )
 
 
-def _of_two_images(ds: xr.Dataset) -> xr.DataArray:
-    """Earlier releases stored a score for an image and itself."""
-    return xr.DataArray(~same_file(ds.probe.values, ds.gallery.values), dims=("probe", "gallery"))
+def _differ_in(ds: xr.Dataset, label: str) -> xr.DataArray:
+    """The pairs whose two sides have another "subject" or "file". It is as lazy as the scores."""
+    labels, chunks = Labels.of(ds), ds.score.chunksizes
+    probes, gallery = (
+        xr.DataArray(side[label], dims=axis).chunk({axis: chunks[axis]})
+        if chunks
+        else xr.DataArray(side[label], dims=axis)
+        for axis, side in (("probe", labels.probes), ("gallery", labels.gallery))
+    )
+    return probes != gallery
 
 
 def z_normalise(ds: xr.Dataset, cohort: str) -> xr.Dataset:
@@ -125,8 +150,8 @@ def z_normalise(ds: xr.Dataset, cohort: str) -> xr.Dataset:
     for n in range(part.sizes["config"]):
         _finished(part.isel(config=n), cohort).require_all("Z-norm")
     # The test probes' labels are never used, so their cohort includes genuine pairs.
-    others = _of_two_images(part)
-    others = others & (part.probe_subject != part.gallery_subject) if cohort == DEV else others
+    others = _differ_in(part, "file")  # earlier releases stored a score for an image and itself
+    others = others & _differ_in(part, "subject") if cohort == DEV else others
     return _standardised(whole, part.score, others, "probe", f"Z-norm, cohort of {cohort}")
 
 
@@ -140,6 +165,6 @@ def t_normalise(ds: xr.Dataset, cohort: Sequence[str] | None) -> xr.Dataset:
     part = whole if cohort is None else whole.sel(gallery=list(cohort))
     for _, trials in each_config(part):
         trials.require_all("T-norm")
-    found = _standardised(whole, part.score, _of_two_images(part), "gallery", "T-norm")
+    found = _standardised(whole, part.score, _differ_in(part, "file"), "gallery", "T-norm")
     waiting = (part.status == Status.PENDING).any("gallery").assign_coords(config=found.config)
     return found.assign(score=found.score.where(~waiting), status=found.status.where(~waiting, 0))

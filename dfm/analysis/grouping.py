@@ -10,7 +10,8 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from dfm.analysis.trials import Trials, is_list, labels_along, result_dimensions
+from dfm.analysis.coordinates import is_list, labels_along, result_dimensions
+from dfm.analysis.trials import Trials
 from dfm.data.table import column_name
 from dfm.errors import InputError
 

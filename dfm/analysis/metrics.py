@@ -1,24 +1,23 @@
 """Metrics of a dataset, for each config and group of probes. docs/analysis.md defines them."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import NDArray
 
 from dfm.analysis import resampling
+from dfm.analysis.comparisons import Best, Comparisons
+from dfm.analysis.coordinates import config_names, coverage_names, require_matrix, with_dimensions
 from dfm.analysis.grouping import By, distinct_values, groups, probe_coordinates
-from dfm.analysis.trials import (
-    Trials,
-    config_names,
-    coverage_names,
-    each_config,
-    require_matrix,
-    with_dimensions,
-)
-from dfm.analysis.verification import Scores, threshold_at, trials_needed
+from dfm.analysis.matrix import Labels, loaded_if_small
+from dfm.analysis.tiles import added
+from dfm.analysis.trials import Trials, each_config
+from dfm.analysis.verification import Scores, trials_needed
 from dfm.errors import InputError
 
 Figures = dict[str, Any]
@@ -39,7 +38,7 @@ def evaluate(
     columns = probe_coordinates(whole, by)
     rows: list[Figures] = []
     finished, pending = coverage_names(whole)
-    for _, trials in each_config(whole):
+    for _, trials in each_config(loaded_if_small(whole)):
         for _, group in groups(whole, trials, columns):
             group = group.take(group.enrolled) if enrolled_only else group
             done = group.take(group.complete)
@@ -92,10 +91,14 @@ def check_rate(rate: float) -> float:
     return rate
 
 
-def rank_figures(trials: Trials, k: int, interval: bool) -> Figures:
+def check_rank(k: int) -> int:
     if not (k >= 1 and k % 1 == 0):
         raise InputError(f"ranks start at 1, and are whole numbers, unlike {k}")
-    hits = trials.within(k)
+    return k
+
+
+def rank_figures(trials: Trials, k: int, interval: bool) -> Figures:
+    hits = trials.within(check_rank(k))
     found: Figures = {f"rank{k}": _mean(hits)}
     if k == 1:
         found["tied_probes"] = int(trials.tied.sum())
@@ -110,26 +113,26 @@ def cmc_figures(trials: Trials, most: int) -> Figures:
 
 def error_figures(claims: Trials, fmr: float | None, interval: bool) -> Figures:
     """The FNMR at an FMR, or with None the EER."""
-    scores = Scores.of(claims)
+    scores = claims.scores
     if fmr is None:
         found = {"eer": scores.eer(), "threshold": scores.equal_error_threshold()}
     else:
-        found = {"fnmr": scores.fnmr(fmr), "threshold": threshold_at(scores.impostor, fmr)}
-        found["trials"] = len(scores.impostor)
+        found = {"fnmr": scores.fnmr(fmr), "threshold": scores.threshold_at(fmr)}
+        found["trials"] = scores.impostors
     if not interval:
         return found
     # An FMR of 0 holds for the given trials alone, and so has no interval.
     if fmr == 0 or np.isnan(found["threshold"]):
         return found | bounds(resampling.NO_INTERVAL)
-    return found | bounds(resampling.error_interval(claims, scores, fmr))
+    return found | bounds(resampling.error_interval(claims, fmr))
 
 
 def auc_figures(claims: Trials) -> Figures:
-    return {"auc": Scores.of(claims).auc()}
+    return {"auc": claims.scores.auc()}
 
 
 def curve_figures(claims: Trials, points: int) -> Figures:
-    scores = Scores.of(claims)
+    scores = claims.scores
     thresholds = scores.thresholds(points - 1)
     thresholds = np.pad(thresholds, (0, points - len(thresholds)), mode="edge")
     return dict(zip(("fmr", "fnmr"), scores.rates(thresholds), strict=True)) | {
@@ -141,29 +144,47 @@ def hter_figures(claims: Trials, dev: Trials, per_client: bool) -> Figures:
     """Errors at the threshold that equalises them on the evaluation set."""
     if not len(dev):
         raise InputError("thresholds need an evaluation set: no selected probe has the role dev")
-    if per_client and dev.partner is not None:
+    if per_client and dev.matrix.is_list:
         raise InputError("a threshold for each client needs a whole matrix, not a list of pairs")
-    threshold: Any = Scores.of(dev).equal_error_threshold() if dev.complete.all() else np.nan
-    if per_client and not np.isnan(threshold):
-        own = {}
-        for client in np.unique(dev.reference_subject):
-            columns = dev.reference_subject == client
-            score = dev.score[:, columns]
-            sides = (np.sort(score[mask[:, columns]]) for mask in (dev.genuine, dev.impostor))
-            own[client] = Scores(*sides).equal_error_threshold()
-        each = np.array([own[client] for client in claims.reference_subject])
-        threshold = np.where(np.isnan(each), threshold, each)
-    if np.isnan(threshold).any():
+    common = dev.scores.equal_error_threshold() if dev.complete.all() else np.nan
+    if np.isnan(common):
         return dict.fromkeys(("far", "frr", "hter"), np.nan)
-    taken = claims.score <= np.asarray(threshold, np.float64)
-    far, frr = _mean(taken[claims.impostor]), _mean(~taken[claims.genuine])
+    thresholds = np.full(len(dev.matrix.labels.images_of_subject), common)
+    for client, own in _own_thresholds(dev) if per_client else ():
+        thresholds[client] = common if np.isnan(own) else own
+    counts = claims.tiles.map(partial(_errors, thresholds=thresholds)).reduce(added)
+    false_matches, impostors, misses, genuine = counts
+    far, frr = false_matches / (impostors or np.nan), misses / (genuine or np.nan)
     return {"far": far, "frr": frr, "hter": (far + frr) / 2}
 
 
+def _own_thresholds(dev: Trials) -> Iterator[tuple[int, float]]:
+    """Of the clients that have probes among these. Only their columns are held."""
+    pieces = []
+    for pairs in dev.whole_rows():
+        columns = np.isin(pairs.references["subject"], dev.subject)
+        clients = pairs.references["subject"][columns]
+        pieces.append([each[:, columns] for each in (pairs.score, pairs.genuine, pairs.impostor)])
+    score, genuine, impostor = map(np.concatenate, zip(*pieces, strict=True))
+    for client in np.unique(clients).tolist():
+        columns = clients == client
+        own = score[:, columns]
+        scores = Scores.of(genuine=own[genuine[:, columns]], impostor=own[impostor[:, columns]])
+        yield client, scores.equal_error_threshold()
+
+
+def _errors(pairs: Comparisons, thresholds: NDArray[np.float64]) -> tuple[int, ...]:
+    """False matches, impostor trials, misses and genuine trials. Thresholds go by the subject."""
+    limits = thresholds[pairs.references["subject"]]
+    taken = pairs.score <= (limits[:, None] if pairs.is_list else limits)
+    kinds = taken & pairs.impostor, pairs.impostor, ~taken & pairs.genuine, pairs.genuine
+    return tuple(int(np.count_nonzero(kind)) for kind in kinds)
+
+
 def open_set_figures(trials: Trials, far: float, k: int) -> Figures:
-    strangers = trials.score[~trials.enrolled].min(axis=1, initial=np.inf)
-    trials.take(~trials.enrolled).take(np.isinf(strangers)).require_all("a stranger's best score")
-    threshold = threshold_at(np.sort(strangers), far)
+    strangers = trials.take(~trials.enrolled)
+    strangers.take(np.isinf(strangers.best_rival)).require_all("a stranger's best score")
+    threshold = Scores.of(genuine=np.zeros(0), impostor=strangers.best_rival).threshold_at(far)
     known = trials.take(trials.enrolled)
     found = known.within(k) & (known.best_genuine <= np.float64(threshold))
     rate = np.nan if np.isnan(threshold) else _mean(found)
@@ -171,15 +192,16 @@ def open_set_figures(trials: Trials, far: float, k: int) -> Figures:
 
 
 def failure_figures(trials: Trials) -> Figures:
-    scoreless = np.isinf(trials.score[trials.genuine | trials.impostor])
-    failed = int(scoreless.sum() - trials.skipped.sum())
-    return {"failure_rate": failed / (scoreless.size or np.nan)}
+    summary = trials.matrix.summary
+    failed = int(summary.scoreless[trials.row].sum() - trials.skipped.sum())
+    return {"failure_rate": failed / (int(summary.counted[trials.row].sum()) or np.nan)}
 
 
 def compare(ds: xr.Dataset, first: str, second: str, k: int) -> Figures:
     """The difference in rank-k, on the probes that both configs have finished."""
     whole = with_dimensions(ds)
-    a, b = (Trials.of(pick_config(whole, name)) for name in (first, second))
+    labels = Labels.of(whole)
+    a, b = (Trials.of(pick_config(whole, name), labels) for name in (first, second))
     eligible = np.isin(a.row, a.tests().row) & a.enrolled & b.enrolled
     both = eligible & a.complete & b.complete
     gains = a.take(both).within(k).astype(int) - b.take(both).within(k)
@@ -210,25 +232,22 @@ def worst_errors(ds: xr.Dataset, config: str | None, most: int | None) -> pd.Dat
     tests = Trials.of(one).tests()
     known = tests.take(tests.complete & tests.enrolled)
     missed = known.take(~known.within(1))
-    own, rival = (
-        np.where(mask, missed.score, np.inf) for mask in (missed.genuine, missed.impostor)
-    )
+    own, rival = missed.matrix.summary.best_genuine, missed.matrix.summary.best_rival
 
-    def best(scores: Any, labels: str) -> Any:
-        return np.where(
-            np.isfinite(scores.min(axis=1)), one[labels].values[scores.argmin(axis=1)], None
-        )
+    def named(best: Best, labels: str) -> Any:
+        names = one[labels].values[best.column[missed.row]]
+        return np.where(np.isfinite(best.score[missed.row]), names, np.array(None))
 
     table = pd.DataFrame(
         {
             "probe": one.probe.values[missed.row],
             "subject": one.probe_subject.values[missed.row],
             "rank": np.where(missed.unranked, np.nan, missed.rank),
-            "genuine": best(own, "gallery"),
-            "genuine_score": np.where(missed.unranked, np.nan, own.min(axis=1)),
-            "chosen": best(rival, "gallery"),
-            "chosen_subject": best(rival, "gallery_subject"),
-            "chosen_score": rival.min(axis=1),
+            "genuine": named(own, "gallery"),
+            "genuine_score": np.where(missed.unranked, np.nan, missed.best_genuine),
+            "chosen": named(rival, "gallery"),
+            "chosen_subject": named(rival, "gallery_subject"),
+            "chosen_score": missed.best_rival,
         }
     )
     table.attrs["pending_probes"] = int((~tests.complete).sum())

@@ -9,9 +9,9 @@ import pandas as pd
 from jinja2 import Environment
 from matplotlib.figure import Figure
 
-from dfm.analysis.report import Report
+from dfm.analysis.coordinates import is_list
+from dfm.analysis.report import DISTRACTORS, Report
 from dfm.analysis.tables import ReportTable
-from dfm.analysis.trials import is_list
 from dfm.store.schema import IMPORTED
 
 MOST_DETAILED = 6  # configs that get plots of their own
@@ -27,6 +27,8 @@ def _figures(report: Report, faces: bool) -> Iterator[tuple[str, Figure]]:
     )
     if deep := [name for name in whole if name in ranked]:
         yield "Cumulative match characteristic", ds.sel(config=deep).dfm.plot.cmc()
+    if distracted := [n for n, found in report.figures.items() if found.get(DISTRACTORS)]:
+        yield "Ranks against distractors", ds.sel(config=distracted).dfm.plot.distractors()
     if whole:
         curves = ds.sel(config=whole).dfm.plot
         yield "Detection error trade-off", curves.det()

@@ -1,7 +1,9 @@
 """`ds.dfm.plot`: each method gives a Matplotlib figure that states its coverage."""
 
 import textwrap
-from itertools import product
+from collections.abc import Sequence
+from functools import partial
+from itertools import cycle, product
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,11 @@ from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
 from dfm.analysis import metrics
+from dfm.analysis.comparisons import Comparisons, runs_of
+from dfm.analysis.coordinates import coverage_names, require_matrix, with_dimensions
 from dfm.analysis.grouping import By, probe_coordinates, spelled
 from dfm.analysis.pair_figure import ShownFigure, pair_figure
-from dfm.analysis.trials import Trials, coverage_names, require_matrix, with_dimensions
-from dfm.analysis.verification import Scores
+from dfm.analysis.trials import Trials
 from dfm.errors import InputError
 
 DET_TICKS = np.array([0.001, 0.01, 0.1, 1, 5, 20, 50, 80, 95])
@@ -52,6 +55,25 @@ def pair_pictures(
     return template, target, field, solver.margin
 
 
+def _cells_by_subject(subjects: NDArray[np.int32]) -> NDArray[np.intp]:
+    """Each image's place along a side of the matrix's picture."""
+    places = np.argsort(np.argsort(subjects, kind="stable"))
+    return places // (-(-len(subjects) // MOST_CELLS) or 1)
+
+
+def _least_in_cells(
+    pairs: Comparisons, down: NDArray[np.intp], across: NDArray[np.intp]
+) -> NDArray[np.float32]:
+    picture = np.full((down.max() + 1, across.max() + 1), np.inf, np.float32)
+    score, cells = pairs.score, []
+    for axis, own in enumerate((down[pairs.row], across[pairs.column])):
+        order, starts = runs_of(own)
+        score = np.minimum.reduceat(score.take(order, axis), starts, axis)
+        cells.append(own[order[starts]])
+    picture[np.ix_(*cells)] = score
+    return picture
+
+
 class Plots:
     def __init__(self, ds: xr.Dataset) -> None:
         self._ds = with_dimensions(ds)
@@ -61,6 +83,18 @@ class Plots:
         for name, curve in self._curves(self._ds.dfm.cmc(ranks, by), by):
             axes.plot(curve["rank"], 100 * curve, ".-", label=_labelled(name, curve))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        return self._finish(figure, axes)
+
+    def distractors(self, ranks: Sequence[int] = (1, 10)) -> Figure:
+        """Rank-k against the number of distractors."""
+        figure, axes = self._start("distractors", "identified, %")
+        for name, curves in self._curves(self._ds.dfm.rank_by_distractors(ranks), None):
+            colour = None
+            for curve, style in zip(curves, cycle(("o-", "s--", "^:"))):
+                label = _labelled(f"{name}, rank-{curve['rank'].item()}", curve)
+                (line,) = axes.plot(curve.distractors, 100 * curve, style, c=colour, label=label)
+                colour = line.get_color()
+        axes.set_xscale("symlog", linthresh=10)  # so that 0 has a place
         return self._finish(figure, axes)
 
     def roc(self, by: By = None) -> Figure:
@@ -94,30 +128,31 @@ class Plots:
         return self._finish(figure, axes)
 
     def distributions(self, config: str | None = None) -> Figure:
-        one, tests, title = self._one(config)
+        tests, title = self._one(config)
         figure, axes = self._start("score (lower is more alike)", "density")
-        scores = Scores.of(tests.take(tests.complete).claims(one))
-        finite = {name: side[np.isfinite(side)] for name, side in vars(scores).items()}
-        ends = [end for side in finite.values() for end in side[:: max(1, len(side) - 1)]]
-        edges = np.histogram_bin_edges(ends, 60)
-        for name, side in finite.items():
-            density = np.histogram(side, edges)[0] / max(1, len(side)) / np.diff(edges)
-            axes.stairs(density, edges, fill=True, alpha=0.55, label=f"{name} ({len(side):,})")
+        tally = tests.take(tests.complete).claims().scores.tally
+        edges = np.histogram_bin_edges([*tally.bins.least, *tally.bins.greatest], 60)
+        # As in NumPy's histograms, a bar includes its lower edge, and the last one both.
+        passed = tally.accepted(np.append(np.nextafter(edges[:-1], -np.inf), edges[-1]))
+        for name, side in zip(("genuine", "impostor"), passed, strict=True):
+            density = np.diff(side) / max(1, side[-1]) / np.diff(edges)
+            axes.stairs(density, edges, fill=True, alpha=0.55, label=f"{name} ({side[-1]:,})")
         axes.set_title(title, fontsize="medium")
         return self._finish(figure, axes)
 
     def matrix(self, config: str | None = None) -> Figure:
         """Both axes are sorted by subject, so genuine pairs form a diagonal. Grey has no score."""
         require_matrix(self._ds, "this plot")
-        _, tests, title = self._one(config)
+        tests, title = self._one(config)
         figure, axes = self._start("gallery, by subject", "probes, by subject")
-        score = tests.score
-        for axis, subjects in enumerate((tests.subject, tests.reference_subject)):
-            starts = np.arange(0, len(subjects), -(-len(subjects) // MOST_CELLS) or 1)
-            score = np.minimum.reduceat(
-                score.take(np.argsort(subjects, kind="stable"), axis), starts, axis
-            )
-        extent = 0, tests.score.shape[1], max(1, len(tests)), 0
+        labels = tests.matrix.labels
+        down = np.zeros(len(labels.probes), np.intp)
+        down[tests.row] = _cells_by_subject(tests.subject)
+        least = partial(
+            _least_in_cells, down=down, across=_cells_by_subject(labels.gallery["subject"])
+        )
+        score = tests.tiles.map(least).reduce(np.minimum)
+        extent = 0, len(labels.gallery), max(1, len(tests)), 0
         image = axes.imshow(
             np.ma.masked_invalid(score), aspect="auto", interpolation="nearest", extent=extent
         )
@@ -191,12 +226,12 @@ class Plots:
             axes.set_axis_off()
         return figure
 
-    def _one(self, config: str | None) -> tuple[xr.Dataset, Trials, str]:
+    def _one(self, config: str | None) -> tuple[Trials, str]:
         one = metrics.pick_config(self._ds, config)
         tests = Trials.of(one).tests()
         finished, pending = coverage_names(one)
         coverage = xr.Dataset({finished: tests.complete.sum(), pending: (~tests.complete).sum()})
-        return one, tests, _labelled(one.config.item(), coverage)
+        return tests, _labelled(one.config.item(), coverage)
 
     def _curves(self, found: Any, by: By) -> list[tuple[str, Any]]:
         curves = [(str(name), found.isel(config=n)) for n, name in enumerate(found.config.values)]

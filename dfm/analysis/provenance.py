@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dfm.analysis.trials import config_names, is_list, with_dimensions
+from dfm.analysis.coordinates import config_names, is_list, with_dimensions
 from dfm.store.config import ConfigStore
 from dfm.store.root import Store
 from dfm.store.schema import AXES, Status
@@ -56,7 +56,7 @@ def comes_from(ds: xr.Dataset, store: Store, config: ConfigStore, probe: str | N
     one = with_dimensions(ds[[name, "status"]]).sel(config=config.name)
     if is_list(one) or config.spec.is_list:
         here = one[name].values
-        return bool(np.isin(here[~np.isnan(here)], config.read_finished(name, ...)).all())
+        return bool(np.isin(here[~np.isnan(here)], config.results.read_finished(name, ...)).all())
     labels = {axis: store.manifest.labels(axis) for axis in AXES}
     rows = pd.Index(labels["probe"].tolist()).get_indexer(one.probe.values)
     columns = pd.Index(labels["gallery"].tolist()).get_indexer(one.gallery.values)
@@ -67,9 +67,9 @@ def comes_from(ds: xr.Dataset, store: Store, config: ConfigStore, probe: str | N
             continue
         known = ~np.isnan(here)
         if rows[n] < 0 or (columns[known] < 0).any():  # relabelled, or of other images
-            same = np.isin(here[known], config.read_finished(name, ...))
+            same = np.isin(here[known], config.results.read_finished(name, ...))
         else:
-            same = here[known] == config.read_finished(name, int(rows[n]))[columns[known]]
+            same = here[known] == config.results.read_finished(name, int(rows[n]))[columns[known]]
         if not same.all():
             return False
     return True

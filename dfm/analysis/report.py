@@ -8,24 +8,20 @@ import pandas as pd
 import xarray as xr
 
 from dfm.analysis import folds, metrics
+from dfm.analysis.coordinates import config_names, coverage_names, is_list, with_dimensions
+from dfm.analysis.distractors import Distractors, are_distractors, distractor_counts
 from dfm.analysis.grouping import By, groups, probe_coordinates, spelled
+from dfm.analysis.matrix import loaded_if_small
 from dfm.analysis.published import reported_tables
 from dfm.analysis.tables import ReportTable, latex_text, markdown_text, printable
-from dfm.analysis.trials import (
-    MASKED,
-    Trials,
-    config_names,
-    coverage_names,
-    each_config,
-    is_list,
-    with_dimensions,
-)
+from dfm.analysis.trials import MASKED, Trials, each_config
 from dfm.analysis.verification import trials_needed
 from dfm.data.manifest import FOLD
 from dfm.errors import MaskedError, SkippedError
 from dfm.store.status import incomplete_line
 
-MOST_HELD = 2**26  # pairs, over all configs
+DISTRACTORS = "by_distractors"
+LEAST_DISTRACTORS = 1000  # for a table of their own: fewer are mostly people without a probe
 FMR, FAR = 0.001, 0.01
 FNMR_KEY, DIR_KEY = f"fnmr_at_fmr_{FMR}", f"dir_at_far_{FAR}"
 HEADINGS = {
@@ -54,7 +50,7 @@ def _figures(ds: xr.Dataset, group: Trials, everyone: Trials) -> dict[str, Any]:
         return {"rank1": found["rank1"], "rank1_interval": [found["low"], found["high"]]} | ties
 
     def errors() -> metrics.Figures:
-        claims = done.claims(ds)
+        claims = done.claims()
         equal = metrics.error_figures(claims, fmr=None, interval=True)
         strict = metrics.error_figures(claims, fmr=FMR, interval=False)
         if not np.isnan(equal["eer"]) and strict["trials"] < trials_needed(FMR):
@@ -73,7 +69,7 @@ def _figures(ds: xr.Dataset, group: Trials, everyone: Trials) -> dict[str, Any]:
 
     measures: dict[tuple[str, ...], Callable[[], metrics.Figures]] = {}
     if is_list(ds):
-        measures["auc",] = lambda: metrics.auc_figures(done.claims(ds))
+        measures["auc",] = lambda: metrics.auc_figures(done.claims())
     else:
         measures["rank1",] = first
         measures["rank5",] = lambda: metrics.rank_figures(known, 5, interval=False)
@@ -85,7 +81,7 @@ def _figures(ds: xr.Dataset, group: Trials, everyone: Trials) -> dict[str, Any]:
         )
     if everyone.dev.any() and not group.dev.any():
         measures["far", "frr", "hter"] = lambda: metrics.hter_figures(
-            done.claims(ds), everyone.take(everyone.dev).claims(ds), False
+            done.claims(), everyone.take(everyone.dev).claims(), False
         )
     if not (is_list(ds) or group.enrolled.all()):
         measures[DIR_KEY,] = open_set
@@ -107,11 +103,25 @@ def _figures(ds: xr.Dataset, group: Trials, everyone: Trials) -> dict[str, Any]:
     found[pending] = len(group) - len(done)
     if too_few:
         found["needs_trials"] = too_few
-    if group.masked:
+    if group.matrix.is_masked:
         found["masked_pairs"] = True
     if done.skipped.any() or lacking:
         found |= {"skipped_pairs": int(done.skipped.sum()), "needs_skipped_pairs": lacking}
     return found
+
+
+def _by_distractors(tests: Trials) -> dict[str, dict[str, float]]:
+    """By their number. It is empty where there are few, or no ranks to be had."""
+    matrix, known = tests.matrix, tests.take(tests.complete & tests.enrolled)
+    if np.count_nonzero(are_distractors(matrix.labels)) < LEAST_DISTRACTORS or not len(known):
+        return {}
+    distractors, counts = Distractors(matrix), distractor_counts(matrix.labels)
+    try:
+        first, tenth = (distractors.rates(known, k, counts).tolist() for k in (1, 10))
+    except (SkippedError, MaskedError):
+        return {}
+    rows = zip(counts.tolist(), first, tenth, strict=True)
+    return {str(count): {"rank1": rank1, "rank10": rank10} for count, rank1, rank10 in rows}
 
 
 def _without_nan(value: Any) -> Any:
@@ -128,9 +138,7 @@ class Report:
     def __init__(self, ds: xr.Dataset, by: By = None) -> None:
         ds = with_dimensions(ds)
         config_names(ds)
-        if ds.score.size <= MOST_HELD:  # read once, so that tables and plots show the same moment
-            ds = ds.assign(ds[["score", "status"]].compute().data_vars)
-        self.ds = ds
+        self.ds = ds = loaded_if_small(ds)
         self.protocol = ds.dfm.protocol()
         usual = [self.protocol.get("by"), *(p["by"] for p in self.protocol.get("published", ()))]
         compared = (name for name in usual if f"probe_{name}" in ds)
@@ -151,6 +159,8 @@ class Report:
                     for values, part in groups(ds, trials, self.by)
                     if len(part) or len(self.by) == 1
                 }
+            if curve := _by_distractors(tests):
+                found[DISTRACTORS] = curve
             self.figures[name] = found
 
     def _group_key(self, values: tuple[Any, ...]) -> str:
@@ -229,6 +239,16 @@ class Report:
             for name, label, found in rows
         ]
         tables = [ReportTable(title, pd.DataFrame(cells, columns=headings))]
+        distracted = [
+            [name, f"{int(count):,}", _cell(rates, "rank1"), _cell(rates, "rank10")]
+            for name, found in self.figures.items()
+            for count, rates in found.get(DISTRACTORS, {}).items()
+        ]
+        if distracted:
+            frame = pd.DataFrame(distracted, columns=["config", "distractors", "rank-1", "rank-10"])
+            tables.append(
+                ReportTable("Percent, as the mean over all choices of distractors", frame)
+            )
         published = [row for p in self.protocol.get("published", ()) for row in self._beside(p)]
         if published:
             headings = ["source", "solver", "metric", "of", "published", "ours"]

@@ -8,9 +8,9 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
+from dfm.analysis.coordinates import config_names
 from dfm.analysis.faces import face_table
 from dfm.analysis.provenance import comes_from
-from dfm.analysis.trials import config_names
 from dfm.data.columns import cells_equal_to
 from dfm.errors import InputError
 from dfm.faces.framing import evenly_spaced
@@ -131,7 +131,7 @@ class StoredDetails:
         if status != Status.DONE:
             state = "of one image" if status == Status.SAME else status.name.lower()
             raise InputError(f"this pair has no field: it is {state}")
-        field = stored.read_field(*position)
+        field = stored.results.field(*position)
         if field is None:
             field = _field_again(stored, row, column)
         dimensions, components = ("y", "x", "component"), {"component": ["dy", "dx"]}

@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+import numpy as np
 import xarray as xr
 
+from dfm.analysis.coordinates import is_list
+from dfm.analysis.matrix import loaded_if_small
 from dfm.analysis.report import probe_sets
-from dfm.analysis.trials import is_list
+from dfm.analysis.trials import Trials, each_config
 from dfm.data.manifest import FOLD
 from dfm.errors import MaskedError
 
@@ -41,28 +44,28 @@ def _percent(rate: xr.DataArray) -> str:
 
 def _rank1_lines(ds: xr.Dataset, by: str | None) -> Iterator[str]:
     """For each config: in all, or for each value of `by`, or for each of the protocol's sets."""
-    parts = {f", {name}": ds.sel(probe=ds[f"probe_{name}"]) for name in probe_sets(ds)}
+    parts = {f", {name}": ds[f"probe_{name}"].values for name in probe_sets(ds)}
     if by:
         values = sorted(set(ds[by].values.tolist()))
-        parts = {f", {by.removeprefix('probe_')} {v}": ds.sel(probe=ds[by] == v) for v in values}
-    parts = {label: part for label, part in (parts or {"": ds}).items() if part.sizes["probe"]}
-    rates = {label: part.dfm.rank1() for label, part in parts.items()}
-    for config in ds.config.values:
-        for label, rate in rates.items():
-            roles = parts[label].probe_role.values
-            probes = int((roles != "dev").sum()) or len(roles)
-            yield f"{config}{label}: rank-1 {_figure(rate.sel(config=config), probes)}"
+        parts = {f", {by.removeprefix('probe_')} {v}": ds[by].values == v for v in values}
+    parts = parts or {"": np.ones(ds.sizes["probe"], bool)}
+    remark = " [incomplete database]" * bool(ds.attrs.get("incomplete"))
+    for config, trials in each_config(loaded_if_small(ds)):
+        for label, chosen in parts.items():
+            if chosen.any():
+                yield f"{config}{label}: rank-1 {_rank1(trials.take(chosen))}{remark}"
 
 
-def _figure(rate: xr.DataArray, probes: int) -> str:
-    counted, pending = int(rate.probes), int(rate.pending_probes)
-    text = f"{100 * float(rate):.1f}% of {counted:,} probes" if counted else "n/a"
-    if strangers := probes - counted - pending:
+def _rank1(part: Trials) -> str:
+    tests = part.tests()
+    enrolled = tests.take(tests.enrolled)
+    done = enrolled.take(enrolled.complete)
+    hits = done.within(1)
+    text = f"{100 * hits.mean():.1f}% of {len(done):,} probes" if len(done) else "n/a"
+    if strangers := (np.count_nonzero(~part.dev) or len(part)) - len(enrolled):
         text += f" ({strangers:,} more have no other image of their subject in the gallery)"
-    if tied := int(rate.tied_probes):
+    if tied := np.count_nonzero(done.tied):
         text += f" ({tied:,} ties count as misses)"
-    if pending:
+    if pending := len(enrolled) - len(done):
         text += f" ({pending:,} more pending)"
-    if "incomplete" in rate.attrs:
-        text += " [incomplete database]"
     return text

@@ -8,7 +8,7 @@ from dfm.api.survey import Survey
 from dfm.data.names import some_of
 from dfm.data.source import Source
 from dfm.sweep.census import copy_lines, source_lines
-from dfm.sweep.inputs import current_digests
+from dfm.sweep.file_digests import current_digests
 
 MOST_NAMED = 8
 

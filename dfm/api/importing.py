@@ -77,7 +77,6 @@ def import_scores(
 
 def _is_worse_than_chance(one: "xr.Dataset") -> bool:
     from dfm.analysis.trials import Trials
-    from dfm.analysis.verification import Scores
 
     trials = Trials.of(one)
-    return Scores.of(trials.take(trials.complete)).auc() < CHANCE_AUC
+    return trials.take(trials.complete).scores.auc() < CHANCE_AUC

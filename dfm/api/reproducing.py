@@ -146,7 +146,9 @@ def _needed_probes(
         raise InputError(f"{experiment.name} has no probe here. It takes those with {wanted}")
     if any(cell.needs_dev for cell in cells):
         is_dev = columns["role"] == "dev"
-        if not set(columns["subject"][is_dev]) & set(source.manifest.gallery_by_subject()):
+        if not set(columns["subject"][is_dev]) & set(
+            columns["subject"][source.manifest.rows("gallery")]
+        ):
             raise InputError(
                 f"{experiment.name} needs `dev` probes of enrolled people, to set a threshold"
             )

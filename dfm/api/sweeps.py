@@ -81,7 +81,8 @@ def run(
         The fields to keep: "best:K", "all" or "none". By default a stored config keeps its choice,
         and a new one takes "best:5".
     best
-        Keep only so many of each probe's best pairs, exactly. For `none`, `p2dw` and `p2dw-fose`.
+        Keep only so many of each probe's best pairs, exactly. For embeddings, `none`, `p2dw` and
+        `p2dw-fose`.
     shortlist, shortlist_by
         Match each probe only with its best gallery images, a number or a share like "8%", by the
         scores of a cheaper config, by default `p2dw-fose`.
@@ -207,14 +208,12 @@ def plan(
         swept = as_lists(settings)
         configs = expand_configs(as_list(solver), preset, swept, changes, usage, detector)
     narrowed = (wanted or PairSelection()).apply(configs, source.manifest, changes, detector)
-    request = planning.Request(narrowed, as_lists(where), policy, may_update=update, model=donors)
+    request = planning.Request(
+        narrowed, as_lists(where), policy, may_update=update, model=donors, is_dry_run=dry_run
+    )
     plans, edit = planning.plan_run(store, source.manifest, request)
     code = {name: reference for config, _ in narrowed for name, reference in config.code.items()}
-    cheap = [
-        config
-        for config, narrowing in narrowed
-        if wanted and wanted.shortlist and narrowing is None
-    ]
+    cheap = [narrowed[0][0]] if wanted and wanted.shortlist else []
     fits = any(plan.fits for plan in plans) or not edit
     remarks = list(_remarks([*cheap, *configs], usage, fits=fits))
     for (config, _), each in zip(narrowed, plans, strict=True):
@@ -274,19 +273,32 @@ def execute(
     """Run a sweep and print its main figures. Returns whether no image or pair failed."""
     if not quiet:
         print("\n".join(sweep.opening_lines()), flush=True)
-    store = sweep.execute(options, Console(stderr=True, quiet=quiet))
-    names = [plan.name for plan in sweep.plans]
-    outcome = read_status(store, names)
-    if not quiet:
-        from dfm.analysis.faces import crowded_lines, doubtful_lines
-        from dfm.analysis.summary import closing_lines
+    names, outcome = [plan.name for plan in sweep.plans], {}
+    lines: list[str] = []
 
-        lines = [*failure_lines(outcome), *unfitted_lines(store, names)]
-        ds = open(store.path).sel(config=names)
-        lines += [*crowded_lines(store, names), *doubtful_lines(store, names)]
-        lines += [*closing_lines(ds, by)]
+    def summarise(store: Store) -> None:
+        outcome.update(read_status(store, names))
+        if not quiet:
+            lines.extend(_closing_lines(store, names, outcome, by))
+
+    sweep.execute(options, Console(stderr=True, quiet=quiet), summarise)
+    if not quiet:
         print("\n".join(lines))
     return not (outcome["failed_images"] or outcome["pairs_failed"])
+
+
+def _closing_lines(
+    store: Store, names: Sequence[str], outcome: Mapping[str, Any], by: str | None
+) -> Iterator[str]:
+    from dfm.analysis.dataset import open_dataset
+    from dfm.analysis.faces import crowded_lines, doubtful_lines
+    from dfm.analysis.summary import closing_lines
+
+    yield from failure_lines(outcome)
+    yield from unfitted_lines(store, names)
+    yield from crowded_lines(store, names)
+    yield from doubtful_lines(store, names)
+    yield from closing_lines(open_dataset(store, names, variables=("score", "status")), by)
 
 
 def as_lists(given: Mapping[str, Any] | None) -> dict[str, list[Any]]:

@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 from datetime import timedelta
+from itertools import chain
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -92,11 +93,11 @@ def run(
     device: Device = "cpu",
     max_time: MaxTime = None,
     patience: Patience = DEFAULT_PATIENCE,
-    dry_run: Annotated[bool, Option("--dry-run", help="Check and plan; write nothing.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check, and estimate disk and time.")
+    ] = False,
 ) -> None:
     """Match every probe with every gallery image. Work that is already stored is kept."""
-    from rich.filesize import decimal
-
     from dfm.api import sweeps
     from dfm.data.source import open_source
     from dfm.sweep.cluster import ClusterOptions
@@ -122,18 +123,12 @@ def run(
     if not dry_run:
         _execute(sweep, options)
         return
-    print("\n".join(sweep.opening_lines(in_full=True)))
-    for plan in sweep.plans:
-        print(
-            f"{plan.name}: {plan.pairs_left:,} of {plan.pairs_total:,} pairs to compute in "
-            f"{plan.tiles_left:,} tiles; about {decimal(plan.disk_bytes)} to store"
-        )
-    inputs = sweep.plans[0].inputs
-    labels = inputs.manifest.columns["path"]
-    if absent := [
-        label for label, digest in zip(labels, inputs.current, strict=True) if not digest
-    ]:
-        print(f"Files that cannot be read: {len(absent):,}, the first being {absent[0]}")
+    from dfm.sweep.census import unread_lines
+    from dfm.sweep.trial import estimate_lines
+
+    opening = sweep.opening_lines(in_full=True)
+    for line in chain(opening, estimate_lines(sweep), unread_lines(sweep.plans[0].inputs)):
+        print(line, flush=True)
 
 
 def resume(

@@ -24,10 +24,10 @@ def as_text(cells: list[str]) -> NDArray[Any]:
 def typed_column(table: Table, name: str) -> NDArray[Any]:
     """Numbers where every cell is one and nothing is lost: `05` stays text, as does a long id."""
     cells = table.columns[name]
-    text = as_text(cells)
-    if all(cell.lower() in ("true", "false") for cell in cells):
+    text, distinct = as_text(cells), set(cells)
+    if all(cell.lower() in ("true", "false") for cell in distinct):
         return np.strings.lower(text) == "true"
-    if any(_PADDED_NUMBER.match(cell) for cell in cells):
+    if any(_PADDED_NUMBER.match(cell) for cell in distinct):
         return text
     try:
         numbers = table.numbers([name])[name]

@@ -38,8 +38,7 @@ class Edits:
 
         `renamed` leads from the keys of some given rows to stored rows of other paths.
         """
-        row_of = {key: row for row, key in enumerate(row_keys(before))} | dict(renamed or {})
-        origin = np.array([row_of.get(key, NEW) for key in row_keys(given)], np.intp)
+        origin = _origins(before, given, renamed or {})
         order = np.argsort(np.where(origin == NEW, len(before), origin), kind="stable")
         edits = cls(before, _reordered(given, order), origin[order])
         return replace(edits, after=replace(edits.after, recorded=edits._history(is_fitted)))
@@ -136,13 +135,27 @@ class Edits:
             yield f"{path} was {role!r} and is now {now!r}" if now else f"{path} was removed"
 
 
-def row_keys(manifest: Manifest) -> list[RowKey]:
-    paths, roles = (manifest.columns[name].tolist() for name in ("path", "role"))
+def _origins(before: Manifest, given: Manifest, renamed: Mapping[RowKey, int]) -> Origins:
+    """Most rows are where they were, and need no looking up."""
+    origin, both = np.full(len(given), NEW), slice(min(len(before), len(given)))
+    same = (before.columns[name][both] == given.columns[name][both] for name in ("path", "role"))
+    unmoved = np.flatnonzero(np.logical_and(*same))
+    origin[unmoved] = unmoved
+    then, now = (np.delete(np.arange(len(manifest)), unmoved) for manifest in (before, given))
+    row_of = dict(zip(row_keys(before, then), then.tolist(), strict=True)) | dict(renamed)
+    origin[now] = [row_of.get(key, NEW) for key in row_keys(given, now)]
+    return origin
+
+
+def row_keys(manifest: Manifest, rows: NDArray[np.intp] | slice = slice(None)) -> list[RowKey]:
+    paths, roles = (manifest.columns[name][rows].tolist() for name in ("path", "role"))
     axes = ("probe" if role == "dev" else role for role in roles)
     return list(zip(map(composed, paths), axes, strict=True))
 
 
 def _reordered(manifest: Manifest, order: NDArray[np.intp]) -> Manifest:
+    if np.array_equal(order, np.arange(len(order))):
+        return manifest
     columns = {name: cells[order] for name, cells in manifest.columns.items()}
     history = History(**{name: cells[order] for name, cells in vars(manifest.history).items()})
     moved = Manifest(columns, manifest.folder, recorded=history)

@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -96,8 +95,21 @@ class Manifest:
 
     def rows(self, axis: str) -> NDArray[np.intp]:
         """The rows of "gallery", of "probe" (with `dev`), or of "train", in order."""
+        return self._rows[axis]
+
+    @cached_property
+    def _rows(self) -> dict[str, NDArray[np.intp]]:
         role = self.columns["role"]
-        return np.flatnonzero((role == axis) | ((role == "dev") & (axis == "probe")))
+        role = np.where(role == "dev", "probe", role)
+        found = {axis: np.flatnonzero(role == axis) for axis in AXIS_ROLES}
+        for rows in found.values():
+            rows.flags.writeable = False
+        return found
+
+    @cached_property
+    def subject_codes(self) -> NDArray[np.int32]:
+        """For each row, in the order in which the subjects first appear."""
+        return _codes(self.columns["subject"].tolist())
 
     def labels(self, axis: str) -> NDArray[Any]:
         return self.columns["path"][self.rows(axis)]
@@ -116,8 +128,10 @@ class Manifest:
         slot, turn, is_fitted_on = np.zeros((3, len(self)), np.int64)
         for rows in map(self.rows, AXIS_ROLES):
             slot[rows] = np.arange(len(rows))
-        for own in self.gallery_by_subject().values():
-            turn[own] = np.arange(len(own))
+        rows = self.rows("gallery")
+        rows = rows[np.argsort(self.subject_codes[rows], kind="stable")]
+        codes = self.subject_codes[rows]
+        turn[rows] = np.arange(len(rows)) - codes.searchsorted(codes)
         # Evenly spaced `train` images, or else gallery ones.
         rows = self.rows("train") if len(self.rows("train")) else self.rows("gallery")
         spread = np.linspace(0, len(rows) - 1, min(len(rows), MOST_TRAINING_IMAGES))
@@ -128,11 +142,27 @@ class Manifest:
         """What models are fitted on."""
         return np.flatnonzero(self.history.is_fitted_on)
 
-    def gallery_by_subject(self) -> dict[str, list[int]]:
-        subjects, found = self.columns["subject"].tolist(), defaultdict(list)
-        for row in self.rows("gallery").tolist():
-            found[subjects[row]].append(row)
-        return found
+    def trainable_row(self, label: str) -> int:
+        """Of a label that a model may have been fitted on, in any of Unicode's forms."""
+        label = composed(label)
+        return self._fitted_rows[label] if label in self._fitted_rows else self._trainable[label]
+
+    @cached_property
+    def _fitted_rows(self) -> dict[str, int]:
+        return self._by_label(self.training_rows())
+
+    @cached_property
+    def _trainable(self) -> dict[str, int]:
+        return self._by_label(np.concatenate([self.rows("gallery"), self.rows("train")]))
+
+    def _by_label(self, rows: NDArray[np.intp]) -> dict[str, int]:
+        labels = map(composed, self.columns["path"][rows].tolist())
+        return dict(zip(labels, rows.tolist(), strict=True))
+
+    def strangers(self) -> NDArray[np.intp]:
+        """The rows of the probes whose subject is not in the gallery."""
+        probes, codes = self.rows("probe"), self.subject_codes
+        return probes[~np.isin(codes[probes], codes[self.rows("gallery")])]
 
     @property
     def detects(self) -> bool:
@@ -296,10 +326,10 @@ def build_manifest(table: Table, folder: Path, *, for_pairs: bool = False) -> Ma
 
 def _refuse_near_misses(table: Table, manifest: Manifest) -> None:
     """A probe of `s1` against a gallery of `S1` is a slip, or else a stranger: we cannot tell."""
-    subjects = manifest.columns["subject"].tolist()
-    enrolled = {subjects[row] for row in manifest.rows("gallery")}
-    strangers = [row for row in manifest.rows("probe") if subjects[row] not in enrolled]
-    alike = {loose_key(subject): subject for subject in sorted(enrolled)} if strangers else {}
+    subjects, strangers = manifest.columns["subject"], manifest.strangers().tolist()
+    enrolled = subjects[manifest.rows("gallery")].tolist() if strangers else []
+    wanted = {loose_key(subjects[row]) for row in strangers}
+    alike = {loose_key(s): s for s in sorted(s for s in enrolled if loose_key(s) in wanted)}
     for row in strangers:
         if other := alike.get(loose_key(subjects[row])):
             zeros = subjects[row].lstrip("0") == other.lstrip("0")
@@ -313,9 +343,18 @@ def _refuse_near_misses(table: Table, manifest: Manifest) -> None:
 
 def _identities(table: Table, folder: Path) -> dict[str, Any]:
     paths = [cell.replace("\\", "/") for cell in table.columns["path"]]
-    roles = [cell.lower() for cell in table.columns["role"]]
+    spelled = {cell: cell.lower() for cell in set(table.columns["role"])}
+    roles = list(map(spelled.__getitem__, table.columns["role"]))
+    files = _path_keys(paths, str(folder))
+    # A million rows are looked at one by one only where one of them is at fault.
+    is_sound = set(spelled.values()) <= set(ROLES) and all(
+        _are_names(table.columns[name]) for name in REQUIRED
+    )
+    codes = _codes(files)
+    suspects = np.flatnonzero((np.bincount(codes)[codes] > 1) | (not is_sound))
     seen: dict[tuple[str, str], int] = {}
-    for row, (path, role) in enumerate(zip(paths, roles, strict=True)):
+    for row in suspects.tolist():
+        path, role, file = paths[row], roles[row], files[row]
         for name in REQUIRED:
             cell = table.columns[name][row]
             if not cell:
@@ -326,7 +365,6 @@ def _identities(table: Table, folder: Path) -> dict[str, Any]:
                 raise table.error(row, f"column '{name}' holds a line break or a NUL")
         if role not in ROLES:
             raise table.error(row, f"column 'role' holds {role!r}, not one of {', '.join(ROLES)}")
-        file = _path_key(posixpath.join(folder, path))
         axis = "probe" if role == "dev" else role
         if (file, axis) in seen:
             raise table.error(row, f"{path} is also in row {table.lines[seen[file, axis]]}")
@@ -337,8 +375,22 @@ def _identities(table: Table, folder: Path) -> dict[str, Any]:
     return {"path": np.array(paths, TEXT), "subject": subjects, "role": np.array(roles, TEXT)}
 
 
-def _path_key(label: str) -> str:
-    return composed(posixpath.normpath(label))
+def _are_names(cells: list[str]) -> bool:
+    text = "".join(cells)
+    return {"", *SPREADSHEET_ERRORS}.isdisjoint(cells) and "\0" not in text and "\n" not in text
+
+
+def _path_keys(labels: list[str], folder: str = "") -> list[str]:
+    """Equal where two labels are one path."""
+    text = f"/{'/'.join(labels)}/"
+    if text.isascii() and not any(part in text for part in ("//", "/./", "/../")):
+        return labels
+    return [composed(posixpath.normpath(posixpath.join(folder, label))) for label in labels]
+
+
+def _codes(names: list[str]) -> NDArray[np.int32]:
+    codes: dict[str, int] = {}
+    return np.fromiter((codes.setdefault(name, len(codes)) for name in names), np.int32, len(names))
 
 
 def same_file(probes: Iterable[str], gallery: Iterable[str]) -> NDArray[np.bool_]:
@@ -348,8 +400,6 @@ def same_file(probes: Iterable[str], gallery: Iterable[str]) -> NDArray[np.bool_
 
 def file_codes(*sides: Iterable[str]) -> list[NDArray[np.int32]]:
     """For some lists of labels, a number that is equal where they are one path."""
-    codes: dict[str, int] = {}
-    return [
-        np.array([codes.setdefault(_path_key(label), len(codes)) for label in labels], np.int32)
-        for labels in sides
-    ]
+    lists = list(map(list, sides))
+    codes = _codes(_path_keys([label for labels in lists for label in labels]))
+    return np.split(codes, np.cumsum(list(map(len, lists)))[:-1])

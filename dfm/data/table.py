@@ -3,11 +3,11 @@
 import csv
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice, product
+from itertools import chain, compress, islice, product, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FRAME = Path("the data frame")  # what an error calls it
-MAX_BYTES = 200 * 10**6
+MAX_BYTES, MAX_WORKBOOK_BYTES = 2 * 10**9, 200 * 10**6
+MAX_ROWS = 10**7  # ten times today's largest galleries
+PART_ROWS = 512  # more would outlive the garbage collector's quick passes, and slow it
 MAX_TITLE_LINES = 20
 DELIMITERS = ",;\t|"
 NO_NUMBER = {"", "na", "n/a", "#n/a", "nan"}
@@ -54,38 +56,54 @@ class Table:
 
     def numbers(self, names: Sequence[str]) -> dict[str, NDArray[np.float64]]:
         """Columns that share one decimal mark, as numbers. An empty cell is NaN."""
-        cells = [
-            (name, row, unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-"))
+        spelled = {  # each distinct cell once
+            (name, cell): unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
             for name in names
-            for row, cell in enumerate(self.columns[name])
+            for cell in dict.fromkeys(self.columns[name])
             if cell.lower() not in NO_NUMBER
-        ]
-        for name, row, cell in cells:
-            if not _NUMBER.fullmatch(cell):
-                raise self.error(row, f"column '{name}' holds {cell!r}, which is not a number")
-        certain = {cell for _, _, cell in cells if not _COULD_BE_THOUSANDS.fullmatch(cell)}
-        marks = {mark for mark in ".," if any(mark in cell for cell in certain)}
+        }
+
+        def error(name: str, cell: str, problem: str) -> InputError:
+            holds = f"column '{name}' holds {spelled[name, cell]!r}"
+            return self.error(self.columns[name].index(cell), f"{holds}, {problem}")
+
+        for place, text in spelled.items():
+            if not _NUMBER.fullmatch(text):
+                raise error(*place, "which is not a number")
+        certain = {text for text in spelled.values() if not _COULD_BE_THOUSANDS.fullmatch(text)}
+        marks = {mark for mark in ".," if any(mark in text for text in certain)}
         if not marks and self.delimiter != ";":  # semicolons come from lands of the decimal comma
             marks = {"."}
-        values = {name: np.full(len(self.lines), np.nan) for name in names}
-        for name, row, cell in cells:
-            if cell not in certain and marks != {cell[-4]}:
-                raise self.error(
-                    row,
-                    f"column '{name}' holds {cell!r}, where {cell[-4]!r} may mark decimals or "
-                    "thousands: save numbers without separators of thousands, or with 2 decimals",
+        values: dict[str, dict[str, float]] = {name: {} for name in names}
+        for (name, cell), text in spelled.items():
+            if text not in certain and marks != {text[-4]}:
+                raise error(
+                    name,
+                    cell,
+                    f"where {text[-4]!r} may mark decimals or thousands: save numbers without "
+                    "separators of thousands, or with 2 decimals",
                 )
-            values[name][row] = float(cell.replace(",", "."))
-        return values
+            values[name][cell] = float(text.replace(",", "."))
+        return {
+            name: np.fromiter(map(own.get, self.columns[name], repeat(np.nan)), np.float64)
+            for name, own in values.items()
+        }
 
 
 def read_table(path: Path, missing: Missing, expected: str) -> Table:
     """Read the rows below the first line that lacks no name. `expected` says which those are."""
     refuse_other_than_table(path)
     with reading_text(path):
-        _refuse_large(path)
-    (table,) = read_table_in_parts(path, missing, expected, most_rows=None)
-    return table
+        _refuse_large(path, MAX_BYTES)
+        _refuse_long(path)
+    columns: dict[str, list[str]] = defaultdict(list)
+    lines: list[int | str] = []
+    for part in read_table_in_parts(path, missing, expected, most_rows=PART_ROWS):
+        lines += part.lines
+        for name, cells in part.columns.items():
+            shared: dict[str, str] = {}  # so that a role or a size is held once, not in each row
+            columns[name] += map(shared.setdefault, cells, cells)
+    return Table(path, dict(columns), lines, part.delimiter)
 
 
 def table_of_frame(frame: "pd.DataFrame", missing: Missing, expected: str) -> Table:
@@ -100,14 +118,14 @@ def table_of_frame(frame: "pd.DataFrame", missing: Missing, expected: str) -> Ta
 
 
 def read_table_in_parts(
-    path: Path, missing: Missing, expected: str, *, most_rows: int | None
+    path: Path, missing: Missing, expected: str, *, most_rows: int
 ) -> Iterator[Table]:
     """As `read_table`, for a CSV file of any length."""
     refuse_other_than_table(path)
     header = _HeaderSearch(path, missing, expected)
     with reading_text(path):
         if path.suffix.lower() in workbook.SUFFIXES:
-            _refuse_large(path)
+            _refuse_large(path, MAX_WORKBOOK_BYTES)
             yield _as_table(path, _sheet_rows(path, header), ",")
             return
         with path.open(encoding="utf-8-sig") as file:
@@ -128,9 +146,17 @@ def reading_text(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is not UTF-8 text: save it as 'CSV UTF-8'") from error
 
 
-def _refuse_large(path: Path) -> None:
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES // 10**6} MB")
+def _refuse_large(path: Path, most_bytes: int) -> None:
+    if path.stat().st_size > most_bytes:
+        raise InputError(f"{path} is over {most_bytes // 10**6:,} MB")
+
+
+def _refuse_long(path: Path) -> None:
+    if path.stat().st_size > MAX_ROWS:
+        with path.open("rb") as file:
+            lines = sum(block.count(b"\n") for block in iter(lambda: file.read(2**20), b""))
+        if lines > MAX_ROWS + MAX_TITLE_LINES:
+            raise InputError(f"{path} has {lines:,} lines, and a table may have {MAX_ROWS:,} rows")
 
 
 class _HeaderSearch:
@@ -195,12 +221,16 @@ def _as_table(path: Path, rows: Rows, delimiter: str) -> Table:
         if count > 1:
             raise InputError(f"{path}: column '{name}' appears {count} times")
 
-    stripped = ((line, list(map(str.strip, row))) for line, row in rows[1:])
-    body = [(line, row) for line, row in stripped if any(row)]
     used = max(n for n, heading in enumerate(rows[0][1]) if heading.strip()) + 1
-    for line, row in body:
-        if any(row[used:]):
-            raise InputError(f"{path}, row {line}: more cells than the {used} named columns")
-        row += [""] * (used - len(row))
-    columns = {name: [row[n] for _, row in body] for n, name in enumerate(header) if name}
-    return Table(path, columns, [line for line, _ in body], delimiter)
+    for line, row in rows[1:]:
+        if len(row) != used:
+            if any(map(str.strip, row[used:])):
+                raise InputError(f"{path}, row {line}: more cells than the {used} named columns")
+            row[used:] = [""] * (used - len(row))
+    lines = [line for line, _ in rows[1:]]
+    cells = [list(map(str.strip, own)) for own in zip(*(row for _, row in rows[1:]), strict=True)]
+    if cells and "" in cells[0]:
+        is_used = list(map(any, zip(*cells, strict=True)))
+        lines, cells = list(compress(lines, is_used)), [list(compress(c, is_used)) for c in cells]
+    columns = {name: cells[n] if cells else [] for n, name in enumerate(header) if name}
+    return Table(path, columns, lines, delimiter)

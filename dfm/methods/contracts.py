@@ -29,6 +29,7 @@ from dfm.methods.image_values import (
 from dfm.methods.pair_values import Layout, PairBatch, Scores, Solution
 from dfm.methods.settings import Settings, Usage
 from dfm.named_arrays import Arrays
+from dfm.solvers.embeddings import Distance
 
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
 Given = TypeVar("Given")
@@ -37,6 +38,7 @@ Failure = ImageError | OSError  # of an image, or of the machine while it worked
 # Tries a way to find a face on some training images, and gives the faces that it found.
 Search = Callable[[Sequence[SourceImage], Callable[[Grey], Face]], list[Face]]
 
+EMBEDDING_SECONDS = 1e-7  # for a pair of 512 values, storing it included
 MOST_FAULTS = 3  # on images from all over the manifest: by then the fault is the code's
 
 
@@ -247,6 +249,11 @@ class Solver(PairStage[OwnSettings], ABC):
     @property
     def largest_displacement(self) -> int:
         return self.margin
+
+    @property
+    def distance(self) -> Distance | None:
+        """If its energy is a distance between two embeddings."""
+        return None
 
     def check(self) -> None:
         """Raise an InputError if the settings, each valid alone, ask too much together."""

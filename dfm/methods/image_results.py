@@ -10,6 +10,8 @@ from dfm.methods.contracts import Failure, Given, Result, outcome_of
 from dfm.methods.image_values import Address, SourceImage
 from dfm.named_arrays import Arrays
 
+MOST_HELD_BYTES = 2**26  # before results are stored; each time adds a file to each of their packs
+
 Failures = dict[SourceImage, Failure]
 Compute = Callable[[Sequence[SourceImage]], Sequence[Arrays | Failure]]
 
@@ -50,6 +52,7 @@ class ImageResults:
         self._failures: dict[str, Failures] = defaultdict(dict)
         self._unsaved: dict[str, dict[Address, Arrays]] = defaultdict(dict)
         self._in_store: dict[str, dict[SourceImage, bool]] = defaultdict(dict)
+        self._held_bytes = 0  # of the results that `save` would free
         self.faces: dict[tuple[str, SourceImage], Face] = {}  # by the key of where they are
 
     def lacking(self, key: str, images: Sequence[SourceImage]) -> list[SourceImage]:
@@ -72,6 +75,7 @@ class ImageResults:
                     self._failures[key][image] = result.with_traceback(None)  # it holds the pixels
                     continue
                 self._known[key][image] = result
+                self._held_bytes += sum(values.nbytes for values in result.values())
                 if image.address is not None:
                     self._unsaved[key][image.address] = result
         return {
@@ -84,9 +88,14 @@ class ImageResults:
         if to_read := [image for image in dict.fromkeys(images) if image not in known]:
             assert self._stored is not None
             found = self._stored.read(key, [image.address for image in to_read if image.address])
+            self._held_bytes += sum(values.nbytes for values in found.values())
             for n, image in enumerate(to_read):
                 known[image] = {name: rows[n] for name, rows in found.items()}
         return [known[image] for image in images]
+
+    def save_if_large(self) -> None:
+        if self._held_bytes > MOST_HELD_BYTES:
+            self.save()
 
     def save(self) -> None:
         """Store all that is new, and free the memory of what can be read again."""
@@ -95,6 +104,7 @@ class ImageResults:
         for key, results in self._unsaved.items():
             self._stored.add(key, results)
         self._unsaved.clear()
+        self._held_bytes = 0
         for key, known in self._known.items():
             self._in_store[key] |= {image: image.address is not None for image in known}
             self._known[key] = {image: known[image] for image in known if image.address is None}

@@ -28,6 +28,7 @@ from dfm.methods.users.adapters import adapter_for
 from dfm.methods.users.code import Code
 from dfm.methods.users.program import Program, Runner, run_here
 from dfm.named_arrays import Arrays
+from dfm.solvers.embeddings import Distance
 
 MOST_MATES = 7  # other gallery images of its subject that shape a face's prototype
 PICTURE_BYTES = 8  # for each pixel, with room for a score's own features
@@ -135,7 +136,13 @@ class Pipeline:
 
     @property
     def can_prune(self) -> bool:
-        return isinstance(self.solver, PrunableSolver) and self.score.is_energy
+        is_prunable = isinstance(self.solver, PrunableSolver) and self.score.is_energy
+        return is_prunable or self.distance is not None
+
+    @property
+    def distance(self) -> Distance | None:
+        """If the score is no more than a distance between two embeddings."""
+        return self.solver.distance if self.score.is_energy and not self.cohort else None
 
     @property
     def runs_on_gpu(self) -> bool:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,9 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from dfm.data.names import to_system
 from dfm.errors import DamagedStoreError
-from dfm.store.location import METADATA, zarr_store
+from dfm.store.cells import Cells, around, by_block, mask_of, some, within
+from dfm.store.chunks import PlainArray
+from dfm.store.location import METADATA, is_remote, zarr_store
 from dfm.store.schema import fill_value
 
 MAX_NAME_BYTES = 255  # of a file's name, on ext4, NFS, Lustre and APFS
@@ -116,6 +118,7 @@ class ArrayGroup:
         """With a `check` to pass before each write, the group can be written."""
         self.folder, self._check = folder, check
         self._open: dict[str, zarr.Array] = {}
+        self._readers: dict[str, PlainArray | zarr.Array] = {}
 
     def __getitem__(self, name: str) -> zarr.Array:
         if name not in self._open:
@@ -128,15 +131,57 @@ class ArrayGroup:
                 raise DamagedStoreError(f"{path / METADATA} is missing or damaged") from error
         return self._open[name]
 
-    def forget(self, name: str) -> None:
-        """Open an array anew at its next use."""
-        self._open.pop(name, None)
+    def forget(self) -> None:
+        """Open each array anew at its next use."""
+        self._open.clear()
+        self._readers.clear()
+
+    def _reader(self, name: str) -> PlainArray | zarr.Array:
+        if name not in self._readers:
+            path = self.folder / to_system(array_name(name))
+            # From afar, Zarr asks for many chunks at once.
+            plain = None if is_remote(path) else PlainArray.described(path, read_metadata(path))
+            self._readers[name] = plain or self[name]
+        return self._readers[name]
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self._reader(name).shape
+
+    def chunks(self, name: str) -> tuple[int, ...]:
+        return self._reader(name).chunks
+
+    def dtype(self, name: str) -> np.dtype[Any]:
+        return self._reader(name).dtype
 
     def read(self, name: str, selection: Any = ...) -> NDArray[Any]:
+        """By integers and slices."""
         try:
-            return np.asarray(self[name][selection])
+            return np.asarray(self._reader(name)[selection])
         except (ValueError, RuntimeError, IndexError) as error:
             raise DamagedStoreError(f"{self.folder / name} is damaged: {error}") from error
+
+    def take(self, name: str, cells: Cells) -> NDArray[Any]:
+        """It reads each chunk that holds any of them once."""
+        values = np.empty((len(cells[0]), *self.shape(name)[len(cells) :]), self.dtype(name))
+        for chosen in by_block(cells, self._file_shape(name)):
+            own = some(cells, chosen)
+            values[chosen] = self.read(name, around(own))[within(around(own), own)]
+        return values
+
+    def put(self, name: str, cells: Cells, values: Any, *, marked_in: str = "") -> None:
+        """`marked_in` names flags of the cells that are written, which may spare reading them."""
+        sizes, shape = self._file_shape(name), self.shape(name)
+        for chosen in by_block(cells, sizes):
+            starts = (int(own[chosen[0]]) // n * n for own, n in zip(cells, sizes, strict=False))
+            sides = zip(starts, sizes, shape, strict=False)
+            region = tuple(slice(start, min(start + n, length)) for start, n, length in sides)
+            keep = not marked_in or bool(self.read(marked_in, region).any())
+            is_whole = not np.ndim(values) or np.array_equal(chosen, np.arange(len(values)))
+            own = values if is_whole else values[chosen]  # fields are too large to copy in vain
+            self.update(name, region, mask_of(region, some(cells, chosen)), own, keep)
+
+    def _file_shape(self, name: str) -> tuple[int, ...]:
+        return getattr(self._reader(name), "shards", None) or self.chunks(name)
 
     def update(
         self, name: str, region: Any, cells: NDArray[np.bool_], values: Any, keep: bool = True
@@ -160,26 +205,23 @@ class ArrayGroup:
 
     def erase(self, names: Sequence[str], region: Sequence[slice]) -> None:
         """Delete, in this order, the one object that holds a tile or block in each array."""
-        assert self._check is not None
-        for name in names:
-            key = self.key_of(name, region)
-            self._check()
-            (self.folder / name / key).unlink(missing_ok=True)
+        self.delete(self.folder / name / self.key_of(name, region) for name in names)
 
     def key_of(self, name: str, region: Sequence[slice]) -> str:
         """The name of the one object that holds a tile or block."""
-        array = self[name]
-        sizes = array.shards or array.chunks
+        array, sizes = self[name], self._file_shape(name)
         place = [side.start // size for side, size in zip(region, sizes, strict=False)]
         return array.metadata.encode_chunk_key((*place, *[0] * (array.ndim - len(place))))
 
     def erase_all(self, names: Sequence[str]) -> None:
         """Delete, in this order, every chunk of some arrays."""
+        self.delete(chunk for name in names for chunk in chunk_files(self.folder / name))
+
+    def delete(self, files: Iterable[Path]) -> None:
         assert self._check is not None
-        for name in names:
-            for chunk in chunk_files(self.folder / name):
-                self._check()
-                chunk.unlink(missing_ok=True)
+        for file in files:
+            self._check()
+            file.unlink(missing_ok=True)
 
 
 def consolidate(folder: Path) -> None:

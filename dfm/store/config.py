@@ -16,16 +16,20 @@ from dfm.errors import DamagedStoreError, DfmError
 from dfm.named_arrays import Arrays
 from dfm.store import arrays, location
 from dfm.store.arrays import ArrayGroup, create_array, create_group, read_attributes
+from dfm.store.cells import shape_of
 from dfm.store.coordinates import coordinates, save_coordinates
 from dfm.store.frozen import freeze
 from dfm.store.images import NOTES, PreparedImages, create_images
-from dfm.store.layouts import Layout, ListLayout, MatrixLayout
+from dfm.store.layouts import Layout, ListLayout, MatrixLayout, equal_labels
 from dfm.store.location import staged_group
 from dfm.store.model import ModelRecord, StoredModel
+from dfm.store.results import PackedResults, Results
 from dfm.store.schema import (
     AXES,
     PAIR_DIMENSIONS,
+    PLACES,
     SHARED,
+    SLOT,
     Axis,
     ConfigSpec,
     Heartbeat,
@@ -33,9 +37,7 @@ from dfm.store.schema import (
     Run,
     Status,
     Tile,
-    Verdict,
     fill_value,
-    is_unwritten,
 )
 
 # Zarr spends a fixed time on each chunk, but the reader of one field decodes its chunk whole.
@@ -44,6 +46,7 @@ HEARTBEAT = ".heartbeat.json"
 # A lost chunk of these arrays would read as work not yet done. So each run ends by counting them.
 COUNTED = ("status", "has_field", "probe_images/status", "gallery_images/status")
 CHUNK_COUNTS = ".chunks.json"
+SETTLED = ".fields-settled"
 
 
 def create_config(
@@ -67,12 +70,15 @@ def create_pair_arrays(
     folder: Path, spec: ConfigSpec, shape: Sequence[int], score_dtype: str
 ) -> None:
     tile, dimensions = spec.tile_shape, spec.dimensions
-    dtypes = {name: "float64" if name == "energy" else "float32" for name in spec.values}
-    dtypes |= {"score": score_dtype, "status": "uint8", "has_field": "bool"}
     flags = {"flag_values": list(Status), "flag_meanings": " ".join(Status.__members__).lower()}
+    create_array(folder / "status", shape, "uint8", dimensions, chunks=tile, attributes=flags)
+    dtypes = {name: "float64" if name == "energy" else "float32" for name in spec.values}
+    dtypes |= {"score": score_dtype, "has_field": "bool"}
+    if spec.slots:  # there are as many as gallery images, but only the first are ever written
+        tile, dimensions = (tile[0], spec.slots), (dimensions[0], SLOT)
+        dtypes[PLACES] = "int32"
     for name, dtype in dtypes.items():
-        about = flags if name == "status" else None
-        create_array(folder / name, shape, dtype, dimensions, chunks=tile, attributes=about)
+        create_array(folder / name, shape, dtype, dimensions, chunks=tile)
     each = (*spec.field_shape, 2)
     most = max(1, FIELD_CHUNK_BYTES // spec.field_bytes)
     together = max(n for n in range(1, min(most, tile[-1]) + 1) if tile[-1] % n == 0)
@@ -116,9 +122,16 @@ class ConfigStore:
     def layout(self) -> Layout:
         return (ListLayout if self.spec.is_list else MatrixLayout)(self.pairs, self.images)
 
+    @cached_property
+    def results(self) -> Results:
+        return (PackedResults if self.spec.slots else Results)(self.pairs, self.spec)
+
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.pairs["status"].shape
+        return self.pairs.shape("status")
+
+    def regions_of(self, band: slice) -> list[Tile]:
+        return self.spec.regions_in((band, slice(0, self.shape[1])))
 
     def length(self, axis: Axis) -> int:
         """How many images it has on an axis."""
@@ -170,7 +183,7 @@ class ConfigStore:
     def start_again(self, *, keep_model: bool = False) -> None:
         """Drop all results, and then the model that they depend on. Safe to stop and repeat."""
         self.forget_chunk_counts()
-        self.pairs.erase_all(("status", "has_field", "field", *self.spec.values))
+        self.pairs.erase_all(self.spec.pair_arrays)
         for images in self.images.values():
             if arrays.is_group(images.folder):
                 images.erase_all(("status", *NOTES, *images.names))
@@ -216,17 +229,19 @@ class ConfigStore:
         """Of some prepared gallery images, by ascending place."""
         return self.images["gallery"].load_own("prototype", places)
 
-    def statuses(self, band: slice) -> NDArray[np.uint8]:
-        """Of whole rows, or of some of a list's pairs. Those past the arrays' end are pending."""
-        status = np.zeros((band.stop - band.start, *self.shape[1:]), np.uint8)
-        known = self.pairs.read("status", band)
+    def statuses(self, region: Tile) -> NDArray[np.uint8]:
+        """Those past the arrays' end are pending."""
+        known = self.pairs.read("status", region)
+        if known.shape == shape_of(region):
+            return known
+        status = np.zeros(shape_of(region), np.uint8)
         status[: len(known)] = known
         return status
 
-    def image_statuses(self, tile: Tile) -> NDArray[np.uint8]:
-        """For each pair that of its probe, and after all those, that of its gallery image."""
-        sides = (self.layout.notes(axis, "status", tile) for axis in PAIR_DIMENSIONS)
-        return np.array(np.broadcast_arrays(*sides))
+    def image_statuses(self, tile: Tile) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+        """Of each pair's probe, and of its gallery image, in shapes that broadcast."""
+        probes, gallery = (self.layout.notes(axis, "status", tile) for axis in PAIR_DIMENSIONS)
+        return probes, gallery
 
     def stale_arrays(self, manifest: Manifest) -> list[str]:
         """Coordinates that differ from a manifest, and the arrays that lack its newest probes.
@@ -257,7 +272,8 @@ class ConfigStore:
             else:
                 array = self._along_probes()[name]
                 array.resize((len(manifest.rows("probe")), *array.shape[1:]))
-            self.pairs.forget(name)
+        for group in (self.pairs, *self.images.values()):
+            group.forget()
         if arrays.consolidated_length(self.folder, "probe") != manifest.shape[0] or stale:
             arrays.consolidate(self.folder)
 
@@ -267,9 +283,7 @@ class ConfigStore:
         images, found = self.images["probe"], {}
         if arrays.is_group(images.folder):
             found = {f"probe_images/{n}": images[n] for n in (*images.names, *NOTES, "status")}
-        return found | {
-            n: self.pairs[n] for n in (*self.spec.values, "field", "has_field", "status")
-        }
+        return found | {name: self.pairs[name] for name in reversed(self.spec.pair_arrays)}
 
     @property
     def heartbeat(self) -> Heartbeat | None:
@@ -287,8 +301,24 @@ class ConfigStore:
         location.write(self.folder / "run" / CHUNK_COUNTS, content, self.check_owner)
 
     def forget_chunk_counts(self) -> None:
-        self.check_owner()
-        (self.folder / "run" / CHUNK_COUNTS).unlink(missing_ok=True)
+        self.pairs.delete(self.folder / "run" / name for name in (SETTLED, CHUNK_COUNTS))
+
+    def has_settled_fields(self, policy: str) -> bool:
+        """Whether a run has found that no field of this policy is lacking, and that still holds."""
+        try:
+            return (self.folder / "run" / SETTLED).read_bytes() == self._settlement(policy)
+        except FileNotFoundError:
+            return False
+
+    def settle_fields(self, policy: str) -> None:
+        location.write(self.folder / "run" / SETTLED, self._settlement(policy), self.check_owner)
+
+    def unsettle_fields(self) -> None:
+        self.pairs.delete([self.folder / "run" / SETTLED])
+
+    def _settlement(self, policy: str) -> bytes:
+        chunks = len(arrays.chunk_files(self.folder / "has_field"))
+        return f"{policy} of {self.shape} in {chunks} chunks".encode()
 
     def arrays_with_lost_chunks(self) -> list[str]:
         try:
@@ -300,26 +330,6 @@ class ConfigStore:
     def _chunk_counts(self) -> dict[str, int]:
         return {name: len(arrays.chunk_files(self.folder / name)) for name in COUNTED}
 
-    def read_finished(self, name: str, selection: Any) -> NDArray[Any]:
-        """One of the values of some pairs; NaN where a pair is not done."""
-        done = self.pairs.read("status", selection) == Status.DONE  # first, as it is written last
-        values = self.pairs.read(name, selection)
-        if np.isnan(values[done]).any():
-            done &= (
-                self.pairs.read("status", selection) == Status.DONE
-            )  # it may have been withdrawn
-        if np.isnan(values[done]).any():
-            raise DamagedStoreError(f"{self.folder / name} has lost a chunk")
-        return np.where(done, values, np.nan)
-
-    def read_field(self, *position: int) -> NDArray[Any] | None:
-        if not self.pairs.read("has_field", position):
-            return None
-        field = self.pairs.read("field", position)
-        if is_unwritten(field).all():
-            raise DamagedStoreError(f"{self.folder / 'field'} has lost a chunk")
-        return field
-
     def same_faces(self, region: Tile) -> NDArray[np.bool_]:
         """The pairs of one picture, by its pixels, unless their boxes show two faces in it."""
         digests = (self.layout.notes(axis, "pixels_sha256", region) for axis in PAIR_DIMENSIONS)
@@ -327,32 +337,4 @@ class ConfigStore:
 
     def genuine(self, region: Tile) -> NDArray[np.bool_]:
         probes, gallery = (self.layout.cells(axis, "subject", region) for axis in PAIR_DIMENSIONS)
-        return np.asarray(probes == gallery)
-
-    def save_fields(self, region: Tile, cells: NDArray[np.bool_], fields: NDArray[Any]) -> None:
-        """Tile by tile, as most of a region may be empty."""
-        dtype, order = np.dtype(self.spec.field_dtype), np.cumsum(cells).reshape(cells.shape) - 1
-        narrow = np.empty(fields.shape, dtype)
-        np.maximum(fields, fill_value(dtype), out=narrow, casting="unsafe")
-        for tile, inside in self.spec.tiles_in(region):
-            if (here := cells[inside]).any():
-                keep = bool(self.pairs.read("has_field", tile).any())
-                own = narrow if here.sum() == len(narrow) else narrow[order[inside][here]]
-                self.pairs.update("field", tile, here, own, keep)
-                self.pairs.update("has_field", tile, here, True)
-
-    def save_values(self, region: Tile, verdict: Verdict, values: Arrays) -> None:
-        for name, numbers in values.items():
-            self.pairs.update(name, region, verdict == Status.DONE, numbers)
-        decided = verdict != Status.PENDING
-        self.pairs.update("status", region, decided, verdict[decided])
-
-    def withdraw(self, region: Tile, displaced: NDArray[np.bool_]) -> None:
-        """Skip some finished pairs after all. Repeating it completes one that was stopped."""
-        was_skipped = self.pairs.read("status", region) == Status.SKIPPED
-        cells = displaced | (was_skipped & ~np.isnan(self.pairs.read("score", region)))
-        for tile, inside in self.spec.tiles_in(region):
-            self.pairs.update("status", tile, cells[inside], Status.SKIPPED)
-            self.pairs.update("has_field", tile, cells[inside], False)
-            for name in reversed(self.spec.values):  # the score last, as it marks what is left
-                self.pairs.update(name, tile, cells[inside], np.nan)
+        return equal_labels(probes, gallery)

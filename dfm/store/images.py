@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,10 @@ def create_images(
         )
 
 
+def _lacks_any(rows: NDArray[Any]) -> bool:
+    return bool(is_unwritten(rows.reshape(len(rows), -1)[:, 0]).any())
+
+
 class PreparedImages(ArrayGroup):
     """A config of format 1 holds all its prepared arrays itself. Later ones share most."""
 
@@ -54,9 +59,12 @@ class PreparedImages(ArrayGroup):
         """`shared_arrays` gives their names under each key."""
         super().__init__(folder, check)
         self._shared_arrays = shared_arrays
-        self._shared = SharedImages(folder.parent.parent / SHARED)
-        # By array and index. A prepared image's never change.
+        # By array and chunk. A prepared image's row never changes.
         self._tiny_rows: dict[str, dict[int, NDArray[Any]]] = defaultdict(dict)
+
+    @cached_property
+    def _shared(self) -> SharedImages:
+        return SharedImages(self.folder.parent.parent / SHARED, pack_size=self.chunks("status")[0])
 
     @cached_property
     def names(self) -> list[str]:
@@ -74,9 +82,16 @@ class PreparedImages(ArrayGroup):
             raise DamagedStoreError(f"{self.folder / name} has lost a chunk")
         return notes
 
+    def forget(self) -> None:
+        super().forget()
+        self._tiny_rows.clear()
+
     def erase_block(self, block: slice) -> None:
         self.erase(("status", *NOTES, *self.names), [block])
         self._tiny_rows.clear()
+
+    def offers(self, name: str) -> bool:
+        return any(name in names for names in (self.names, *self._shared_arrays().values()))
 
     def load(self, indices: NDArray[np.intp], names: Collection[str] | None = None) -> Arrays:
         """All or some arrays of some prepared images, by ascending index."""
@@ -86,7 +101,7 @@ class PreparedImages(ArrayGroup):
 
         loaded = {}
         for name in wanted(self.names):
-            is_tiny = self[name].nbytes <= TINY_BYTES * self[name].shape[0]
+            is_tiny = prod(self.shape(name)[1:]) * self.dtype(name).itemsize <= TINY_BYTES
             loaded[name] = (self._load_tiny if is_tiny else self.load_own)(name, indices)
         shared = {
             key: own for key, offered in self._shared_arrays().items() if (own := wanted(offered))
@@ -105,7 +120,7 @@ class PreparedImages(ArrayGroup):
         runs = np.split(indices, 1 + np.flatnonzero(np.diff(indices) > MOST_SKIPPED))
         parts = [self.read(name, slice(int(r[0]), int(r[-1]) + 1))[r - r[0]] for r in runs]
         values = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        if is_unwritten(values.reshape(len(indices), -1)[:, 0]).any():
+        if _lacks_any(values):
             raise DamagedStoreError(f"{self.folder / name} has lost a chunk")
         return values
 
@@ -117,19 +132,21 @@ class PreparedImages(ArrayGroup):
                 raise DamagedStoreError(f"{self._shared.folder / key} has lost a file")
 
     def _addresses(self, indices: NDArray[np.intp]) -> list[Address]:
-        return [(pack, stamp) for pack, stamp in self._load_tiny(ADDRESS, indices).tolist()]
+        return list(zip(*self._load_tiny(ADDRESS, indices).T.tolist(), strict=True))
 
     def _load_tiny(self, name: str, indices: NDArray[np.intp]) -> NDArray[Any]:
         """A list's images lie scattered, and one read takes longer than a match."""
-        known, size = self._tiny_rows[name], self[name].chunks[0]
-        for start in {n // size * size for n in indices.tolist() if n not in known}:
-            block = self.read(name, slice(start, start + size))
-            written = np.flatnonzero(~is_unwritten(block.reshape(len(block), -1)[:, 0]))
-            known |= zip((start + written).tolist(), block[written], strict=True)
-        try:
-            return np.array([known[n] for n in indices.tolist()])
-        except KeyError as error:
-            raise DamagedStoreError(f"{self.folder / name} has lost a chunk") from error
+        known, size = self._tiny_rows[name], self.chunks(name)[0]
+        parts = []
+        for own in np.split(indices, 1 + np.flatnonzero(np.diff(indices // size))):
+            start = int(own[0]) // size * size
+            if start not in known or _lacks_any(known[start][own - start]):
+                known[start] = self.read(name, slice(start, start + size))
+            parts.append(known[start][own - start])
+        values = np.concatenate(parts)
+        if _lacks_any(values):
+            raise DamagedStoreError(f"{self.folder / name} has lost a chunk")
+        return values
 
     def save(self, block: slice, outcomes: Mapping[int, Outcome], prepared: Arrays) -> None:
         """Record outcomes, by ascending index. `prepared` has a row for each that did not fail."""

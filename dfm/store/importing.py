@@ -114,7 +114,7 @@ class ScoreImport:
 
     def _join_earlier(self, earlier: ConfigStore) -> None:
         """A second file may fill the gaps of the first."""
-        status, score = earlier.pairs.read("status"), earlier.read_finished("score", ...)
+        status, score = earlier.pairs.read("status"), earlier.results.read_finished("score", ...)
         assert earlier.spec.imported is not None
         is_held = ~np.isin(status, [Status.PENDING, Status.NO_CLAIM])
         is_given = ~np.isin(self.status, [Status.PENDING, Status.NO_CLAIM, Status.SAME])

@@ -5,9 +5,9 @@ only a matter of moving and deleting files, which anyone can repeat after a kill
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import product
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +21,13 @@ from dfm.data.names import from_system, to_system
 from dfm.errors import DamagedStoreError
 from dfm.store import arrays, location
 from dfm.store.arrays import ArrayGroup
+from dfm.store.cells import Cells, cells_of, joined, some
 from dfm.store.config import ConfigStore, attributes_of, create_pair_arrays
 from dfm.store.coordinates import save_coordinates
 from dfm.store.images import NOTES
+from dfm.store.results import PackedResults
 from dfm.store.revised import RevisedConfig
-from dfm.store.schema import AXES, Axis, Status, Tile, in_pieces, is_unwritten
+from dfm.store.schema import AXES, Axis, Status, Tile, in_pieces
 
 CHANGES = ".changes.json"
 FIELD_THREADS = 4  # each holds two tiles of fields, and their codecs release the GIL
@@ -131,61 +133,79 @@ def _carry_images(revised: RevisedConfig, axis: Axis, folder: Path) -> set[str]:
 
 class _PairCarrier:
     def __init__(self, revised: RevisedConfig, folder: Path) -> None:
-        self._revised, self._source = revised, revised.before.pairs
+        self._revised, self._source = revised, revised.before
         self._target, spec = ArrayGroup(folder, lambda: None), revised.spec
         self._kept: set[str] = set()
-        self._has_same_tiles = spec.tile_shape == revised.before.spec.tile_shape
-        if self._has_same_tiles:
-            for name in ("status", "has_field", "field", *spec.values):
+        if revised.has_same_tiles:
+            for name in spec.pair_arrays:
                 _copy_resized(self._source.folder / name, folder / name, revised.shape)
         else:
-            create_pair_arrays(folder, spec, revised.shape, str(self._source["score"].dtype))
+            create_pair_arrays(folder, spec, revised.shape, str(self._source.pairs.dtype("score")))
         axes = zip(revised.origins, revised.before.shape, spec.tile_shape, strict=True)
-        self._unmoved = [_unmoved_blocks(*axis) & self._has_same_tiles for axis in axes]
+        self._unmoved = [_unmoved_blocks(*axis) & revised.has_same_tiles for axis in axes]
 
     def carry(self) -> set[str]:
         """Returns the chunks that stay as they are."""
-        shape = self._revised.shape
+        spec, shape = self._revised.spec, self._revised.shape
+        if not self._revised.is_disturbed:  # it only grows
+            files = (arrays.chunk_files(self._source.folder / name) for name in spec.pair_arrays)
+            return {f"{file.parent.name}/{file.name}" for file in chain.from_iterable(files)}
+        if spec.slots:
+            for band in spec.bands(shape[0]):
+                self._repack(band)
+            return set()
         with ThreadPoolExecutor(FIELD_THREADS) as pool:
-            for band in self._revised.spec.wide_bands(shape):
-                region = (band, *(slice(0, n) for n in shape[1:]))
+            for region in spec.regions(shape):
                 list(pool.map(lambda job: self._carry_fields(*job), self._carry_values(region)))
         return self._kept
+
+    def _repack(self, band: slice) -> None:
+        spec, earlier = self._revised.spec, self._source.results
+        later, finished = PackedResults(self._target, spec), []
+        for region in self._revised.regions_of(band):
+            status = self._revised.statuses(region)
+            later.save_status(region, status)
+            finished.append(cells_of(region, status == Status.DONE.value))
+        cells = joined(finished)
+        origins = self._origins(cells)
+        later.put(cells, {name: earlier.take_written(name, origins) for name in spec.values})
+        traced = np.flatnonzero(earlier.take("has_field", origins))
+        for part in in_pieces(len(traced), spec.tile_shape[0] * (spec.slots or 0)):
+            fields = earlier.take_written("field", some(origins, traced[part]))
+            later.save_fields(some(cells, traced[part]), fields)
+
+    def _origins(self, cells: Cells) -> Cells:
+        return tuple(own[n] for own, n in zip(self._revised.origins, cells, strict=True))
 
     def _is_unmoved(self, tile: Tile) -> bool:
         sides = zip(self._unmoved, tile, self._revised.spec.tile_shape, strict=True)
         return all(unmoved[side.start // size] for unmoved, side, size in sides)
 
     def _keep(self, name: str, tile: Tile) -> None:
-        self._kept.add(f"{name}/{self._source.key_of(name, tile)}")
+        self._kept.add(f"{name}/{self._source.pairs.key_of(name, tile)}")
 
     def _carry_values(self, region: Tile) -> list[tuple[Tile, NDArray[np.bool_]]]:
-        """Of a band. Returns the tiles whose fields are to be written, with their `has_field`."""
-        revised, band = self._revised, region[0]
-        tiles = list(revised.spec.tiles_in(region))
-        moved = [(tile, inside) for tile, inside in tiles if not self._is_unmoved(tile)]
-        for tile in (tile for tile, _ in tiles if self._is_unmoved(tile)):
-            for name in ("has_field", "field", *revised.spec.values):
-                self._keep(name, tile)
-        if not revised.is_disturbed:  # it only grows
-            for tile, _ in tiles:
-                self._keep("status", tile)
-            return []
-
-        status = revised.statuses(band)
-        for tile, inside in tiles:
-            if self._is_unmoved(tile) and not (status[inside] == Status.PENDING).any():
+        """Returns the tiles whose fields are to be written, with their `has_field`."""
+        revised, status = self._revised, self._revised.statuses(region)
+        moved = []
+        for tile, inside in revised.spec.tiles_in(region):
+            if self._is_unmoved(tile):
+                for name in ("has_field", "field", *revised.spec.values):
+                    self._keep(name, tile)
+            else:
+                moved.append((tile, inside))
+            if self._is_unmoved(tile) and status[inside].all():  # so none of it is reopened
                 self._keep("status", tile)
             else:
                 self._target["status"][tile] = status[inside]
         if not moved:
             return []
-        done = status == Status.DONE
+        done = status == Status.DONE.value
         for name in (*revised.spec.values, "has_field"):
-            values = revised.in_later_columns(revised.earlier_rows(name, band))
+            values = revised.earlier(name, region)
             if np.isnan(values[done]).any():
                 raise DamagedStoreError(f"{revised.folder / name} has lost a chunk")
-            values[~done] = self._target[name].fill_value
+            values = np.where(done, values, self._target[name].fill_value)
             for tile, inside in moved:
                 self._target[name][tile] = values[inside]
         return [(tile, values[inside]) for tile, inside in moved]
@@ -193,33 +213,13 @@ class _PairCarrier:
     def _carry_fields(self, tile: Tile, has_field: NDArray[np.bool_]) -> None:
         if not has_field.any():
             return
-        later = [side.start + n for side, n in zip(tile, np.nonzero(has_field), strict=True)]
-        earlier = [origins[n] for origins, n in zip(self._revised.origins, later, strict=True)]
-        if self._has_same_tiles and np.array_equal(earlier, later):
+        later = cells_of(tile, has_field)
+        earlier = self._origins(later)
+        if self._revised.has_same_tiles and np.array_equal(earlier, later):
             whole = zip(tile, self._revised.spec.tile_shape, strict=True)
             held = tuple(slice(side.start, side.start + size) for side, size in whole)
-            if self._source.read("has_field", held).sum() == has_field.sum():
+            if self._source.pairs.read("has_field", held).sum() == has_field.sum():
                 self._keep("field", tile)
                 return
-        array = self._source["field"]
-        fields = np.empty((len(later[0]), *array.shape[len(tile) :]), array.dtype)
-        for chosen, span in _by_tile(earlier, self._revised.before.spec.tile_shape):
-            inside = tuple(n[chosen] - side.start for n, side in zip(earlier, span, strict=True))
-            fields[chosen] = self._source.read("field", span)[inside]
-        if is_unwritten(fields).all(axis=(1, 2, 3)).any():
-            raise DamagedStoreError(f"{self._revised.folder / 'field'} has lost a chunk")
+        fields = self._source.results.take_written("field", earlier)
         self._target.update("field", tile, has_field, fields, keep=False)
-
-
-def _by_tile(
-    cells: Sequence[NDArray[np.intp]], tile_shape: Sequence[int]
-) -> Iterator[tuple[NDArray[np.bool_], Tile]]:
-    """Those of some cells that share a tile, with the least region that holds them."""
-    blocks = [places // size for places, size in zip(cells, tile_shape, strict=True)]
-    for numbers in product(*map(np.unique, blocks)):
-        chosen = np.all([own == n for own, n in zip(blocks, numbers, strict=True)], axis=0)
-        if chosen.any():
-            yield (
-                chosen,
-                tuple(slice(int(n[chosen].min()), int(n[chosen].max()) + 1) for n in cells),
-            )

@@ -5,7 +5,7 @@ What is known of one side's images comes in a shape that broadcasts to the regio
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,32 @@ from numpy.typing import NDArray
 
 from dfm.data.geometry import BOX, boxes_apart
 from dfm.store.arrays import ArrayGroup, is_group
+from dfm.store.cells import Cells
 from dfm.store.coordinates import places_name
 from dfm.store.images import PreparedImages
 from dfm.store.schema import PAIR_DIMENSIONS, Axis, Tile
 
 Places = NDArray[np.intp]
+
+
+def equal_labels(probes: NDArray[Any], gallery: NDArray[Any]) -> NDArray[np.bool_]:
+    """Of texts, in shapes that broadcast. Each is looked at once, not once for each pair."""
+    codes = {label: code for code, label in enumerate(probes.ravel().tolist()) if label}
+
+    def coded(labels: NDArray[Any], unknown: int) -> NDArray[np.int32]:
+        found = [codes.get(label, unknown) for label in labels.ravel().tolist()]
+        return np.array(found, np.int32).reshape(labels.shape)
+
+    theirs = coded(gallery, unknown=-1)
+    if theirs.max(initial=-1) < 0:
+        return np.zeros(np.broadcast_shapes(probes.shape, gallery.shape), bool)
+    return np.asarray(coded(probes, unknown=-2) == theirs)
+
+
+@lru_cache(maxsize=16)  # those of two configs
+def _coordinate(pairs: ArrayGroup, name: str) -> NDArray[Any]:
+    """It is one chunk, which a part of it would have to decode whole."""
+    return pairs.read(name)
 
 
 class Layout(ABC):
@@ -40,18 +61,15 @@ class Layout(ABC):
     def place_of(self, axis: Axis, position: int) -> int:
         """From a position in the coordinate of that axis."""
 
-    def images_in(self, region: Tile, cells: NDArray[np.bool_]) -> tuple[Places, Places]:
+    @abstractmethod
+    def images_of(self, cells: Cells) -> tuple[Places, Places]:
         """The probe and the gallery image of each of some pairs."""
-        probes, gallery = (np.broadcast_to(side, cells.shape) for side in self.places(region))
-        return probes[cells], gallery[cells]
 
     def same_faces(
         self, region: Tile, probes: NDArray[Any], gallery: NDArray[Any]
     ) -> NDArray[np.bool_]:
         """The pairs whose digests are equal, unless their boxes show two faces in that picture."""
-        if not set(probes.ravel().tolist()) & set(gallery.ravel().tolist()) - {""}:
-            return np.zeros(np.broadcast_shapes(probes.shape, gallery.shape), bool)
-        same = np.asarray((probes == gallery) & (gallery != ""))
+        same = equal_labels(probes, gallery)
 
         def boxes(axis: Axis) -> NDArray[Any]:
             columns = (np.broadcast_to(self.cells(axis, name, region), same.shape) for name in BOX)
@@ -71,10 +89,13 @@ class MatrixLayout(Layout):
         return _along(axis, self._images[axis].notes(name, _side(axis, region)))
 
     def cells(self, axis: Axis, column: str, region: Tile) -> NDArray[Any]:
-        return _along(axis, self._pairs.read(f"{axis}_{column}", _side(axis, region)))
+        return _along(axis, _coordinate(self._pairs, f"{axis}_{column}")[_side(axis, region)])
 
     def place_of(self, axis: Axis, position: int) -> int:
         return position
+
+    def images_of(self, cells: Cells) -> tuple[Places, Places]:
+        return cells[0], cells[1]
 
 
 def _side(axis: Axis, region: Tile) -> slice:
@@ -108,3 +129,7 @@ class ListLayout(Layout):
 
     def place_of(self, axis: Axis, position: int) -> int:
         return int(self._coordinate(places_name(axis))[position])
+
+    def images_of(self, cells: Cells) -> tuple[Places, Places]:
+        probes, gallery = self.places((slice(None),))
+        return probes[cells], gallery[cells]

@@ -10,7 +10,7 @@ import io
 import struct
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -58,7 +58,8 @@ def packed(results: Mapping[int, Arrays]) -> bytes:
             serialised = io.BytesIO()
             np.lib.format.write_array(serialised, values, version=(1, 0), allow_pickle=False)
             # Pictures shrink to a third. Features are read by every tile, and are dense.
-            how = zipfile.ZIP_DEFLATED if values.dtype == np.int16 else zipfile.ZIP_STORED
+            is_picture = values.dtype == np.int16 and values.ndim - (member in small) > 1
+            how = zipfile.ZIP_DEFLATED if is_picture else zipfile.ZIP_STORED
             archive.writestr(f"{member}.npy", serialised.getvalue(), how, compresslevel=1)
     return content.getvalue()
 
@@ -74,20 +75,26 @@ class PackFile:
             self._members = {member.filename.removesuffix(".npy"): member for member in listed}
             self.rows = {stamp: row for row, stamp in enumerate(self._array(file, STAMPS).tolist())}
 
-    def read(self, stamps: Sequence[int], names: Collection[str] | None) -> Iterator[Arrays]:
-        """One image after another. The arrays are read-only."""
+    def read(
+        self, rows: Mapping[int, int], names: Collection[str] | None
+    ) -> Iterator[tuple[str, slice | list[int], NDArray[Any]]]:
+        """`rows` go by the caller's places. Gives an array's name, some places, and their rows."""
         if names is None:
             names = {member.partition("/")[0] for member in self._members} - {STAMPS}
-        rows = [self.rows[stamp] for stamp in stamps]
+        places, own = _as_index(list(rows)), _as_index(list(rows.values()))
         if all(name in self._kept for name in names):
-            yield from ({name: self._kept[name][row] for name in names} for row in rows)
+            yield from ((name, places, self._kept[name][own]) for name in names)
             return
         with self._reporting_damage(), location.open_frozen(self._path) as file:
-            small = {name: self._array(file, name) for name in names if name in self._members}
-            self._kept |= {name: a for name, a in small.items() if a.nbytes <= KEPT_BYTES}
-            for row in rows:
-                large = {n: self._array(file, f"{n}/{row}") for n in names if n not in small}
-                yield large | {name: values[row] for name, values in small.items()}
+            for name in names:
+                if name in self._members:
+                    values = self._array(file, name)
+                    if values.nbytes <= KEPT_BYTES:
+                        self._kept[name] = values
+                    yield name, places, values[own]
+                    continue
+                for place, row in rows.items():
+                    yield name, slice(place, place + 1), self._array(file, f"{name}/{row}")[None]
 
     def _array(self, file: BinaryIO, name: str) -> NDArray[Any]:
         member = self._members[name]
@@ -113,6 +120,12 @@ class PackFile:
             yield
         except (*DAMAGE, FileNotFoundError) as error:
             raise DamagedStoreError(f"{self._path} is damaged: {error}") from error
+
+
+def _as_index(numbers: list[int]) -> slice | list[int]:
+    """A slice, where one will do, spares a copy."""
+    run = range(numbers[0], numbers[0] + len(numbers))
+    return slice(run.start, run.stop) if numbers == list(run) else numbers
 
 
 @lru_cache(maxsize=256)

@@ -20,7 +20,7 @@ from dfm.store.pack_file import PackFile, packed
 
 IMAGES = "images"  # the folder, in a store's shared one
 FILE = "arrays.npz"
-MOST_INDICES = 2048  # of files, that a reader keeps: about 20 kB each
+MOST_INDEXED = 2**17  # images whose files' indices a reader keeps, at up to 300 bytes each
 
 Address = tuple[int, int]  # an image's pack, and the stamp of its content and its place
 
@@ -35,9 +35,9 @@ def _by_pack(addresses: Collection[Address]) -> dict[int, list[int]]:
 class SharedImages:
     """`key` names a kind of result, with all that determines it besides the image."""
 
-    def __init__(self, shared: Path) -> None:
+    def __init__(self, shared: Path, pack_size: int = 64) -> None:
         self.folder = shared / IMAGES
-        self._file = lru_cache(MOST_INDICES)(lambda *name: PackFile(self._path(*name)))
+        self._file = lru_cache(MOST_INDEXED // pack_size)(lambda *name: PackFile(self._path(*name)))
 
     def holds(self, key: str, addresses: Sequence[Address]) -> set[Address]:
         held = set()
@@ -50,29 +50,24 @@ class SharedImages:
         self, key: str, addresses: Sequence[Address], names: Collection[str] | None = None
     ) -> Arrays:
         """With a row for each address."""
-        places = defaultdict(list)
-        for place, address in enumerate(addresses):
-            places[address].append(place)
+        places: dict[int, list[int]] = defaultdict(list)
+        for place, (pack, _) in enumerate(addresses):
+            places[pack].append(place)
         found: Arrays = {}
-        for address, row in self._rows(key, list(places), names):
-            for name, values in row.items():
-                if name not in found:
-                    found[name] = np.empty((len(addresses), *values.shape), values.dtype)
-                for place in places[address]:  # at once, while it is in the CPU's cache
-                    found[name][place] = values
-        return found
-
-    def _rows(
-        self, key: str, addresses: Sequence[Address], names: Collection[str] | None
-    ) -> Iterator[tuple[Address, Arrays]]:
-        for pack, stamps in _by_pack(addresses).items():
+        for pack, left in places.items():
             for file in self._files(key, pack):
-                if here := [stamp for stamp in stamps if stamp in file.rows]:
-                    yield from zip(((pack, s) for s in here), file.read(here, names), strict=True)
-                if not (stamps := [stamp for stamp in stamps if stamp not in file.rows]):
+                rows = [file.rows.get(addresses[place][1]) for place in left]
+                here = {n: row for n, row in zip(left, rows, strict=True) if row is not None}
+                for name, chosen, values in file.read(here, names) if here else ():
+                    if name not in found:
+                        found[name] = np.empty((len(addresses), *values.shape[1:]), values.dtype)
+                    found[name][chosen] = values  # at once, while they are in the CPU's cache
+                if len(here) == len(left):
                     break
+                left = [place for place in left if place not in here]
             else:
                 raise DamagedStoreError(f"{self.folder / key} has lost a file of pack {pack}")
+        return found
 
     def add(self, key: str, results: Mapping[Address, Arrays]) -> None:
         for pack, stamps in _by_pack(results).items():
@@ -99,4 +94,5 @@ class SharedImages:
 def check_file(path: Path) -> None:
     """Raises if any of it is damaged."""
     file = PackFile(path)
-    list(file.read(list(file.rows), names=None))
+    for _ in file.read(dict(enumerate(file.rows.values())), names=None):
+        pass

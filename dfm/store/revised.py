@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dfm.data.edits import NEW, Edits, Origins
+from dfm.store.cells import around, shape_of, within
 from dfm.store.config import ConfigStore
-from dfm.store.schema import PAIR_DIMENSIONS, Axis, ConfigSpec, Status, fill_value
+from dfm.store.schema import PAIR_DIMENSIONS, Axis, ConfigSpec, Status, Tile, fill_value
+from dfm.store.status import count_statuses
 
 
 class RevisedConfig(ConfigStore):
@@ -35,10 +37,15 @@ class RevisedConfig(ConfigStore):
         return tuple(map(len, self.origins))
 
     @property
+    def has_same_tiles(self) -> bool:
+        then, now = self.before.spec, self.spec
+        return (then.tile_shape, then.slots) == (now.tile_shape, now.slots)
+
+    @property
     def is_disturbed(self) -> bool:
         """Whether any result moves, goes, or may be displaced by a better one."""
         grows_wider = self.shape[1:] != self.before.shape[1:]
-        if self.spec.tile_shape != self.before.spec.tile_shape:
+        if not self.has_same_tiles:
             return True
         stay = (
             np.array_equal(origins[:length], np.arange(length))
@@ -52,42 +59,45 @@ class RevisedConfig(ConfigStore):
     def prototypes(self, places: NDArray[np.intp]) -> NDArray[Any]:
         return self.before.prototypes(self.image_origins["gallery"][places])
 
-    def statuses(self, band: slice) -> NDArray[np.uint8]:
-        status = self.earlier_rows("status", band)
-        status[self.reopened(status)[..., None] & (status == Status.SKIPPED)] = Status.PENDING
-        return self.in_later_columns(status)
+    def statuses(self, region: Tile) -> NDArray[np.uint8]:
+        status = self.earlier("status", region)
+        if not self.spec.is_list and (is_skipped := status == Status.SKIPPED.value).any():
+            status[is_skipped & self.reopened[region[0], None]] = Status.PENDING
+        return status
 
     def lost_scores(self) -> int:
         """How many finished pairs do not stay."""
-        before = np.count_nonzero(self.before.pairs.read("status") == Status.DONE)
-        bands = self.spec.wide_bands(self.shape)
-        return int(before - sum(np.count_nonzero(self.statuses(b) == Status.DONE) for b in bands))
+        then, now = (count_statuses(config, config.shape) for config in (self.before, self))
+        return then[Status.DONE] - now[Status.DONE]
 
-    def earlier_rows(self, name: str, band: slice) -> NDArray[Any]:
-        """Of a small array: the rows that become a band's, with the columns that they have now."""
-        origins, array = self.origins[0][band], self.before.pairs[name]
-        rows = np.full((len(origins), *array.shape[1:]), array.fill_value, array.dtype)
-        if (kept := origins != NEW).any():
-            rows[kept] = self.before.pairs.read(name, origins[kept])
-        return rows
-
-    def in_later_columns(self, rows: NDArray[Any]) -> NDArray[Any]:
-        return rows if self.spec.is_list else carried(rows.T, self.origins[1]).T
-
-    def reopened(self, earlier_status: NDArray[np.uint8]) -> NDArray[np.bool_]:
-        """The rows that lose a pair for which they may have skipped others."""
-        if self.spec.is_list:
-            return np.zeros((), bool)
-        holders = [Status.DONE, Status.PENDING]
-        if (
-            self.spec.narrowing and self.spec.narrowing.by
-        ):  # a listed pair may have failed here only
-            holders.append(Status.FAILED)
-        return np.asarray(np.isin(earlier_status[:, self._lost_columns], holders).any(axis=1))
+    def earlier(self, name: str, region: Tile) -> NDArray[Any]:
+        """What an array holds now of the pairs that will make up a region."""
+        origins = [own[side] for own, side in zip(self.origins, region, strict=True)]
+        sources = tuple(own[own != NEW] for own in origins)
+        if not all(map(len, sources)):
+            dtype = self.before.pairs.dtype(name)
+            return np.full(shape_of(region), fill_value(dtype), dtype)
+        values = self.before.results.read(name, around(sources))
+        for axis, own in enumerate(within(around(sources), tuple(origins))):
+            if not np.array_equal(own, np.arange(values.shape[axis])):
+                values = values.take(own.clip(0), axis)
+                np.moveaxis(values, axis, 0)[own < 0] = fill_value(values.dtype)
+        return values
 
     @cached_property
-    def _lost_columns(self) -> NDArray[np.intp]:
-        return np.setdiff1d(np.arange(self.before.shape[1]), self.origins[1])
+    def reopened(self) -> NDArray[np.bool_]:
+        """The later rows that have skipped some pairs, and lose one that they preferred."""
+        holders = [Status.DONE, Status.PENDING]
+        if self.spec.is_shortlist:  # a listed pair may have failed here only
+            holders.append(Status.FAILED)
+        probes, gallery = self.before.shape
+        is_lost = ~np.isin(np.arange(gallery), self.origins[1])
+        loses, has_skipped = np.zeros((2, probes), bool)
+        for rows, columns in self.before.spec.regions(self.before.shape) if is_lost.any() else ():
+            status = self.before.statuses((rows, columns))
+            loses[rows] |= np.isin(status[:, is_lost[columns]], holders).any(axis=1)
+            has_skipped[rows] |= (status == Status.SKIPPED.value).any(axis=1)
+        return carried(loses & has_skipped, self.origins[0])
 
 
 def carried(values: NDArray[Any], origins: Origins) -> NDArray[Any]:

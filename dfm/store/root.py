@@ -229,7 +229,7 @@ class Store:
             raise InputError(f"another run has just stored {name} differently: run this one again")
         config = config.take_over(run)
         # An update takes over after it adds its edition, so one of the two runs sees the other.
-        if Store(self.path).manifest_folder != self.manifest_folder:
+        if arrays.is_group(_edition_folder(self.path, len(self._editions))):
             if is_new and not config.has_results:
                 remove_group(config.folder)
             raise self.changed_meanwhile()
@@ -255,7 +255,7 @@ class Store:
 
 def _is_listed(config: ConfigStore, listed: Mapping[str, Any]) -> bool:
     """Whether the list is new enough for a repair to restore the config's metadata from it."""
-    run, shape = config.run, list(config.pairs["status"].shape)  # these raise if they are lost
+    run, shape = config.run, list(config.shape)  # these raise if they are lost
     if not {f"{config.name}/status", f"{config.name}/run"} <= listed.keys():
         return False
     return (

@@ -18,12 +18,14 @@ SHARED = "shared"  # the folder of the results that configs share
 READING_VERSION = 2
 IMPORTED = "imported"  # the solver of another system's scores
 KNOWN = 2  # images on each side of the known tile
-BAND_PAIRS = 2**20  # whose values the driver holds at once
+REGION_PAIRS = 2**20  # whose values a pass over many tiles holds at once
 
 Axis = Literal["gallery", "probe"]
 AXES: tuple[Axis, Axis] = ("gallery", "probe")
 PAIR_DIMENSIONS: tuple[Axis, Axis] = ("probe", "gallery")
 PAIR = "pair"  # the one dimension of a pair list's results
+SLOT = "slot"  # in place of the gallery, where rows are packed
+PLACES = "gallery-place"  # the array that has each slot's place in the gallery
 Tile = tuple[slice, ...]  # of probes and of the gallery, or of a list's pairs
 
 
@@ -41,9 +43,13 @@ class Status(IntEnum):
 Verdict = NDArray[np.uint8]  # the new status of each pair of a region; PENDING for no change
 
 
-def is_unfinished(status: NDArray[np.uint8], retryable: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def is_unfinished(
+    status: NDArray[np.uint8], retryable: NDArray[np.bool_] | bool
+) -> NDArray[np.bool_]:
     """The pairs that a run takes up. `retryable` are those of two images that may be usable."""
-    return np.asarray((status == Status.PENDING) | ((status == Status.FAILED) & retryable))
+    # Against an enum's member, NumPy would first widen every status to eight bytes.
+    is_failed = status == Status.FAILED.value
+    return np.asarray((status == Status.PENDING.value) | (is_failed & retryable))
 
 
 @dataclass(frozen=True)
@@ -122,6 +128,7 @@ class ConfigSpec(BaseModel):
     field_shape: tuple[int, int]
     field_dtype: str
     tile_shape: tuple[int, ...]
+    slots: int | None = None  # in a chunk of packed rows; None where they are not packed
     position: int  # among the store's configs
     versions: dict[str, str]
     narrowing: Narrowing | None = None
@@ -148,6 +155,15 @@ class ConfigSpec(BaseModel):
         """The arrays that hold a number for each pair."""
         return ("score",) if self.imported else ("score", "energy", *self.components)
 
+    @property
+    def pair_arrays(self) -> tuple[str, ...]:
+        """Each before those whose content it promises."""
+        return ("status", "has_field", "field", *self.values, *[PLACES] * bool(self.slots))
+
+    @property
+    def is_shortlist(self) -> bool:
+        return bool(self.narrowing and self.narrowing.by)
+
     def share_kept(self, gallery: int) -> float:
         return min(1, self.narrowing.keep / gallery) if self.narrowing else 1
 
@@ -155,9 +171,26 @@ class ConfigSpec(BaseModel):
         """The probes, or a list's pairs, in pieces of as many `tiles`."""
         return in_pieces(length, tiles * self.tile_shape[0])
 
-    def wide_bands(self, shape: Sequence[int]) -> list[slice]:
-        """As wide as is cheap to hold, for a pass over all the results."""
-        return self.bands(shape[0], max(1, BAND_PAIRS // (self.tile_shape[0] * prod(shape[1:]))))
+    def region_shape(self, shape: Sequence[int], pairs: int) -> tuple[int, ...]:
+        """Of whole tiles, as many as hold about so many pairs. It grows across before down."""
+        sizes = list(self.tile_shape)
+        for axis in reversed(range(len(sizes))):
+            most = -(-shape[axis] // sizes[axis])
+            sizes[axis] *= max(1, min(most, pairs // prod(sizes)))
+        return tuple(sizes)
+
+    def regions(self, shape: Sequence[int]) -> Iterator[Tile]:
+        """For a pass over all the results."""
+        return product(*map(in_pieces, shape, self.region_shape(shape, REGION_PAIRS)))
+
+    def regions_in(self, region: Tile) -> list[Tile]:
+        """For a pass along the rows of a rectangle of tiles."""
+        if self.is_list:
+            return [region]
+        rows, columns = region
+        tiles = REGION_PAIRS // ((rows.stop - rows.start) * self.tile_shape[1])
+        parts = self.gallery_blocks(columns.stop - columns.start, max(1, tiles))
+        return [(rows, slice(columns.start + p.start, columns.start + p.stop)) for p in parts]
 
     def gallery_blocks(self, length: int, tiles: int = 1) -> list[slice]:
         return in_pieces(length, tiles * self.tile_shape[1])

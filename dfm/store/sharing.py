@@ -37,7 +37,8 @@ def copy_scores(store: Store, names: Sequence[str], target: Path) -> None:
         arrays.create_group(copy, arrays.read_attributes(config.folder))
         arrays.create_group(copy / "run", Run(id="", fields="none", folder="").model_dump())
         # The status first: in a running sweep it must promise no more than the values hold.
-        for array in ("status", *config.spec.values, *coordinates(store.manifest)):
+        results = (array for array in config.spec.pair_arrays if "field" not in array)
+        for array in (*results, *coordinates(store.manifest)):
             name_on_disk = to_system(arrays.array_name(array))
             _copy(config.folder / name_on_disk, copy / name_on_disk)
         _copy(config.folder / "has_field", copy / "has_field", [METADATA])

@@ -1,7 +1,7 @@
 """How far a store has got, and what failed."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -20,9 +20,9 @@ def failed_images(store: Store, config: ConfigStore) -> list[dict[str, str]]:
     manifest = store.manifest
     found: list[tuple[str, str, str]] = []
     for axis in AXES:
-        labels = manifest.labels(axis)
-        failed = config.image_notes(axis, "status", len(labels)) == Status.FAILED
+        failed = config.image_notes(axis, "status", len(manifest.rows(axis))) == Status.FAILED
         if failed.any():
+            labels = manifest.labels(axis)
             reasons = config.image_notes(axis, "failure", len(labels))
             found += [
                 (label, axis, why)
@@ -35,17 +35,22 @@ def failed_images(store: Store, config: ConfigStore) -> list[dict[str, str]]:
     return [dict(zip(("path", "role", "reason"), failure, strict=True)) for failure in found]
 
 
+def count_statuses(config: ConfigStore, shape: Sequence[int]) -> dict[Status, int]:
+    counts = dict.fromkeys(Status, 0)
+    for status in map(config.statuses, config.spec.regions(shape)):
+        for kind in map(Status, range(status.min(), min(status.max(), max(Status)) + 1)):
+            counts[kind] += int(np.count_nonzero(status == kind.value))
+    return counts
+
+
 def read_status(store: Store, names: Iterable[str] | None = None) -> dict[str, Any]:
     """Counts of pairs, in all and for each config, and the failed images with their reasons."""
     stored, configs = store.configs(), {}
     failures: dict[tuple[str, str], dict[str, str]] = {}
     total = prod(store.manifest.shape)
     for name in stored if names is None else names:
-        status = stored[name].pairs.read("status")
-        counts = {
-            f"pairs_{s.name.lower()}": int(np.count_nonzero(status == s.value)) for s in Status
-        }
-        counts["pairs_pending"] += total - status.size  # of probes that are being added
+        found = count_statuses(stored[name], store.manifest.shape)
+        counts = {f"pairs_{status.name.lower()}": count for status, count in found.items()}
         configs[name] = {"pairs_total": total, **counts}
         failures |= {(f["path"], f["role"]): f for f in failed_images(store, stored[name])}
     totals = {key: sum(c[key] for c in configs.values()) for key in next(iter(configs.values()))}

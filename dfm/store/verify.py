@@ -13,6 +13,7 @@ import numpy as np
 from dfm.data.names import some_of, to_system
 from dfm.errors import DamagedStoreError
 from dfm.store import arrays, location
+from dfm.store.cells import cells_of
 from dfm.store.config import ConfigStore
 from dfm.store.frozen import SharedStates, read_frozen
 from dfm.store.images import NOTES, PreparedImages
@@ -155,15 +156,15 @@ def _results(config: ConfigStore) -> Iterator[Damage]:
         sides = zip(config.spec.dimensions, tile, strict=True)
         spans = (f"{_PLURALS[name]} {side.start} to {side.stop - 1}" for name, side in sides)
         place = ", ".join([config.name, *spans])
-        names = ("status", "has_field", "field", *config.spec.values)
+        names = config.spec.pair_arrays
         # Images that are prepared again may differ, so their pairs go first.
         images = zip(PAIR_DIMENSIONS, config.layout.places(tile), strict=True)
         if any(lost[axis][places].any() for axis, places in images):
-            yield Damage(f"{place}: its images", partial(config.pairs.erase, names, tile))
+            yield Damage(f"{place}: its images", partial(config.results.erase, names, tile))
         elif reason := _fault(_check_values, config, tile):
-            yield Damage(f"{place}: {reason}", partial(config.pairs.erase, names, tile))
+            yield Damage(f"{place}: {reason}", partial(config.results.erase, names, tile))
         elif reason := _fault(_check_fields, config, tile):
-            yield Damage(f"{place}: {reason}", partial(config.pairs.erase, names[1:3], tile))
+            yield Damage(f"{place}: {reason}", partial(config.results.erase, names[1:3], tile))
     yield from repairs
 
 
@@ -188,16 +189,14 @@ def _check_images(images: PreparedImages, block: slice) -> None:
 
 
 def _check_values(config: ConfigStore, tile: Tile) -> None:
-    done = config.pairs.read("status", tile) == Status.DONE
+    done = config.statuses(tile) == Status.DONE.value
     for name in config.spec.values:
-        config.read_finished(name, tile)
-    if config.spec.imported:
+        config.results.read_finished(name, tile)
+    if config.spec.imported or not done.any():
         return
-    if done.any() and (done & (config.image_statuses(tile) != Status.DONE)).any():
+    if any((done & (status != Status.DONE)).any() for status in config.image_statuses(tile)):
         raise DamagedStoreError(f"{config.folder} has lost the status of some images")
 
 
 def _check_fields(config: ConfigStore, tile: Tile) -> None:
-    kept = config.pairs.read("has_field", tile)
-    if kept.any() and is_unwritten(config.pairs.read("field", tile)[kept]).all((1, 2, 3)).any():
-        raise DamagedStoreError(f"{config.folder / 'field'} has lost a chunk")
+    config.results.take_written("field", cells_of(tile, config.results.read("has_field", tile)))

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from dfm.data.manifest import FOLD, Manifest, PairList
 from dfm.data.names import loose_key, some_of
 from dfm.data.selection import PEOPLE
 from dfm.data.source import Source
+from dfm.sweep.inputs import Inputs
 
 MOST_FILES_NAMED = 3  # for each reason
 FRAMINGS = {
@@ -27,16 +29,16 @@ def source_lines(source: Source, *, fits: bool = True) -> Iterator[str]:
     `fits` says whether a model is to be fitted on them.
     """
     manifest = source.manifest
-    subjects = manifest.columns["subject"].tolist()
+    subjects, codes = manifest.columns["subject"], manifest.subject_codes
     gallery, probes, train = (manifest.rows(role) for role in ("gallery", "probe", "train"))
-    enrolled = {subjects[row] for row in gallery}
-    tests = probes[manifest.columns["role"][probes] != "dev"]
-    strangers = [subjects[row] for row in tests if subjects[row] not in enrolled]
+    enrolled = np.count_nonzero(np.bincount(codes[gallery]))
+    unknown = manifest.strangers()
+    strangers = subjects[unknown[manifest.columns["role"][unknown] != "dev"]].tolist()
     if manifest.pairs is not None:
         yield from _pair_lines(manifest, manifest.pairs)
     else:
         yield (
-            f"{len(gallery):,} gallery images of {len(enrolled):,} subjects, "
+            f"{len(gallery):,} gallery images of {enrolled:,} subjects, "
             f"{len(probes):,} probes, {len(train):,} to train"
         )
     if strangers and manifest.pairs is None:
@@ -44,7 +46,7 @@ def source_lines(source: Source, *, fits: bool = True) -> Iterator[str]:
             f"Probes whose subject is not in the gallery, left out of rank-1: {len(strangers):,} "
             f"(of {some_of(list(dict.fromkeys(strangers)))})"
         )
-    if alike := _alike_subjects(subjects):
+    if alike := _alike_subjects(subjects[np.unique(codes, return_index=True)[1]].tolist()):
         yield f"Subjects that differ only in spelling, taken as different people: {some_of(alike)}"
     protocol = source.protocol
     if (
@@ -87,11 +89,12 @@ def _pair_lines(manifest: Manifest, pairs: PairList) -> Iterator[str]:
 
 def copy_lines(manifest: Manifest, digests: Sequence[str]) -> Iterator[str]:
     """Files of the same bytes that count twice, or that are said to show two people."""
-    labels, subjects, roles = (manifest.columns[n].tolist() for n in ("path", "subject", "role"))
+    labels, subjects, roles = (manifest.columns[n] for n in ("path", "subject", "role"))
+    copied = {digest for digest, count in Counter(digests).items() if count > 1 and digest}
     first: dict[str, int] = {}
     first_in_role: dict[tuple[str, str], int] = {}
     repeated, disputed = [], []
-    for row in (row for row, digest in enumerate(digests) if digest):
+    for row in (row for row, digest in enumerate(digests) if digest in copied):
         twin = first.setdefault(digests[row], row)
         rival = first_in_role.setdefault((digests[row], roles[row]), row)
         if subjects[twin] != subjects[row]:
@@ -101,6 +104,15 @@ def copy_lines(manifest: Manifest, digests: Sequence[str]) -> Iterator[str]:
     for what, pairs in (("under two subjects", disputed), ("twice in one role", repeated)):
         if pairs:
             yield f"The same file {what}: {len(pairs):,} ({some_of(pairs, MOST_FILES_NAMED)})"
+
+
+def unread_lines(inputs: Inputs) -> Iterator[str]:
+    """For a dry run."""
+    if absent := inputs.current.count(""):
+        first = inputs.label(inputs.current.index(""))
+        yield f"Files that cannot be read: {absent:,}, the first being {first}"
+    if inputs.unread:
+        yield f"Only the run will read all {inputs.unread:,} new gallery files, and look for copies"
 
 
 def _nested(manifest: Manifest) -> list[str]:
@@ -118,7 +130,10 @@ def _framings(manifest: Manifest) -> dict[str, int]:
 
 
 def _alike_subjects(subjects: list[str]) -> list[str]:
+    """Of distinct ones."""
+    keys = np.fromiter(map(hash, map(loose_key, subjects)), np.int64)  # a tenth of their memory
+    _, key_of, counts = np.unique(keys, return_inverse=True, return_counts=True)
     spellings = defaultdict(list)
-    for subject in dict.fromkeys(subjects):
+    for subject in compress(subjects, counts[key_of] > 1):
         spellings[loose_key(subject)].append(subject)
     return [" and ".join(map(repr, names)) for names in spellings.values() if len(names) > 1]

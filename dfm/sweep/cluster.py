@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from dfm.sweep.batch_queue import BatchQueue
 
 DEVICES = ("cpu", "cuda")
+WATCH_SECONDS = 1.0
 Duration = str | timedelta
 
 
@@ -124,3 +125,19 @@ class Connection:
             hint = f": see the queue, and the logs in {self._queue.logs}" if self._queue else ""
             raise StoppedError(f"there has been no worker for {options.patience}{hint}")
         return threads
+
+    def as_scheduler(self) -> AbstractContextManager[Any]:
+        """Dask's collections are computed on these workers, which are watched meanwhile."""
+        import dask
+
+        return dask.config.set(scheduler=self._get)
+
+    def _get(self, graph: Any, keys: Any, **_options: Any) -> Any:
+        from distributed import futures_of, wait
+
+        futures = self.client.get(graph, keys, sync=False)
+        while True:
+            with suppress(TimeoutError):
+                wait(futures_of(futures), timeout=WATCH_SECONDS)
+                return self.client.gather(futures)
+            self.watch()

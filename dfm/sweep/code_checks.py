@@ -18,7 +18,6 @@ from dfm.named_arrays import Arrays
 from dfm.store.config import ConfigStore
 from dfm.store.model import images_of
 from dfm.store.schema import KNOWN, Status
-from dfm.sweep.inputs import trainable_rows
 from dfm.sweep.loading import ImageFile
 
 PER_IMAGE: tuple[Part, ...] = ("detector", "aligner", "descriptor")
@@ -44,8 +43,7 @@ def witnesses(
 ) -> dict[str, int]:
     """The rows to prepare again, by label: the known tile's, or else some gallery images."""
     if labels := _intact_known_labels(config):
-        rows = trainable_rows(manifest)
-        return {label: rows[label] for label in labels}
+        return {label: manifest.trainable_row(label) for label in labels}
     is_prepared = config.image_notes("gallery", "status") == Status.DONE
     chosen = manifest.rows("gallery")[is_prepared][: KNOWN if keeps_images else 0].tolist()
     return {composed(manifest.columns["path"][row]): row for row in chosen}

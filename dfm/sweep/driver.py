@@ -14,13 +14,12 @@ from distributed import Future, KilledWorker
 
 from dfm.errors import DfmError, StoppedError
 from dfm.store.location import io_errors
-from dfm.sweep.cluster import Connection
+from dfm.sweep.cluster import WATCH_SECONDS, Connection
 from dfm.sweep.jobs import Job
 from dfm.sweep.tasks import perform
 
 JOBS_PER_THREAD = 4
 MOST_TRANSIENT_ERRORS = 50  # in a row: by then the fault is not a passing one
-LOOK_SECONDS = 1.0
 
 
 class Driver:
@@ -37,16 +36,16 @@ class Driver:
 
     def run(self, jobs: Iterator[Job]) -> None:
         """Run the jobs, and those that follow from them."""
-        looked, threads = -LOOK_SECONDS, 0
+        looked, threads = -WATCH_SECONDS, 0
         try:
             while True:
-                if time.monotonic() - looked >= LOOK_SECONDS:
+                if time.monotonic() - looked >= WATCH_SECONDS:
                     threads, looked = sum(self._connection.watch().values()), time.monotonic()
                 self._top_up(jobs, JOBS_PER_THREAD * max(2, threads))
                 if not self._flying:
                     return
                 with suppress(Empty):
-                    self._collect(self._finished.get(timeout=LOOK_SECONDS))
+                    self._collect(self._finished.get(timeout=WATCH_SECONDS))
         finally:
             if self._flying and self._client.status == "running":
                 with suppress(OSError):
@@ -71,6 +70,7 @@ class Driver:
                 workers=job.worker,
                 allow_other_workers=job.worker is not None,
             )
+            job.arguments = ()  # later jobs may name it for as long as the run lasts
             future.add_done_callback(lambda _, job=job: self._finished.put(job))
 
     def _collect(self, job: Job) -> None:
@@ -94,7 +94,7 @@ class Driver:
         if result.failed_pair:
             self.failed_pairs.append(result.failed_pair)
         self._advance(job.run.config.name, result.pairs)
-        self._follow_ups.extend(job.then())
+        self._follow_ups.extend(job.then(result))
 
 
 def _transient_error(job: Job, error: Exception) -> str:

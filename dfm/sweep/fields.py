@@ -7,6 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dfm.errors import InputError
+from dfm.store.cells import Cells, Mask, are_among, cells_of, joined, some
+from dfm.store.config import ConfigStore
+from dfm.store.schema import Status, Tile
+from dfm.sweep.leaders import Leaders
 
 
 @dataclass(frozen=True)
@@ -29,25 +33,34 @@ class FieldPolicy:
     def best(self) -> int:
         return int(self.text.partition(":")[2] or 0)
 
-    def wanted(self, scores: NDArray[np.float32], genuine: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """The fields to keep of some finished rows, where a failed pair's score is NaN."""
-        wanted = self.wanted_in_list(genuine)
-        if scores.ndim > 1:
-            wanted |= among_best(scores, self.best)
-        return wanted & ~np.isnan(scores)
-
     def wanted_in_list(self, genuine: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Listed pairs are not ranked, so none of them is among the best."""
         return (genuine | self.keeps_all) & (not self.keeps_none)
 
 
-def among_best(scores: NDArray[np.floating], count: int) -> NDArray[np.bool_]:
-    """The `count` lowest of each row, without sorting it. Ties go by the columns' order."""
-    if count == 0 or count >= scores.shape[1]:
-        return ~np.isnan(scores) & (count > 0)
-    last = np.nan_to_num(
-        np.partition(scores, count - 1, axis=1)[:, [count - 1]], nan=np.inf, posinf=np.inf
-    )
-    better, tied = scores < last, scores == last
-    room = count - better.sum(axis=1, keepdims=True)
-    return np.asarray(better | (tied & (tied.cumsum(axis=1, dtype=np.int32) <= room)))
+def missing_fields(config: ConfigStore, region: Tile, chosen: Mask, policy: FieldPolicy) -> Cells:
+    """The wanted fields that are not stored. For the best, the region must hold whole rows."""
+    results, parts = config.results, config.spec.regions_in(region)
+    is_ranked = not (config.spec.is_list or policy.keeps_all)
+    found = []
+    for part in parts:
+        status = config.statuses(part)
+        is_wanted = policy.keeps_all or policy.wanted_in_list(config.genuine(part))
+        found.append(cells_of(part, (status == Status.DONE.value) & chosen & is_wanted))
+        if is_ranked:
+            chosen = chosen & status.all(axis=1, keepdims=True)
+    cells = joined(found)
+    if is_ranked and policy.best:
+        best = _best_pairs(config, region, min(policy.best, config.shape[1]))
+        cells = joined([some(cells, ~are_among(cells, best, config.shape)), best])
+    if is_ranked:
+        cells = some(cells, chosen[cells[0] - region[0].start, 0])
+    return some(cells, ~results.take("has_field", cells))
+
+
+def _best_pairs(config: ConfigStore, rows: Tile, count: int) -> Cells:
+    leaders = Leaders(rows[0], count, tie_order=lambda places: places)
+    for part in config.spec.regions_in(rows):
+        cells, scores = config.results.leading(part, count)
+        leaders.add(cells, {"score": scores})
+    return leaders.found()[0]

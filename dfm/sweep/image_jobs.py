@@ -28,7 +28,8 @@ def _likeness(plan: Plan) -> Hashable:
     if plan.spec.image_block is None:
         return plan.name  # of format 1, so it shares nothing
     parts = plan.method.spec.parts
-    return id(plan.inputs), repr([parts[part] for part in PER_IMAGE if parts[part].user])
+    users = repr([parts[part] for part in PER_IMAGE if parts[part].user])
+    return id(plan.inputs), users, plan.spec.is_shortlist  # whose images are known later
 
 
 class ImageJobs:
@@ -73,8 +74,13 @@ class ImageJobs:
 
     def all_of(self, plan: Plan) -> Iterator[Job]:
         for axis, rows in plan.rows.items():
-            for block in plan.spec.image_blocks(axis, len(rows)):
-                yield from self.hand_out(self.needed(plan, axis, block))
+            yield from self.all_in(plan, axis, slice(0, len(rows)))
+
+    def all_in(self, plan: Plan, axis: Axis, span: slice) -> Iterator[Job]:
+        """Each is made only when its turn comes, since it describes all its images."""
+        size = plan.spec.image_block_size(axis)
+        for start in range(span.start // size * size, span.stop, size):
+            yield from self.hand_out(self.needed(plan, axis, slice(start, start + 1)))
 
     def hand_out(self, jobs: Iterable[Job]) -> Iterator[Job]:
         """Those that have not been yet, each after those that it waits for."""
@@ -115,7 +121,7 @@ class ImageJobs:
     def _order(self, plan: Plan, axis: Axis, span: slice) -> ImageOrder:
         places = span.start + np.flatnonzero(plan.unprepared[axis][span])
         rows = dict(zip(places.tolist(), plan.rows[axis][places].tolist(), strict=True))
-        mates = plan.mates if axis == "gallery" and rows else {}
+        mates = plan.mates.of(rows.values()) if axis == "gallery" and rows else {}
         by_place = {place: mates[row] for place, row in rows.items() if row in mates}
         return ImageOrder(self._runs[plan.name], rows, by_place)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,12 +20,14 @@ from dfm.store.config import ConfigStore
 from dfm.store.images import ADDRESS
 from dfm.store.model import Links, ModelRecord
 from dfm.store.packs import SharedImages
-from dfm.store.schema import AXES, Axis, Outcome, Status
+from dfm.store.schema import AXES, Axis, Outcome, Status, in_pieces
 from dfm.sweep.adoption import Donor, lineage_of
 from dfm.sweep.code_checks import check_known_images, source_digests
 from dfm.sweep.known_tile import choose_known_images, known_results
 from dfm.sweep.loading import ImageFile, OpenedFiles
 from dfm.sweep.worker_state import ConfigRun, TaskResult, WorkerState, worker_state
+
+DECODED_AT_ONCE = 64  # a face of a large photograph keeps about a megabyte
 
 
 @dataclass(frozen=True)
@@ -186,13 +189,30 @@ def prepare_images(
 ) -> TaskResult:
     opened, is_shared = OpenedFiles(block.files), first.config.model.record.links is not None
     results = ImageResults(SharedImages(first.config.shared) if is_shared else None)
-    errors: list[OSError] = []
-    for order in orders:
-        worker = worker_state(order.run)
-        worker.check(matches=False)
-        preparation = Preparation(worker.method, results, worker.keys)
-        errors += _prepare(worker, preparation, opened, block, order)
+    workers = [worker_state(order.run) for order in orders]
+    batches: list[list[_Batch]] = [[] for _ in orders]
+    places = sorted({place for order in orders for place in order.rows})
+    for part in in_pieces(len(places), DECODED_AT_ONCE):
+        for worker, order, own in zip(workers, orders, batches, strict=True):
+            worker.check(matches=False)
+            preparation = Preparation(worker.method, results, worker.keys)
+            own.append(_prepare(worker, preparation, opened, block, order, places[part]))
+            results.save_if_large()
+        results.faces.clear()
+    results.save()
+    for worker, own in zip(workers, batches, strict=True):
+        outcomes = {place: outcome for batch in own for place, outcome in batch.outcomes.items()}
+        arrays = [batch.prepared for batch in own if batch.prepared]
+        prepared = {name: np.concatenate([a[name] for a in arrays]) for name in (arrays or [{}])[0]}
+        worker.config.images[block.axis].save(block.span, outcomes, prepared)
+    errors = [error for own in batches for batch in own for error in batch.errors]
     return TaskResult(transient_error=str(errors[0]) if errors else "")
+
+
+class _Batch(NamedTuple):
+    outcomes: dict[int, Outcome]  # by place
+    prepared: Arrays  # the config's own, of the images that did not fail
+    errors: list[OSError]  # the faults of the machine, whose images stay pending
 
 
 def _prepare(
@@ -201,12 +221,12 @@ def _prepare(
     opened: OpenedFiles,
     block: ImageBlock,
     order: ImageOrder,
-) -> list[OSError]:
-    """Returns the faults of the machine, whose images stay pending."""
+    places: Sequence[int],
+) -> _Batch:
     config, method = worker.config, preparation.pipeline
     stored = config.images[block.axis]
-    status = stored.read("status", block.span)
-    places = [n for n in sorted(order.rows) if status[n - block.span.start] != Status.DONE]
+    status = stored.read("status", block.span).tolist()
+    places = [n for n in places if n in order.rows and status[n - block.span.start] != Status.DONE]
     images = {n: opened.images[order.rows[n]] for n in places}
     view = method.view(block.axis)
     failures = preparation.describe(list(images.values()), view)
@@ -230,14 +250,13 @@ def _prepare(
         prepared[CALIBRATION], faults = worker.calibrator.calibrate(described, block.axis)
         failures |= {done[n]: StageFaultError(fault) for n, fault in faults.items()}
         prepared = {name: np.delete(rows, list(faults), axis=0) for name, rows in prepared.items()}
-    preparation.results.save()
     outcomes = {
         n: opened.outcome(image, failures.get(image))
         for n, image in images.items()
         if not isinstance(failures.get(image), OSError)
     }
-    stored.save(block.span, outcomes, prepared)
-    return [error for error in failures.values() if isinstance(error, OSError)]
+    errors = [error for error in failures.values() if isinstance(error, OSError)]
+    return _Batch(outcomes, prepared if done else {}, errors)
 
 
 def _train_images(config: ConfigStore, images: Sequence[SourceImage]) -> Failures:

@@ -14,20 +14,20 @@ from numpy.typing import NDArray
 from dfm.data import images
 from dfm.data.edits import NEW, Origins
 from dfm.data.manifest import AXIS_ROLES, Manifest
-from dfm.data.names import composed
 from dfm.errors import ImageError
 from dfm.faces.face import Face
-from dfm.store.config import ConfigStore
 from dfm.store.root import Store
-from dfm.store.schema import AXES, READING_VERSION, Axis, Outcome, Status
+from dfm.store.schema import AXES, Outcome
+from dfm.sweep.file_digests import READING_THREADS, KnownFiles, are_readable
 from dfm.sweep.loading import ImageFile
+from dfm.sweep.seen_files import Pinned, stored_pictures
 
-READING_THREADS = 8  # they wait for the disk, and hashing and decoding release the GIL
 # Fewer absent files than this are each their own fault, and never a sign of a missing mount.
 MANY_ABSENT = 5
 # Images that one task prepares, in about two seconds, and one file holds. A large store takes
 # more, to keep its files few.
-IMAGE_BLOCK, LARGE_IMAGE_BLOCK, LARGE_MANIFEST = 64, 256, 2**16
+IMAGE_BLOCK, LARGE_IMAGE_BLOCK, LARGE_MANIFEST = 64, 1024, 2**16
+MOST_READ_IN_DRY_RUN = 20_000  # new gallery files: about a minute of photographs
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,9 @@ class Inputs:
     first: Sequence[str]  # when the store first listed the row
     replaced: Sequence[int]  # the rows whose file is not the one that the store has used
     image_block: int
-    _pictures: dict[str, str]  # the digests of pixels that the store knows, by their file's
+    unread: int  # files that a dry run has not read. Each has a made-up digest of its own
+    newly_known: KnownFiles | None  # for the store to remember
+    _store: Store | None
     _outcomes: dict[int, Outcome] = field(default_factory=dict)
 
     @classmethod
@@ -50,36 +52,31 @@ class Inputs:
         where: Mapping[str, Sequence[Any]],
         store: Store | None,
         origin: Origins | None = None,
+        *,
+        is_dry_run: bool = False,
     ) -> "Inputs":
         """`origin` leads from each row to the store's, if the manifest is not the store's own."""
         probes, pairs = manifest.select(where)
-        current = current_digests(manifest)
-        seen = _Seen.in_store(store) if store else _Seen()
-        first = list(current)
-        if store is not None:
-            stored = store.first_digests().tolist()
-            origins = range(len(manifest)) if origin is None else origin.tolist()
-            first = [
-                now if n == NEW else stored[n] for n, now in zip(origins, current, strict=True)
-            ]
-        expected, replaced = [], []
-        for row, label in enumerate(map(composed, manifest.columns["path"].tolist())):
-            # An image that has only ever failed has no results, so it may be replaced.
-            pinned = seen.used.get(label) or ("" if label in seen.failed else first[row])
-            expected.append(current[row] or pinned)
-            if pinned and pinned != expected[row]:
-                replaced.append(row)
-                first[row] = current[row]
+        if origin is None:
+            origin = np.arange(len(manifest)) if store else np.full(len(manifest), NEW)
+        unread = manifest.rows("gallery")[origin[manifest.rows("gallery")] == NEW]
+        if not is_dry_run or len(unread) <= MOST_READ_IN_DRY_RUN:
+            unread = unread[:0]
+        known = KnownFiles.in_store(store.path) if store else KnownFiles.none()
+        current, now_known = _digests(manifest, known, unread)
+        pinned = Pinned.of(manifest, current, store, origin)
         return cls(
             manifest=manifest,
             probes=probes,
             pairs=pairs,
             current=current,
-            expected=expected,
-            first=first,
-            replaced=replaced,
+            expected=pinned.expected,
+            first=pinned.first,
+            replaced=pinned.replaced,
             image_block=_image_block(manifest, store),
-            _pictures=seen.pictures,
+            unread=len(unread),
+            newly_known=None if now_known is known else now_known,
+            _store=store,
         )
 
     @cached_property
@@ -87,20 +84,22 @@ class Inputs:
         return bool(len(self.manifest.rows("train")))
 
     @cached_property
-    def _packs(self) -> list[int]:
+    def _packs(self) -> NDArray[np.int64]:
         """Of each row. A file that is also in the gallery has its pack there.
 
         The roles' packs take turns, so that each can grow.
         """
-        packs, slots = [0] * len(self.manifest), self.manifest.history.slot.tolist()
-        of_gallery: dict[str, int] = {}
+        packs = self.manifest.history.slot // self.image_block * len(AXIS_ROLES)
+        gallery = self.manifest.rows("gallery").tolist()
+        others = defaultdict(list)
         for turn, role in enumerate(AXIS_ROLES):
-            for row in self.manifest.rows(role).tolist():
-                packs[row] = slots[row] // self.image_block * len(AXIS_ROLES) + turn
-                if role != "gallery":
-                    packs[row] = of_gallery.get(self.expected[row], packs[row])
-                elif self.expected[row]:
-                    of_gallery.setdefault(self.expected[row], packs[row])
+            packs[self.manifest.rows(role)] += turn
+            for row in self.manifest.rows(role).tolist() if role != "gallery" else ():
+                others[self.expected[row]].append(row)
+        others.pop("", None)
+        for row in gallery:
+            if twins := others.pop(self.expected[row], None):
+                packs[twins] = packs[row]
         return packs
 
     @cached_property
@@ -121,16 +120,14 @@ class Inputs:
             entry=self.manifest.entry(row),
             digest=self.expected[row],
             must_exist=may_be_pending and is_expected,
-            pack=self._packs[row],
+            pack=int(self._packs[row]),
         )
 
-    def is_new(self, row: int) -> bool:
-        """Whether a row's file was not there, or was another, when the store first listed it."""
-        return self.current[row] not in ("", self.first[row])
-
     @cached_property
-    def training_row(self) -> dict[str, int]:
-        return trainable_rows(self.manifest)
+    def are_new(self) -> NDArray[np.bool_]:
+        """Whether each row's file was not there, or was another, when the store first listed it."""
+        both = zip(self.current, self.first, strict=True)
+        return np.array([now not in ("", first) for now, first in both], bool)
 
     @cached_property
     def out_of_reach(self) -> set[int]:
@@ -167,11 +164,22 @@ class Inputs:
 
     def pictures(self, digests: Sequence[str]) -> list[str]:
         """The digest of the pixels in each of some files; "" where that cannot be had."""
-        unknown = set(digests) - self._pictures.keys() - {""}
-        rows = {digest: row for row, digest in enumerate(self.current) if digest in unknown}
+        if not digests:
+            return []
+        unknown = {digest for digest in digests if digest not in self._pictures} - {""}
+        rows = {digest: self._row_of[digest] for digest in unknown if digest in self._row_of}
         for digest, outcome in zip(rows, self.outcomes(rows.values()), strict=True):
             self._pictures[digest] = outcome.pixels_sha256
         return [self._pictures.get(digest, "") for digest in digests]
+
+    @cached_property
+    def _pictures(self) -> dict[str, str]:
+        """By their file's digest."""
+        return stored_pictures(Store(self._store.path)) if self._store else {}
+
+    @cached_property
+    def _row_of(self) -> dict[str, int]:
+        return {digest: row for row, digest in enumerate(self.current)}
 
     def _load(self, row: int) -> Outcome:
         entry, picture = self.manifest.entry(row), ""
@@ -185,10 +193,18 @@ class Inputs:
         return Outcome(self.current[row], picture)
 
 
-def trainable_rows(manifest: Manifest) -> dict[str, int]:
-    """Those that a model may have been fitted on, by label in Unicode's composed form."""
-    rows = [*manifest.rows("gallery").tolist(), *manifest.rows("train").tolist()]
-    return dict(zip(map(composed, manifest.columns["path"][rows].tolist()), rows, strict=True))
+def _digests(
+    manifest: Manifest, known: KnownFiles, unread: NDArray[np.intp]
+) -> tuple[list[str], KnownFiles]:
+    rows = np.delete(np.arange(len(manifest)), unread)
+    found, known = known.look_up(manifest, rows)
+    if not len(unread):
+        return found, known
+    digests = np.full(len(manifest), "", object)
+    digests[rows] = found
+    readable = unread[are_readable(manifest, unread.tolist())]
+    digests[readable] = [f"unread {row}" for row in readable.tolist()]
+    return digests.tolist(), known
 
 
 def _image_block(manifest: Manifest, store: Store | None) -> int:
@@ -197,26 +213,6 @@ def _image_block(manifest: Manifest, store: Store | None) -> int:
         if config.spec.image_block:
             return config.spec.image_block
     return LARGE_IMAGE_BLOCK if len(manifest) > LARGE_MANIFEST else IMAGE_BLOCK
-
-
-def used_digests(store: Store) -> list[str]:
-    """For each of its rows, that of the file that its results come from, or will."""
-    used, labels = _Seen.in_store(store).used, store.manifest.columns["path"].tolist()
-    listed = zip(map(composed, labels), store.first_digests().tolist(), strict=True)
-    return [used.get(label, first) for label, first in listed]
-
-
-def current_digests(manifest: Manifest, rows: Iterable[int] | None = None) -> list[str]:
-    """The digest of each row's file; "" where it cannot be read now."""
-
-    def attempt(row: int) -> str:
-        try:
-            return images.file_digest(manifest.file(row))
-        except OSError:  # a worker tries again, and reports it
-            return ""
-
-    with ThreadPoolExecutor(READING_THREADS) as pool:
-        return list(pool.map(attempt, range(len(manifest)) if rows is None else rows))
 
 
 def _vanished_folder(folder: Path) -> Path | None:
@@ -228,37 +224,3 @@ def _vanished_folder(folder: Path) -> Path | None:
         except OSError:
             absent = above
     return absent
-
-
-@dataclass(frozen=True)
-class _Seen:
-    """What a store's configs have made of its files. Labels are in Unicode's composed form."""
-
-    used: dict[str, str] = field(default_factory=dict)  # the digest of each, by label
-    failed: set[str] = field(default_factory=set)
-    pictures: dict[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def in_store(cls, store: Store) -> "_Seen":
-        seen = cls()
-        labels = {axis: list(map(composed, store.manifest.labels(axis).tolist())) for axis in AXES}
-        for config in store.configs().values():
-            for label, outcome in config.model_images().items():
-                if outcome.failure:
-                    seen.failed.add(composed(label))
-                else:
-                    seen.used[composed(label)] = outcome.file_sha256
-            for axis in AXES if config.has_model else ():
-                seen._add(config, axis, labels[axis])
-        return seen
-
-    def _add(self, config: ConfigStore, axis: Axis, labels: Sequence[str]) -> None:
-        status, files, pictures = (
-            config.image_notes(axis, name, len(labels))
-            for name in ("status", "file_sha256", "pixels_sha256")
-        )
-        self.failed.update(labels[n] for n in np.flatnonzero(status == Status.FAILED).tolist())
-        for n in np.flatnonzero(status == Status.DONE).tolist():
-            self.used[labels[n]] = files[n]
-            if config.spec.reading_version == READING_VERSION:
-                self.pictures[files[n]] = pictures[n]

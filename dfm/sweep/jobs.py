@@ -13,7 +13,7 @@ class Job:
     function: Callable[..., TaskResult]
     arguments: tuple[Any, ...]
     after: Sequence["Job"] = ()
-    then: Callable[[], Iterator["Job"]] = field(default=lambda: iter(()))  # once it has succeeded
+    then: Callable[[TaskResult], Iterator["Job"]] = field(default=lambda _: iter(()))  # on success
     worker: str | None = None
 
     def __str__(self) -> str:

@@ -1,8 +1,10 @@
 """Keeping probes out of what is learned: out of the model, and their labels out of prototypes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dfm.data.manifest import FOLD, Manifest
 from dfm.errors import InputError
@@ -43,17 +45,26 @@ def shared_subjects(manifest: Manifest) -> list[list[int]]:
 
     With folds they may not, since every listed image is in a fold that is tested.
     """
-    if manifest.pairs is not None and FOLD in manifest.pairs.columns:
-        return []
-    shared = (rows for rows in manifest.gallery_by_subject().values() if len(rows) > 1)
-    return [sorted(rows, key=manifest.history.turn.__getitem__) for rows in shared]
+    rows = np.flatnonzero(_have_company(manifest))
+    codes = manifest.subject_codes[rows]
+    order = np.lexsort((manifest.history.turn[rows], codes))
+    subjects = np.split(rows[order], 1 + np.flatnonzero(np.diff(codes[order])))
+    return [own.tolist() for own in subjects if len(own)]
+
+
+def _have_company(manifest: Manifest) -> NDArray[np.bool_]:
+    """For each row: whether it is one of those."""
+    found = np.zeros(len(manifest), bool)
+    if manifest.pairs is None or FOLD not in manifest.pairs.columns:
+        codes = manifest.subject_codes[manifest.rows("gallery")]
+        found[manifest.rows("gallery")] = np.bincount(codes)[codes] > 1
+    return found
 
 
 def repeated_subjects(manifest: Manifest) -> list[str]:
     """For each training row: its subject if that has several gallery images, or else ""."""
-    repeated = {row for rows in shared_subjects(manifest) for row in rows}
-    subjects = manifest.columns["subject"]
-    return [str(subjects[row]) if row in repeated else "" for row in manifest.training_rows()]
+    is_repeated, subjects = _have_company(manifest), manifest.columns["subject"]
+    return [str(subjects[row]) if is_repeated[row] else "" for row in manifest.training_rows()]
 
 
 def crowding_subjects(inputs: Inputs) -> dict[int, str]:
@@ -62,36 +73,53 @@ def crowding_subjects(inputs: Inputs) -> dict[int, str]:
     subjects = repeated_subjects(manifest)
     if cohort_places(subjects) == cohort_places([""] * len(subjects)):
         return {}  # which spares the search for gallery images among the probes
-    free = mates_by_row(manifest, inputs.expected, inputs, most=1)
     rows = manifest.training_rows().tolist()
+    free = Mates(manifest, inputs.expected, inputs, most=1).of(rows)
     return {row: subject for row, subject in zip(rows, subjects, strict=True) if free.get(row)}
 
 
-def mates_by_row(
-    manifest: Manifest, digests: Sequence[str], inputs: Inputs, most: int
-) -> dict[int, list[int]]:
-    """For gallery rows, the first few others of their subject. `digests` are of the rows' files.
+class Mates:
+    """For gallery rows, the first few others of their subject.
 
     An image that is also a probe has a probe's label. So it has no mates, and is nobody's mate.
+    Telling that may take decoding it, so only the rows that are asked about are looked at.
     """
-    shared = shared_subjects(manifest) if most else []
-    if not shared:
-        return {}
-    files = {digests[row] for row in manifest.rows("probe")} - {""}
-    pictures = set(inputs.pictures(list(files))) - {""}
-    candidates = [row for rows in shared for row in rows]
-    own_pictures = inputs.pictures([digests[row] for row in candidates])
-    also_probes = {
-        row
-        for row, picture in zip(candidates, own_pictures, strict=True)
-        if picture in pictures or digests[row] in files
-    }
-    mates = {}
-    for rows in shared:
-        free = [row for row in rows if row not in also_probes]
-        for row in free:
-            mates[row] = [other for other in free[: most + 1] if other != row][:most]
-    return mates
+
+    def __init__(
+        self, manifest: Manifest, digests: Sequence[str], inputs: Inputs, most: int
+    ) -> None:
+        """`digests` are of the rows' files."""
+        self._manifest, self._digests, self._inputs, self._most = manifest, digests, inputs, most
+        shared = shared_subjects(manifest) if most else []
+        self._company = {row: rows for rows in shared for row in rows}
+
+    def of(self, rows: Iterable[int]) -> dict[int, list[int]]:
+        rows = self._free([row for row in rows if row in self._company])
+        subjects = {self._company[row][0]: self._company[row] for row in rows}
+        self._free([row for own in subjects.values() for row in own[: self._most + 1]])  # at once
+        first = {key: self._first_free(own) for key, own in subjects.items()}
+        others = ([n for n in first[self._company[row][0]] if n != row] for row in rows)
+        return {row: own[: self._most] for row, own in zip(rows, others, strict=True)}
+
+    def _first_free(self, rows: list[int]) -> list[int]:
+        found: list[int] = []
+        for start in range(0, len(rows), self._most + 1):
+            found += self._free(rows[start : start + self._most + 1])
+            if len(found) > self._most:
+                break
+        return found
+
+    def _free(self, rows: list[int]) -> list[int]:
+        """Those that are no probe."""
+        files = [self._digests[row] for row in rows]
+        both = zip(rows, files, self._inputs.pictures(files), strict=True)
+        return [row for row, *digests in both if self._of_probes.isdisjoint(digests)]
+
+    @cached_property
+    def _of_probes(self) -> set[str]:
+        """The digests of their files and of their pixels."""
+        files = list({self._digests[row] for row in self._manifest.rows("probe")})
+        return {*files, *self._inputs.pictures(files)} - {""}
 
 
 def refuse_probes_in_prototypes(config: ConfigStore, inputs: Inputs, probes: list[int]) -> None:

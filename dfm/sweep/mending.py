@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.data.names import composed
 from dfm.methods.matching import PROTOTYPE
 from dfm.methods.users.program import is_fault_of_code
 from dfm.store.config import ConfigStore
@@ -41,8 +40,9 @@ def needed_restart(config: ConfigStore, inputs: Inputs) -> Restart | None:
     shortlisted = bool(narrowing and narrowing.by)  # so it depends on the cheap config's model too
     if config.has_fitted_arrays or shortlisted:
         for label, outcome in config.model_images().items():
-            row = inputs.training_row[composed(label)]
-            if outcome.failure and _is_mended(inputs, row, outcome):
+            if outcome.failure and _is_mended(
+                inputs, inputs.manifest.trainable_row(label), outcome
+            ):
                 return Restart(f"its model was fitted without {label}, which can now be used")
     if reason := _lacked_gallery_image(config, inputs, shortlisted=shortlisted):
         # A second fit would give another model, if the manifest is not the one of the first.
@@ -58,12 +58,16 @@ def _lacked_gallery_image(config: ConfigStore, inputs: Inputs, *, shortlisted: b
         return (
             f"its shortlists were chosen without {inputs.label(mended[0])}, which can now be used"
         )
-    if PROTOTYPE in config.images["gallery"].names and shared_subjects(inputs.manifest):
+    if (
+        PROTOTYPE in config.images["gallery"].names
+        and (mended or inputs.are_new.any())
+        and shared_subjects(inputs.manifest)
+    ):
         status = config.image_notes("gallery", "status")
         subjects = inputs.manifest.columns["subject"]
         enrolled = set(subjects[rows[status == Status.DONE]].tolist())
         # A run may have stopped before it recorded an absent image, and after it enrolled a mate.
-        unrecorded = [row for row in rows[status == Status.PENDING] if inputs.is_new(row)]
+        unrecorded = rows[(status == Status.PENDING) & inputs.are_new[rows]]
         for row in (*mended, *unrecorded):
             if subjects[row] in enrolled:
                 return (

@@ -42,20 +42,21 @@ class PairSelection:
         if manifest.pairs is not None and (self.best, self.shortlist) != (None, None):
             raise InputError("a list names its pairs itself: leave out best and shortlist")
         if self.best is not None:
-            for config in configs:
-                if not config.method.can_prune:
-                    raise InputError(
-                        "best needs a pseudo-2D solver (none, p2dw, p2dw-fose) whose energy is "
-                        f"the score; for {config.name}, use a shortlist"
-                    )
-            narrowing = Narrowing(keep=self.best)
-            return [(_renamed(config, f"best={self.best}"), narrowing) for config in configs]
+            return [_keeping_best(config, self.best) for config in configs]
         if self.shortlist is None:
             return [(config, None) for config in configs]
-        cheap = parse_config(self.shortlist_by or DEFAULT_SOLVER, changes, detector)
-        narrowing = Narrowing(keep=self._length(len(manifest.rows("gallery"))), by=cheap.name)
-        suffix = f"shortlist={narrowing.keep},by={cheap.name}"
-        return [(cheap, None), *((_renamed(config, suffix), narrowing) for config in configs)]
+        keep = self._length(len(manifest.rows("gallery")))
+        name = (self.shortlist_by or DEFAULT_SOLVER).strip()
+        cheap: Narrowed
+        if found := re.fullmatch(r"(.+)[@,] *best *= *([1-9][0-9]{0,8})", name):
+            cheap = _keeping_best(parse_config(found[1], changes, detector), int(found[2]))
+            if int(found[2]) < keep:
+                raise InputError(f"{name} keeps too few pairs for a shortlist of {keep:,}")
+        else:
+            cheap = parse_config(name, changes, detector), None
+        narrowing = Narrowing(keep=keep, by=cheap[0].name)
+        suffix = f"shortlist={keep},by={cheap[0].name}"
+        return [cheap, *((_renamed(config, suffix), narrowing) for config in configs)]
 
     def _length(self, gallery: int) -> int:
         found = re.fullmatch(r"([0-9]{1,9})|([0-9]{0,3}\.?[0-9]+) ?%", str(self.shortlist).strip())
@@ -66,6 +67,15 @@ class PairSelection:
         raise InputError(
             f"a shortlist is a number of gallery images, or a share like 8%, not {self.shortlist!r}"
         )
+
+
+def _keeping_best(config: Config, count: int) -> Narrowed:
+    if not config.method.can_prune:
+        raise InputError(
+            "best needs embeddings or a pseudo-2D solver (none, p2dw, p2dw-fose), whose energy is "
+            f"the score; for {config.name}, use a shortlist"
+        )
+    return _renamed(config, f"best={count}"), Narrowing(keep=count)
 
 
 def _renamed(config: Config, suffix: str) -> Config:

@@ -1,6 +1,6 @@
 """What is left to do for one config."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -11,13 +11,23 @@ from numpy.typing import NDArray
 from dfm.methods.pipeline import Pipeline
 from dfm.store.config import ConfigStore
 from dfm.store.revised import RevisedConfig
-from dfm.store.schema import AXES, Axis, ConfigSpec, Status, Tile, is_unfinished
-from dfm.sweep.fields import FieldPolicy
+from dfm.store.schema import (
+    AXES,
+    PAIR_DIMENSIONS,
+    REGION_PAIRS,
+    Axis,
+    ConfigSpec,
+    Status,
+    Tile,
+    in_pieces,
+    is_unfinished,
+)
+from dfm.sweep.fields import FieldPolicy, missing_fields
 from dfm.sweep.inputs import Inputs
-from dfm.sweep.leaks import mates_by_row
+from dfm.sweep.leaks import Mates
 from dfm.sweep.mending import Restart, retryable
 
-FIELD_COMPRESSION = 3  # on the safe side: p2dw-fose's fields shrink about fourfold
+MOST_CHECKED_PAIRS = 2**24  # whose fields the driver looks over, to spare starting workers
 
 
 class Plan:
@@ -41,46 +51,60 @@ class Plan:
         self.rows = {axis: manifest.rows(axis) for axis in AXES}
         self.shape, self.pairs_total = manifest.shape, prod(manifest.shape)
         self.unprepared: dict[Axis, NDArray[np.bool_]] = {}
+        self._unreached = np.zeros(len(self.rows["gallery"]), bool)
         may_work: dict[Axis, NDArray[np.bool_]] = {}
         for axis, rows in self.rows.items():
             self.unprepared[axis] = may_work[axis] = np.ones(len(rows), bool)
+            status = np.zeros(len(rows), np.uint8)
             if stored is not None:
                 status = stored.image_notes(axis, "status", len(rows))
                 may_work[axis] = retryable(stored, inputs, axis)
                 self.unprepared[axis] = may_work[axis] & (status != Status.DONE)
+            if axis == "gallery" and spec.is_shortlist:  # a new file may be a mate, as below
+                self._unreached = (status == Status.PENDING) & ~inputs.are_new[rows]
+                self.unprepared[axis] = self.unprepared[axis] & ~self._unreached
             if manifest.pairs is not None:
                 # One that has come back may be a mate. Its status records that it has been seen.
-                is_needed = np.array([inputs.is_new(row) for row in rows], bool)
+                is_needed = inputs.are_new[rows]
                 is_needed[manifest.pairs.places(axis)[inputs.pairs]] = True
                 self.unprepared[axis] = self.unprepared[axis] & is_needed
         self.unprepared["probe"] = self.unprepared["probe"] & inputs.probes
+        self._left = self._count_left(stored, may_work)
 
-        self._half_done = np.zeros(self.shape[0], bool)  # rows
-        counts = []
-        for band in spec.wide_bands(self.shape):
-            probes, gallery = self._places(band)
-            todo = np.broadcast_to(self.chosen(band), np.broadcast(probes, gallery).shape)
+    def _count_left(
+        self, stored: ConfigStore | None, may_work: Mapping[Axis, NDArray[np.bool_]]
+    ) -> NDArray[np.int64]:
+        """In each tile."""
+        spec, pairs = self.spec, self.inputs.manifest.pairs
+        if stored is None and pairs is None:
+            sides = self.inputs.probes, np.ones(self.shape[1], bool)
+            return np.outer(*map(_sums_by_tile, sides, zip(spec.tile_shape)))
+        left = np.zeros(tuple(map(len, map(in_pieces, self.shape, spec.tile_shape))), np.int64)
+        for region in spec.regions(self.shape):
+            todo = self.chosen(region[0])
             if stored is not None and todo.any():
-                status = stored.statuses(band)
-                may_succeed = may_work["probe"][probes] & may_work["gallery"][gallery]
-                todo = todo & is_unfinished(status, may_succeed)
-                self._half_done[band] = _any_in_row(todo) & _any_in_row(status == Status.DONE)
-            counts.append(_sums_by_tile(todo, spec.tile_shape))
-        self._left = np.concatenate(counts)
-
-    def _places(self, band: slice) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """Of each pair's probe and gallery image, in shapes that broadcast."""
-        if (pairs := self.inputs.manifest.pairs) is not None:
-            return pairs.probe[band], pairs.gallery[band]
-        return np.arange(band.start, band.stop)[:, None], np.arange(self.shape[1])
+                if pairs is None:
+                    probes, gallery = (
+                        may_work["probe"][region[0], None],
+                        may_work["gallery"][region[1]],
+                    )
+                else:
+                    probes, gallery = (
+                        may_work[a][pairs.places(a)[region]] for a in PAIR_DIMENSIONS
+                    )
+                todo = todo & is_unfinished(stored.statuses(region), probes & gallery)
+            if todo.any():
+                left[self._tiles_of(region)] = _sums_by_tile(todo, spec.tile_shape)
+        return left
 
     def chosen(self, band: slice) -> NDArray[np.bool_]:
         """Whether each of its pairs is to be computed now, in a shape that broadcasts."""
         pairs = self.inputs.pairs
         return self.inputs.probes[band, None] if pairs is None else pairs[band]
 
-    def has_half_done_rows(self, band: slice) -> bool:
-        return bool(self._half_done[band].any())
+    @property
+    def chooses_all(self) -> bool:
+        return bool(self.chosen(slice(None)).all())
 
     @property
     def has_model(self) -> bool:
@@ -92,7 +116,7 @@ class Plan:
     def fits(self) -> bool:
         return not (self.has_model or self.spec.lineage)
 
-    @property
+    @cached_property
     def pairs_left(self) -> int:
         return int(self._left.sum())
 
@@ -102,69 +126,58 @@ class Plan:
 
     def has_pairs_left(self, region: Tile) -> bool:
         """Of a rectangle of tiles."""
-        tiles = tuple(
-            slice(side.start // size, -(-side.stop // size))
-            for side, size in zip(region, self.spec.tile_shape, strict=True)
-        )
-        return bool(self._left[tiles].any())
+        return bool(self._left[self._tiles_of(region)].any())
+
+    def _tiles_of(self, region: Tile) -> Tile:
+        sides = zip(region, self.spec.tile_shape, strict=True)
+        return tuple(slice(side.start // size, -(-side.stop // size)) for side, size in sides)
 
     @property
     def prepares_images(self) -> bool:
-        return any(unprepared.any() for unprepared in self.unprepared.values())
+        is_known_to = any(unprepared.any() for unprepared in self.unprepared.values())
+        return is_known_to or bool(self.unreached_images)
+
+    @property
+    def unreached_images(self) -> int:
+        """Of the gallery: they are prepared only if a shortlist turns out to need them."""
+        return int(np.count_nonzero(self._unreached)) if self.pairs_left else 0
+
+    def reach(self, places: NDArray[np.intp]) -> None:
+        self.unprepared["gallery"][places] |= self._unreached[places]
 
     def has_work(self) -> bool:
         if self.stored is None or self.pairs_left or self.prepares_images:
             return True
-        if isinstance(self.stored, RevisedConfig):
-            return False  # which fields it lacks is seen once it is updated
-        bands = self.spec.wide_bands(self.stored.shape)
-        return any(self.missing_fields(self.stored, band).any() for band in bands)
+        # Which fields a revised config lacks is seen once it is updated.
+        return not isinstance(self.stored, RevisedConfig) and self._lacks_fields
 
     @property
-    def field_bytes(self) -> int:
-        """About how much the fields of this run's pairs take before compression."""
-        gallery = len(self.rows["gallery"])
-        share = 1 if self.fields.keeps_all else min(1, (self.fields.best + 1) / gallery)
-        share = 1 if self.spec.is_list else min(share, self.spec.share_kept(gallery))
-        return 0 if self.fields.keeps_none else int(self.pairs_left * share * self.spec.field_bytes)
+    def may_lack_fields(self) -> bool:
+        """Of the pairs that earlier runs have matched."""
+        if self.stored is None or self.restart or self.fields.keeps_none:
+            return False
+        return not self.stored.has_settled_fields(self.fields.text)
 
-    @property
-    def disk_bytes(self) -> int:
-        """About how much this run adds to the store."""
-        if not self.pairs_left:
-            return 0
-        images = sum(map(np.count_nonzero, self.unprepared.values())) * self.method.image_bytes
-        if self.shares_images:
-            images = 0
-        values = self.pairs_left * 4 * (1 + len(self.spec.values))
-        return int(images + values + self.field_bytes / FIELD_COMPRESSION)
+    @cached_property
+    def _lacks_fields(self) -> bool:
+        if self.stored is None or not self.may_lack_fields:
+            return False
+        if self.pairs_total > MOST_CHECKED_PAIRS:
+            return True
+        whole = [slice(0, length) for length in self.shape[1:]]
+        for band in in_pieces(self.shape[0], self.spec.region_shape(self.shape, REGION_PAIRS)[0]):
+            if len(missing_fields(self.stored, (band, *whole), self.chosen(band), self.fields)[0]):
+                return True
+        return False
 
     @cached_property
     def method(self) -> Pipeline:
         return self._method()
 
     @cached_property
-    def mates(self) -> dict[int, list[int]]:
+    def mates(self) -> Mates:
         inputs = self.inputs
-        return mates_by_row(inputs.manifest, inputs.expected, inputs, self.method.most_mates)
-
-    def missing_fields(self, config: ConfigStore, band: slice) -> NDArray[np.bool_]:
-        """Of a band: the fields that are wanted, of finished rows, and not stored."""
-        if self.fields.keeps_none or not self.chosen(band).any():
-            return np.zeros((0, 0), bool)
-        missing = ~config.pairs.read("has_field", band)
-        if missing.any():
-            finished = ~_any_in_row(config.pairs.read("status", band) == Status.PENDING)
-            genuine = config.genuine((band, slice(None)))
-            missing &= self.fields.wanted(config.read_finished("score", band), genuine)
-            missing &= self.chosen(band)
-            missing[~finished] = False
-        return missing
-
-
-def _any_in_row(cells: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """In a list, each pair is a row."""
-    return np.asarray(cells.reshape(len(cells), -1).any(axis=1))
+        return Mates(inputs.manifest, inputs.expected, inputs, self.method.most_mates)
 
 
 def _sums_by_tile(cells: NDArray[np.bool_], tile_shape: Sequence[int]) -> NDArray[np.int64]:

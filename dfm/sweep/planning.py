@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from math import prod
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ from dfm.sweep.updating import Update, find_edits, plan_update
 from dfm.sweep.upgrade import check_earlier_results
 
 NO_FIELDS = FieldPolicy("none")
+MOST_PAIRS = 10**11  # a million by a hundred thousand: over a terabyte of scores
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,13 @@ class Request:
     fields: FieldPolicy | None  # without one, each stored config keeps its own choice
     may_update: bool = False  # whether corrections and removals are applied
     model: Store | None = None  # whose fitted states are taken
+    is_dry_run: bool = False
 
 
 def plan_run(
     store: Store | None, manifest: Manifest, request: Request
 ) -> tuple[list[Plan], Update | None]:
+    _check_size(manifest)
     stored: Mapping[str, ConfigStore] = store.configs() if store else {}
     outdated = {config.name for config, _ in request.configs if _is_outdated(config, stored)}
     edits, update, revision = None, None, 0
@@ -55,7 +59,8 @@ def plan_run(
         is_fitted = any(config.has_model for config in stored.values())
         edits = find_edits(store, manifest, is_fitted=is_fitted)
         manifest, revision = edits.after, store.edition.revision
-    inputs = Inputs.of(manifest, request.where, store, edits.origin if edits else None)
+    origin = edits.origin if edits else None
+    inputs = Inputs.of(manifest, request.where, store, origin, is_dry_run=request.is_dry_run)
     if store and edits and (update := plan_update(store, edits, inputs, request.may_update)):
         stored, revision = update.revision.configs, update.revision.number
     leaks.refuse_training_on_probes(inputs)
@@ -94,6 +99,14 @@ def plan_run(
         plans.append(plan)
     _note_shared_images(plans, stored)
     return plans, update
+
+
+def _check_size(manifest: Manifest) -> None:
+    if prod(manifest.shape) > MOST_PAIRS:
+        raise InputError(
+            f"these probes and this gallery make {prod(manifest.shape):,} pairs, and a store holds "
+            f"{MOST_PAIRS:,} for each config: divide the probes among stores, with --model"
+        )
 
 
 def _check_same_kind(store: Store, manifest: Manifest) -> None:
@@ -201,7 +214,7 @@ def _continued(
 def _new_probes(config: ConfigStore, inputs: Inputs) -> list[int]:
     """The rows of those that a config has not prepared, and that its first run did not see."""
     rows = inputs.manifest.rows("probe")
-    if not any(map(inputs.is_new, rows)):
+    if not inputs.are_new[rows].any():
         return []
     unprepared = config.image_notes("probe", "status", len(rows)) != Status.DONE
-    return [row for row in rows[unprepared].tolist() if inputs.is_new(row)]
+    return list(rows[unprepared & inputs.are_new[rows]].tolist())

@@ -12,6 +12,7 @@ from rich.filesize import decimal
 from dfm.errors import InputError
 from dfm.store.location import is_remote
 from dfm.sweep.cluster import Connection
+from dfm.sweep.estimates import Costs, Work
 from dfm.sweep.plan import Plan
 
 if TYPE_CHECKING:
@@ -21,7 +22,11 @@ if TYPE_CHECKING:
 def check_room(path: Path, plans: Sequence[Plan]) -> None:
     if is_remote(path):
         return
-    needed = sum(plan.disk_bytes for plan in plans)
+    needed = sum(
+        Work(plan, makes_store=False).disk_bytes(Costs.assumed(plan.method, plan.spec))
+        for plan in plans
+        if plan.pairs_left
+    )
     free = shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
     if needed > free:
         raise InputError(

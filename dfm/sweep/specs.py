@@ -3,8 +3,8 @@
 import platform
 from functools import cache
 from importlib.metadata import version
-from math import ceil, prod
-from typing import Any
+from math import ceil, log2, prod
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,13 +15,17 @@ from dfm.methods.pipeline import Pipeline
 from dfm.methods.stored import continue_method, first_difference
 from dfm.store.config import ConfigStore
 from dfm.store.coordinates import image_counts
-from dfm.store.schema import BAND_PAIRS, READING_VERSION, ConfigSpec, Lineage, Narrowing
+from dfm.store.schema import READING_VERSION, REGION_PAIRS, ConfigSpec, Lineage, Narrowing
 
 TILE_SECONDS = 2.0
 LEAST_PAIRS = 256  # with fewer, too many of the solvers' lanes would be idle
 MOST_LISTED = 2048  # pairs in a list's tile: enough to fill the lanes on each side of the face
 # A tile holds its images in memory, and reads each once for all its pairs.
 MOST_PROBES, MOST_GALLERY = 64, 128
+# Embeddings are small. A matrix product nears its full speed at a few hundred rows.
+EMBEDDING_TILE, BEST_EMBEDDING_PROBES = (256, 4096), 512
+MOST_UNPACKED = 4096  # gallery images: with more, a config that skips pairs packs its rows
+PACKED_TILE_PAIRS = 2**22  # whose statuses one file holds
 MOST_FILES = 35_000  # for pairs, unless even the largest tiles make more
 MOST_FIELD_BYTES = 2**27  # of one tile
 GPU_SPEED = 128  # in CPU cores, roughly
@@ -51,7 +55,7 @@ def describe(
         components=method.components,
         field_shape=method.field_shape,
         field_dtype=_field_dtype(method).name,
-        tile_shape=tile_shape(method, manifest.shape, narrowing),
+        **tiling(method, manifest.shape, narrowing)._asdict(),
         position=position,
         narrowing=narrowing,
         versions=_package_versions(),
@@ -65,21 +69,49 @@ def _field_dtype(method: Pipeline) -> np.dtype[Any]:
     return np.dtype(np.int8 if method.solver.largest_displacement < 128 else np.int16)
 
 
-def tile_shape(
-    method: Pipeline, shape: tuple[int, ...], narrowing: Narrowing | None
-) -> tuple[int, ...]:
+class Tiling(NamedTuple):
+    tile_shape: tuple[int, ...]
+    slots: int | None = None
+
+
+def tiling(method: Pipeline, shape: tuple[int, ...], narrowing: Narrowing | None) -> Tiling:
     """For results of this shape."""
+    most_fields = MOST_FIELD_BYTES // (2 * _field_dtype(method).itemsize * prod(method.field_shape))
+    if narrowing and shape[1] > MOST_UNPACKED:
+        return _packed_tiling(method, shape, narrowing, most_fields)
+    if method.solver.distance and len(shape) > 1:
+        return Tiling(tuple(map(_even_blocks, shape, EMBEDDING_TILE)))
     files_per_tile = 5 + len(method.components)
     for_files = prod(shape) * files_per_tile / MOST_FILES
     pairs = max(TILE_SECONDS / method.pair_seconds, for_files, LEAST_PAIRS)
     if narrowing and narrowing.by:
-        pairs *= max(1, shape[1] / narrowing.keep)
-    field_bytes = 2 * _field_dtype(method).itemsize * prod(method.field_shape)
-    pairs = min(pairs, MOST_FIELD_BYTES / field_bytes)
+        rows = _even_blocks(shape[0], _shortlisted_rows(method, min(narrowing.keep, shape[1])))
+        return Tiling((rows, _even_blocks(shape[1], max(1, most_fields // rows))))
+    pairs = min(pairs, most_fields)
     if len(shape) == 1:
-        return (min(int(pairs), MOST_LISTED),)
+        return Tiling((min(int(pairs), MOST_LISTED),))
     columns = _even_blocks(shape[1], min(MOST_GALLERY, max(32, pairs // 8)))
-    return _even_blocks(shape[0], min(MOST_PROBES, ceil(pairs / columns))), columns
+    return Tiling((_even_blocks(shape[0], min(MOST_PROBES, ceil(pairs / columns))), columns))
+
+
+def _shortlisted_rows(method: Pipeline, keep: int) -> int:
+    """Of one job, which takes whole rows."""
+    return min(MOST_PROBES, ceil(max(TILE_SECONDS / method.pair_seconds, LEAST_PAIRS) / keep))
+
+
+def _packed_tiling(
+    method: Pipeline, shape: tuple[int, ...], narrowing: Narrowing, most_fields: int
+) -> Tiling:
+    """A band of rows is one job."""
+    probes, gallery = shape
+    slots = min(narrowing.keep + 1, gallery, most_fields)  # a free one shows where a row ends
+    most_rows: float = BEST_EMBEDDING_PROBES if method.distance else MOST_PROBES
+    if narrowing.by:
+        most_rows = _shortlisted_rows(method, slots)
+    most_rows = min(most_rows, most_fields / slots, REGION_PAIRS / slots)
+    rows = _even_blocks(probes, max(1, int(most_rows)))
+    columns = min(gallery, 2 ** int(log2(max(1, PACKED_TILE_PAIRS // rows))))
+    return Tiling((rows, columns), slots)
 
 
 @cache
@@ -122,17 +154,19 @@ def job_span(
     """How many tiles, down and across, make one job. `left_in_tile` is their mean of pairs."""
     (rows, columns), narrowing = spec.tile_shape, spec.narrowing
     down, across, whole = 1, 1, ceil(gallery / columns)
+    if spec.slots:
+        return 1, whole
     if gpu_memory:
         down, across = _gpu_span(method, spec, gallery, gpu_memory, fields=fields)
-    elif narrowing and narrowing.by:  # enough to fill the lanes
-        tiles = LEAST_PAIRS / (rows * columns * spec.share_kept(gallery))
-        images = max(MOST_JOB_IMAGE_BYTES / method.image_bytes, rows, columns)
-        across = _even_blocks(whole, min(ceil(tiles), images // columns))
-        down = int(min(ceil(tiles / across), images // rows))
+    elif method.solver.distance:
+        across = _even_blocks(whole, ceil(TILE_SECONDS / (method.pair_seconds * rows * columns)))
+    elif spec.is_shortlist:  # enough to fill the lanes
+        tiles = LEAST_PAIRS / (rows * gallery * spec.share_kept(gallery))
+        down = max(1, int(min(ceil(tiles), MOST_JOB_IMAGE_BYTES / method.image_bytes / rows)))
     elif not fields:  # after an edit, a tile may have only a column or two left
-        most_rows = min(MOST_JOB_IMAGE_BYTES / method.image_bytes, BAND_PAIRS / gallery)
+        most_rows = min(MOST_JOB_IMAGE_BYTES / method.image_bytes, REGION_PAIRS / gallery)
         down = max(1, int(min(rows * columns / left_in_tile / 2, most_rows / rows)))
-    return down, whole if narrowing and narrowing.by is None else across
+    return down, whole if narrowing else across
 
 
 def _gpu_span(

@@ -1,13 +1,14 @@
 """A sweep from start to end: check everything, claim the configs, run what is left."""
 
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 from rich.console import Console
 
 from dfm.data.names import composed, from_system
@@ -32,7 +33,7 @@ from dfm.sweep.code_checks import witnesses
 from dfm.sweep.image_jobs import ImageJobs
 from dfm.sweep.jobs import Job
 from dfm.sweep.loading import ImageFile
-from dfm.sweep.pair_jobs import PairJobs, list_jobs
+from dfm.sweep.pair_jobs import PairJobs, list_jobs, reach_jobs
 from dfm.sweep.plan import Plan
 from dfm.sweep.progress import show_progress
 from dfm.sweep.updating import Update
@@ -40,6 +41,10 @@ from dfm.sweep.worker_state import ConfigRun
 
 if TYPE_CHECKING:
     from dfm.sweep.driver import Driver
+
+
+IMAGES_FOR_WORKER = 256  # to prepare: they take at least as long as it does to start
+MOST_SUMMED_HERE = 2**23  # pairs of a config: fewer are read before workers have begun
 
 
 @dataclass
@@ -79,7 +84,10 @@ class Sweep:
             is_stage = name in parts and name not in solvers
             yield ("--set", f"{parts[name]}={name}") if is_stage else ("--solver", name)
 
-    def execute(self, options: ClusterOptions, console: Console) -> Store:
+    def execute(
+        self, options: ClusterOptions, console: Console, summarise: Callable[[Store], None]
+    ) -> None:
+        """`summarise` is called at the end. For large results, Dask then uses the run's workers."""
         for plan in self.plans:
             if plan.pairs_left and options.device == "cuda" and not plan.method.runs_on_gpu:
                 raise InputError(f"{plan.name} does not run on device cuda")
@@ -91,7 +99,8 @@ class Sweep:
             if self.update:
                 busy = self._busy_plans()
             if not busy:
-                return store
+                summarise(store)
+                return
 
         from dfm.sweep.driver import Driver
 
@@ -115,16 +124,21 @@ class Sweep:
                 try:
                     for phase in self.phases(runs, memory):
                         driver.run(phase)
+                    for plan in () if driver.transient_errors else busy:
+                        if plan.chooses_all and not plan.fields.keeps_none:
+                            configs[plan.name].settle_fields(plan.fields.text)
                 finally:
                     with suppress(*io_errors(DfmError)):  # a full disk, or a newer driver
                         store.consolidate()
                         for plan in busy:
                             configs[plan.name].save_chunk_counts()
-        for reason in driver.failed_pairs[:1]:
-            console.out(f"A pair failed, {reason}", highlight=False)
-        if driver.transient_errors:
-            raise StoppedError(f"some work is left pending: {driver.transient_errors[0]}")
-        return store
+            for reason in driver.failed_pairs[:1]:
+                console.out(f"A pair failed, {reason}", highlight=False)
+            if driver.transient_errors:
+                raise StoppedError(f"some work is left pending: {driver.transient_errors[0]}")
+            is_large = self.plans[0].pairs_total > MOST_SUMMED_HERE
+            with connection.as_scheduler() if is_large else nullcontext():
+                summarise(store)
 
     def config_runs(self, device: str = "cpu") -> dict[str, ConfigRun]:
         """They can write once the configs are claimed."""
@@ -164,9 +178,11 @@ class Sweep:
         for name, config in store.configs().items():
             if name not in planned and config.shape != inputs.manifest.shape:
                 store.claim(name, config.spec, config.run.renamed(self.run_id))
-        for plan in self.plans:
+        for plan in (plan for plan in self.plans if not self._leaves_alone(plan)):
             planned_on = plan.stored.spec if plan.stored else plan.spec
             config = store.claim(plan.name, planned_on, self._run(plan))
+            if plan.pairs_left:
+                config.unsettle_fields()
             if plan.restart and config.has_results:
                 kept = keep_earlier_scores(store, plan.name)
                 console.out(
@@ -177,6 +193,8 @@ class Sweep:
             if planned_on != plan.spec:
                 config.record_versions(plan.spec)
         store.record_protocol(about)
+        if inputs.newly_known:
+            inputs.newly_known.save(self.path)
         store = Store(self.path)
         store.consolidate()
         self.claimed = True
@@ -190,29 +208,46 @@ class Sweep:
         All fits come first, so that a broken stage stops the run before any result ties the store
         to its file. Shortlists wait for their scores.
         """
-        waiting = [plan for plan in self.plans if plan.spec.narrowing and plan.spec.narrowing.by]
-        first = [plan for plan in self.plans if plan not in waiting]
+        busy = [plan for plan in self.plans if plan.has_work()]
+        waiting = [plan for plan in busy if plan.spec.is_shortlist]
+        first = [plan for plan in busy if not plan.spec.is_shortlist]
         images = ImageJobs(self.plans, runs)
         if self.plans[0].spec.is_list:
             preparing = (job for plan in self.plans for job in images.all_of(plan))
-            listed = (job for p in self.plans for job in list_jobs(p, runs[p.name], images))
+            listed = (job for p in busy for job in list_jobs(p, runs[p.name], images))
             return [images.fit_jobs(), preparing, listed]
-        matching = (_jobs(plans, runs, images, gpu_memory) for plans in (first, waiting))
-        return [images.fit_jobs(), *matching]
+        return [
+            images.fit_jobs(),
+            _jobs(first, runs, images, gpu_memory),
+            (job for plan in waiting for job in reach_jobs(plan, runs[plan.name])),
+            _jobs(waiting, runs, images, gpu_memory),
+        ]
 
     def _run(self, plan: Plan) -> Run:
         folder = from_system(str(plan.inputs.manifest.folder))
         return Run(id=self.run_id, fields=plan.fields.text, folder=folder)
 
+    def _leaves_alone(self, plan: Plan) -> bool:
+        """Whether the store has a config just as this run would leave it."""
+        stored = plan.stored
+        if stored is None or self.update or plan.restart or self._is_busy(plan):
+            return False
+        is_same_run = stored.run.renamed(self.run_id) == self._run(plan)
+        return is_same_run and (stored.spec, stored.shape) == (plan.spec, plan.shape)
+
+    def _is_busy(self, plan: Plan) -> bool:
+        return plan.has_work() or bool(self._training_files(plan))
+
     def _busy_plans(self) -> list[Plan]:
-        return [plan for plan in self.plans if plan.has_work() or self._training_files(plan)]
+        return [plan for plan in self.plans if self._is_busy(plan)]
 
     def _disturbs_others(self) -> bool:
         return self.update is not None or any(plan.stored is not None for plan in self.plans)
 
     def _useful_workers(self) -> int:
         if tiles := sum(plan.tiles_left for plan in self.plans):
-            return tiles
+            images = max(np.count_nonzero(plan.unprepared["gallery"]) for plan in self.plans)
+            return max(tiles, int(images) // IMAGES_FOR_WORKER)
         # Else there are fields to add, or only users' code to check.
         return self.plans[0].pairs_total if any(plan.has_work() for plan in self.plans) else 1
 

@@ -22,10 +22,13 @@ from dfm.store.revising import Revision
 from dfm.store.root import Store
 from dfm.store.schema import AXES, Axis, ConfigSpec, Status
 from dfm.store.sharing import EARLIER
+from dfm.store.status import count_statuses
 from dfm.sweep import specs
 from dfm.sweep.adoption import lineage_of
-from dfm.sweep.inputs import Inputs, current_digests, used_digests
-from dfm.sweep.leaks import mates_by_row, shared_subjects
+from dfm.sweep.file_digests import current_digests
+from dfm.sweep.inputs import Inputs
+from dfm.sweep.leaks import Mates, shared_subjects
+from dfm.sweep.seen_files import used_digests
 
 MOST_LISTED, MOST_PRINTED = 5, 20  # corrections: in a refusal, and before an update
 # Tiles that were cut for a small manifest are cut anew once they could be so much larger.
@@ -63,8 +66,7 @@ class Update:
             yield self._outlook(config, is_planned=name in planned)
 
     def _outlook(self, config: RevisedConfig, *, is_planned: bool) -> str:
-        bands = config.spec.wide_bands(config.shape)
-        pending = sum(np.count_nonzero(config.statuses(band) == Status.PENDING) for band in bands)
+        pending = count_statuses(config, config.shape)[Status.PENDING]
         count = f"{config.name}: {pending:,} of {prod(config.shape):,} pairs"
         if config.spec.imported:
             outlook = f"{count} have no score until they are imported"
@@ -113,6 +115,15 @@ def plan_update(store: Store, edits: Edits, inputs: Inputs, may_update: bool) ->
     return _Dependencies(store, edits, inputs).update(corrections)
 
 
+def _is_outgrown(spec: ConfigSpec, fresh: specs.Tiling) -> bool:
+    """Packed rows stay packed."""
+    if spec.slots and not fresh.slots:
+        return False
+    sides = zip(fresh.tile_shape, spec.tile_shape, strict=True)
+    growth = max(prod(fresh.tile_shape) / prod(spec.tile_shape), *(new / old for new, old in sides))
+    return growth >= RETILING_GROWTH or bool(fresh.slots and not spec.slots)
+
+
 class _Dependencies:
     def __init__(self, store: Store, edits: Edits, inputs: Inputs) -> None:
         self._store, self._edits, self._inputs = store, edits, inputs
@@ -159,14 +170,8 @@ class _Dependencies:
                 f"the pairs of {len(labels):,} gallery images whose prototypes change with their "
                 f"subject's images ({some_of(labels)})"
             )
-        if config.spec.narrowing:
-            rows = 0
-            for band in config.spec.wide_bands(config.shape):
-                status = config.earlier_rows("status", band)
-                has_skipped = (status == Status.SKIPPED).any(axis=1)
-                rows += int(np.count_nonzero(config.reopened(status) & has_skipped))
-            if rows:
-                yield f"the choice of best pairs for {rows:,} probes, which lose one of theirs"
+        if config.spec.narrowing and (rows := np.count_nonzero(config.reopened)):
+            yield f"the choice of best pairs for {rows:,} probes, which lose one of theirs"
 
     @cached_property
     def _edited_labels(self) -> set[str]:
@@ -190,11 +195,9 @@ class _Dependencies:
             )
             lineage.has_other_training |= self._edits.has_other_training
         if spec.method and spec.image_block:  # format 1 keeps its images by the tile
-            fresh = specs.tile_shape(
-                Pipeline(MethodSpec(**spec.method)), after.shape, spec.narrowing
-            )
-            if prod(fresh) >= RETILING_GROWTH * prod(spec.tile_shape):
-                spec.tile_shape = fresh
+            fresh = specs.tiling(Pipeline(MethodSpec(**spec.method)), after.shape, spec.narrowing)
+            if _is_outgrown(spec, fresh):
+                spec.tile_shape, spec.slots = fresh
         return spec
 
     def _with_other_prototypes(self, config: ConfigStore) -> NDArray[np.bool_]:
@@ -224,8 +227,13 @@ class _Dependencies:
     @cached_property
     def _with_other_mates(self) -> list[int]:
         edits, inputs = self._edits, self._inputs
-        then = mates_by_row(edits.before, self._earlier_digests, inputs, MOST_MATES)
-        now = mates_by_row(edits.after, inputs.expected, inputs, MOST_MATES)
+        then, now = (
+            Mates(manifest, digests, inputs, MOST_MATES).of(manifest.rows("gallery").tolist())
+            for manifest, digests in (
+                (edits.before, self._earlier_digests),
+                (edits.after, inputs.expected),
+            )
+        )
         origin = np.where(self._is_renewed, NEW, edits.origin).tolist()
         return [
             row

@@ -3,7 +3,6 @@
 import numpy as np
 
 from dfm.data.manifest import same_file
-from dfm.data.names import composed
 from dfm.errors import InputError
 from dfm.features import sift
 from dfm.methods.recipes import RECIPES
@@ -21,7 +20,7 @@ def check_earlier_results(config: ConfigStore, inputs: Inputs) -> str:
     stored = pictures["gallery"] | pictures["probe"]
     for label, outcome in config.model_images().items():
         if not outcome.failure:
-            stored[inputs.training_row[composed(label)]] = outcome.pixels_sha256
+            stored[inputs.manifest.trainable_row(label)] = outcome.pixels_sha256
 
     def refusal(problem: str) -> InputError:
         return InputError(

@@ -20,12 +20,14 @@ from dfm.methods.users.code import Code
 from dfm.named_arrays import Arrays
 from dfm.solvers.simd.device import CPU, Device
 from dfm.store import location
+from dfm.store.cells import Cells
 from dfm.store.config import ConfigStore
 from dfm.store.schema import Axis, Status
 from dfm.sweep.code_checks import check_code
 from dfm.sweep.isolation import run_isolated
 from dfm.sweep.known_tile import reproduces
 from dfm.sweep.loading import ImageFile, worker_name
+from dfm.sweep.specs import MOST_JOB_FIELD_BYTES, MOST_JOB_IMAGE_BYTES
 
 MOST_TOGETHER = 32  # configs whose images one task prepares
 
@@ -52,6 +54,7 @@ class TaskResult:
     pairs: int = 0
     transient_error: str = ""  # a passing fault that left work pending
     failed_pair: str = ""  # one on which a user's code failed, with the reason
+    reached: NDArray[np.intp] = field(default_factory=lambda: np.zeros(0, np.intp))  # by shortlists
 
 
 @lru_cache(maxsize=2 * MOST_TOGETHER)
@@ -148,18 +151,28 @@ class WorkerState:
             f"{self._run.device.upper()}, so its results cannot be trusted"
         )
 
-    def apply(
-        self,
-        function: Callable[[Arrays, Arrays, Pairs], Matches],
-        gallery: NDArray[np.intp],
-        probes: NDArray[np.intp],
-    ) -> Matches:
-        """Call a function of `matching` on the pairs of these prepared images, on the device."""
-        enrolled_indices, enrolled = self._gallery_with(np.unique(gallery))
-        tried_indices, probe_of = np.unique(probes, return_inverse=True)
-        tried = self._load("probe", tried_indices)
+    def match(self, cells: Cells, *, fields: bool) -> Matches:
+        return self.apply(partial(self.matching.match, fields=fields), cells)
+
+    def apply(self, function: Callable[[Arrays, Arrays, Pairs], Matches], cells: Cells) -> Matches:
+        """Call a function of `matching` on some pairs of prepared images, on the device."""
+        probes, gallery = self.config.layout.images_of(cells)
+        enrolled_indices, enrolled = self._gallery_with(_distinct(gallery))
+        tried_indices = _distinct(probes)
+        tried = self.load("probe", tried_indices)
+        pairs = _positions(gallery, enrolled_indices), _positions(probes, tried_indices)
         with self.device.in_use():
-            return function(enrolled, tried, (enrolled_indices.searchsorted(gallery), probe_of))
+            return function(enrolled, tried, pairs)
+
+    def batches(self, cells: Cells) -> list[NDArray[np.intp]]:
+        """Of scattered pairs: the indices of some whose images and fields fit in memory."""
+        gallery = self.config.layout.images_of(cells)[1]
+        order = np.argsort(gallery, kind="stable")
+        images = np.unique(gallery[order], return_inverse=True)[1]
+        by_images = images // max(1, MOST_JOB_IMAGE_BYTES // self.method.image_bytes)
+        by_fields = np.arange(len(order)) // (MOST_JOB_FIELD_BYTES // self.config.spec.field_bytes)
+        starts = np.flatnonzero(np.diff(by_images + by_fields)) + 1
+        return [np.sort(own) for own in np.split(order, starts) if len(own)]
 
     def sides(self, probes: NDArray[np.intp]) -> NDArray[np.intp]:
         """Equal for prepared probes whose pairs are matched on the same side of the face."""
@@ -170,8 +183,8 @@ class WorkerState:
 
     def _gallery_with(self, wanted: NDArray[np.intp]) -> tuple[NDArray[np.intp], Arrays]:
         """Where most of some blocks is wanted, all of them are kept for the probes to come."""
-        if self.config.spec.is_list:
-            return wanted, self._load("gallery", wanted)
+        if self.config.spec.is_list or self.config.spec.slots or self.method.solver.distance:
+            return wanted, self.load("gallery", wanted)
         size = self.config.spec.tile_shape[1]
         span = slice(int(wanted[0]) // size * size, (int(wanted[-1]) // size + 1) * size)
         usable = self.config.images["gallery"].read("status", span) == Status.DONE
@@ -179,14 +192,27 @@ class WorkerState:
         indices = span.start + np.flatnonzero(usable) if is_dense else wanted
         with self._lock:
             kept = _kept_gallery(self._run.key)
-            images = kept.get(indices.tobytes()) or self._load("gallery", indices)
+            images = kept.get(indices.tobytes()) or self.load("gallery", indices)
             held = sum(array.nbytes for each in (*kept.values(), images) for array in each.values())
             # Tiles pass over the gallery in turn, so evicting old blocks would never give a hit.
             if is_dense and held <= self.device.gallery_bytes:
                 kept[indices.tobytes()] = images
         return indices, images
 
-    def _load(self, axis: Axis, indices: NDArray[np.intp]) -> Arrays:
+    def load(self, axis: Axis, indices: NDArray[np.intp]) -> Arrays:
         on_device = self.matching.device_arrays(axis)
         loaded = self.config.images[axis].load(indices, on_device + self.matching.host_arrays(axis))
         return loaded | {name: self.device.put(loaded[name]) for name in on_device}
+
+
+def _distinct(indices: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Sorting a tile's would take longer than scoring its embeddings."""
+    least = indices.min()
+    is_present = np.zeros(indices.max() - least + 1, bool)
+    is_present[indices - least] = True
+    return least + np.flatnonzero(is_present)
+
+
+def _positions(indices: NDArray[np.intp], among: NDArray[np.intp]) -> NDArray[np.intp]:
+    is_run = among[-1] - among[0] == len(among) - 1
+    return indices - among[0] if is_run else among.searchsorted(indices)

@@ -1,9 +1,9 @@
 """The comparison of two embeddings."""
 
-from dfm.methods.contracts import Solver
+from dfm.methods.contracts import EMBEDDING_SECONDS, Solver
 from dfm.methods.pair_values import PairBatch, Solution
 from dfm.methods.settings import Settings
-from dfm.solvers.embeddings import UNIT, squared_distances
+from dfm.solvers.embeddings import WholeSquares
 
 
 class Cosine(Solver[Settings]):
@@ -12,8 +12,13 @@ class Cosine(Solver[Settings]):
     has_fields = False
     runs_on_gpu = False
     margin = 0
-    pair_seconds = 1e-6  # storing it included
+    pair_seconds = EMBEDDING_SECONDS
+
+    @property
+    def distance(self) -> WholeSquares:
+        return WholeSquares()
 
     def solve(self, batch: PairBatch, *, fields: bool) -> list[Solution]:
-        energy = squared_distances(batch.templates.features, batch.targets.features, batch.pairs)
-        return [Solution(slice(0, len(batch)), energy, energy_unit=2 * UNIT**2, field=None)]
+        gallery, probes = batch.templates.features, batch.targets.features
+        energy = self.distance.between(gallery, probes, batch.pairs)
+        return [Solution(slice(0, len(batch)), energy, self.distance.unit, field=None)]

@@ -1,14 +1,24 @@
 """A user's whole matcher, as a descriptor and a solver. docs/matchers.md says what it offers."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dfm.errors import Fault, ImageError, InputError, StageFaultError, UserCodeError
-from dfm.methods.contracts import MOST_FAULTS, Descriptor, Solver, TrainingFaces, spread_out
+from dfm.methods.contracts import (
+    EMBEDDING_SECONDS,
+    MOST_FAULTS,
+    Descriptor,
+    Failure,
+    Solver,
+    TrainingFaces,
+    outcome_of,
+    spread_out,
+)
 from dfm.methods.image_values import AlignedFace, Crop, Role
 from dfm.methods.pair_values import PairBatch, Solution
 from dfm.methods.settings import Settings
@@ -16,11 +26,13 @@ from dfm.methods.users import calls
 from dfm.methods.users.photograph import Photograph
 from dfm.methods.users.program import Program
 from dfm.named_arrays import Arrays
+from dfm.solvers.embeddings import Euclidean
 
 KNOWN_FEATURES = "known_features"
 KNOWN_COUNT = 2  # so that one odd image among them cannot fail all the others
 SHAPE_SAMPLES = 5  # images that are prepared once two differ in shape, to find the usual one
-SCORE_SECONDS, EMBEDDING_SECONDS = 0.01, 1e-6  # for a pair, if the matcher does not say
+PREPARED_AT_ONCE = 16  # a message to the matcher's process takes as long as a quick image
+SCORE_SECONDS = 0.01  # for a pair, if the matcher does not say
 
 
 class MatcherFeatures(Descriptor[Settings]):
@@ -31,6 +43,7 @@ class MatcherFeatures(Descriptor[Settings]):
     depends_on_crop = False
     needs_face = True
     is_quick = False
+    batch = PREPARED_AT_ONCE
     program: Program
 
     @property
@@ -45,7 +58,7 @@ class MatcherFeatures(Descriptor[Settings]):
         refusal = ""
         for face in map(faces.__getitem__, spread_out(len(faces))):
             try:
-                features = self._prepare(face)
+                features = self._checked(*self._prepare([face]))
                 self._try_against(features[None], features, "gallery")
                 usable[face.label] = features
             except StageFaultError as error:
@@ -64,7 +77,18 @@ class MatcherFeatures(Descriptor[Settings]):
         return {KNOWN_FEATURES: np.stack(self._of_the_usual_shape(usable)[:KNOWN_COUNT])}
 
     def describe(self, crop: Crop) -> Arrays:
-        features, known = self._prepare(crop.aligned), self.state[KNOWN_FEATURES]
+        return self._described(crop, *self._prepare([crop.aligned]))
+
+    def describe_all(self, crops: Sequence[Crop]) -> list[Arrays | Failure]:
+        try:
+            answers = self._prepare([crop.aligned for crop in crops])
+        except OSError:  # which is of one image alone
+            return super().describe_all(crops)
+        both = zip(crops, answers, strict=True)
+        return [outcome_of(partial(self._described, crop), answer) for crop, answer in both]
+
+    def _described(self, crop: Crop, answer: Any) -> Arrays:
+        features, known = self._checked(answer), self.state[KNOWN_FEATURES]
         if features.shape != known.shape[1:]:
             what = f"prepared the shape {features.shape}, and {known.shape[1:]} for other images"
             raise StageFaultError(Fault(self.program.who, what, breaks_contract=True))
@@ -74,8 +98,13 @@ class MatcherFeatures(Descriptor[Settings]):
     def as_layers(self, described: NDArray[Any]) -> NDArray[Any]:
         return described
 
-    def _prepare(self, face: AlignedFace) -> NDArray[Any]:
-        features = self.program.call(calls.prepare, Photograph(face.face), state={})
+    def _prepare(self, faces: Sequence[AlignedFace]) -> list[Any]:
+        each = [(Photograph(face.face),) for face in faces]
+        return self.program.call_each(calls.prepare, each, state={})
+
+    def _checked(self, features: Any) -> NDArray[Any]:
+        if isinstance(features, Fault):
+            raise StageFaultError(features)
         if features is None:
             raise ImageError(f"{self.program.name} cannot use this image")
         if not np.isfinite(features).all():
@@ -115,23 +144,23 @@ class MatcherComparison(Solver[Settings]):
     @property
     def pair_seconds(self) -> float:
         traits = self.program.traits
-        return traits.pair_seconds or (SCORE_SECONDS if traits.has_score else EMBEDDING_SECONDS)
+        return (traits.pair_seconds or SCORE_SECONDS) if traits.has_score else EMBEDDING_SECONDS
+
+    @property
+    def distance(self) -> Euclidean | None:
+        return None if self.program.traits.has_score else Euclidean()
 
     def solve(self, batch: PairBatch, *, fields: bool) -> list[Solution]:
-        gallery, probes = list(batch.templates.features), list(batch.targets.features)
-        pairs = [(gallery[m], probes[n]) for m, n in zip(*batch.pairs, strict=True)]
-        answers: list[Any]
-        if self.program.traits.has_score:
-            answers = self.program.call_each(calls.compare, pairs, state={})
+        gallery, probes = batch.templates.features, batch.targets.features
+        if self.distance:
+            energy = self.distance.between(gallery, probes, batch.pairs)
+            fault = Fault(self.program.who, "gave a score of NaN or infinity", breaks_contract=True)
+            faults = dict.fromkeys(np.flatnonzero(energy > calls.GREATEST_NUMBER).tolist(), fault)
+            energy[list(faults)] = np.nan
         else:
-            answers = [self._euclidean(*pair) for pair in pairs]
-        faults = {n: answer for n, answer in enumerate(answers) if isinstance(answer, Fault)}
-        energy = np.array([np.nan if n in faults else answer for n, answer in enumerate(answers)])
-        return [Solution(slice(0, len(pairs)), energy, energy_unit=1, field=None, faults=faults)]
-
-    def _euclidean(self, left: NDArray[Any], right: NDArray[Any]) -> float | Fault:
-        """Without BLAS, whose sums differ between machines."""
-        distance = float(np.sqrt(np.square(left - right, dtype=float).sum()))
-        if not distance <= calls.GREATEST_NUMBER:
-            return Fault(self.program.who, "gave a score of NaN or infinity", breaks_contract=True)
-        return distance
+            enrolled, tried = list(gallery), list(probes)  # so that each is sent only once
+            pairs = [(enrolled[m], tried[n]) for m, n in zip(*batch.pairs, strict=True)]
+            answers = self.program.call_each(calls.compare, pairs, state={})
+            faults = {n: answer for n, answer in enumerate(answers) if isinstance(answer, Fault)}
+            energy = np.array([np.nan if n in faults else each for n, each in enumerate(answers)])
+        return [Solution(slice(0, len(batch)), energy, energy_unit=1, field=None, faults=faults)]

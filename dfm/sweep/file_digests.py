@@ -1,0 +1,143 @@
+"""The digests of a manifest's files. A store remembers them, so that a resume reads few files.
+
+A file counts as unchanged while its name, inode, size and two times are. The second time is that
+of its last change of any kind, which copying tools cannot set back.
+"""
+
+import hashlib
+import io
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dfm.data import images
+from dfm.data.manifest import Manifest
+from dfm.data.names import find_file
+from dfm.store import location
+from dfm.store.pack_file import DAMAGE
+from dfm.store.schema import in_pieces
+
+KNOWN_FILES = ".known-files.npz"
+READING_THREADS = 8  # they wait for the disk, and hashing and decoding release the GIL
+FILES_AT_ONCE = 64
+# For a file. Below this the system has it in memory, and threads only queue for the GIL.
+WAITING_SECONDS = 2e-4
+# A file that changed less long ago could change again within one tick of a coarse clock.
+SETTLED_NANOSECONDS = 3 * 10**9
+STAMP_BYTES, DIGEST_BYTES = 16, 32
+NO_STAMP = bytes(STAMP_BYTES)
+
+Result = TypeVar("Result")
+
+
+def current_digests(manifest: Manifest, rows: Sequence[int] | None = None) -> list[str]:
+    """The digest of each row's file; "" where it cannot be read now."""
+
+    def attempt(path: str, _label: str) -> str:
+        try:
+            return images.file_digest(Path(path))
+        except OSError:  # a worker tries again, and reports it
+            return ""
+
+    return list(_for_each_file(attempt, manifest, rows))
+
+
+def are_readable(manifest: Manifest, rows: Sequence[int]) -> list[bool]:
+    return list(_for_each_file(lambda path, _: os.access(path, os.R_OK), manifest, rows))
+
+
+def _for_each_file(
+    look: Callable[[str, str], Result], manifest: Manifest, rows: Sequence[int] | None
+) -> Iterator[Result]:
+    labels, folder = manifest.columns["path"], str(manifest.folder)
+    labels = labels if rows is None else labels[np.array(rows, np.intp)]
+
+    def path(label: str) -> str:
+        is_plain = label.isascii() and label[0] != "/"  # a Path takes longer than the system call
+        return f"{folder}/{label}" if is_plain else str(find_file(manifest.folder, label))
+
+    def look_at(part: slice) -> list[Result]:
+        return [look(path(label), label) for label in labels[part].tolist()]
+
+    parts = in_pieces(len(labels), FILES_AT_ONCE)
+    with ThreadPoolExecutor(READING_THREADS) as pool:
+        while parts:
+            began = time.monotonic()
+            yield from look_at(parts.pop(0))
+            if time.monotonic() - began > FILES_AT_ONCE * WAITING_SECONDS:
+                together, parts = parts[: 8 * READING_THREADS], parts[8 * READING_THREADS :]
+                yield from chain.from_iterable(pool.map(look_at, together))
+
+
+@dataclass(frozen=True)
+class KnownFiles:
+    stamps: NDArray[np.uint64]  # (files, 2), by the first column
+    digests: NDArray[np.uint8]  # (files, DIGEST_BYTES)
+
+    @classmethod
+    def in_store(cls, store: Path) -> "KnownFiles":
+        """None are known if the record is missing or damaged, which costs only time."""
+        with suppress(FileNotFoundError, *DAMAGE):
+            saved = np.load(io.BytesIO((store / KNOWN_FILES).read_bytes()))
+            return cls(saved["stamps"], saved["digests"])
+        return cls.none()
+
+    @classmethod
+    def none(cls) -> "KnownFiles":
+        return cls(np.zeros((0, 2), np.uint64), np.zeros((0, DIGEST_BYTES), np.uint8))
+
+    def save(self, store: Path) -> None:
+        content = io.BytesIO()
+        np.savez(content, stamps=self.stamps, digests=self.digests)
+        with suppress(*location.io_errors()):  # a store that can only be read may have no work
+            location.write(store / KNOWN_FILES, content.getbuffer())
+
+    def look_up(self, manifest: Manifest, rows: NDArray[np.intp]) -> tuple[list[str], "KnownFiles"]:
+        """As `current_digests`, with what is known afterwards: this object, if that is no more."""
+        stamps = _stamps(manifest, rows)  # first, so that a later change is never missed
+        places = self.stamps[:, 0].searchsorted(stamps[:, 0])
+        is_known = places < len(self.stamps)
+        is_known[is_known] = (self.stamps[places[is_known]] == stamps[is_known]).all(axis=1)
+        digests = np.zeros((len(rows), DIGEST_BYTES), np.uint8)
+        digests[is_known] = self.digests[places[is_known]]
+        unknown = np.flatnonzero(~is_known)
+        read = current_digests(manifest, rows[unknown].tolist())
+        is_read = np.array(list(map(bool, read)), bool)
+        digests[unknown[is_read]] = np.frombuffer(bytes.fromhex("".join(read)), np.uint8).reshape(
+            -1, DIGEST_BYTES
+        )
+        found = digests.tobytes().hex(" ", DIGEST_BYTES).split()
+        for n in unknown[~is_read].tolist():
+            found[n] = ""
+        is_kept = is_known.copy()
+        is_kept[unknown] = is_read & stamps[unknown].any(axis=1)
+        if np.array_equal(is_kept, is_known):
+            return found, self
+        order = np.flatnonzero(is_kept)[np.argsort(stamps[is_kept, 0])]
+        return found, KnownFiles(stamps[order], digests[order])
+
+
+def _stamps(manifest: Manifest, rows: NDArray[np.intp]) -> NDArray[np.uint64]:
+    latest = time.time_ns() - SETTLED_NANOSECONDS
+
+    def stamp(path: str, label: str) -> bytes:
+        try:
+            file = os.stat(path)  # noqa: PTH116
+        except OSError:
+            return NO_STAMP
+        if file.st_ctime_ns > latest:
+            return NO_STAMP
+        facts = f"{file.st_ino} {file.st_size} {file.st_mtime_ns} {file.st_ctime_ns} {label}"
+        return hashlib.blake2s(facts.encode(), digest_size=STAMP_BYTES).digest()
+
+    found = b"".join(_for_each_file(stamp, manifest, rows.tolist()))
+    return np.frombuffer(found, np.uint64).reshape(-1, 2)
