@@ -91,6 +91,8 @@ class Best(NamedTuple):
 
     @classmethod
     def among(cls, pairs: Comparisons, kind: Mask) -> "Best":
+        if not len(pairs.references):
+            return cls(np.full(len(kind), np.inf), np.zeros(len(kind), np.intp))
         scores = np.where(kind, pairs.score, np.inf)
         least = scores.argmin(axis=1)
         return cls(scores[np.arange(len(least)), least], pairs.column[least])

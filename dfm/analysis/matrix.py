@@ -1,7 +1,7 @@
 """One config's scores in a dataset, and the passes over all their tiles."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import isqrt
 from operator import attrgetter, or_
@@ -95,7 +95,9 @@ class Matrix:
         probes = da.from_array(self.labels.probes, chunks=score.chunks[:1], name=False)
         gallery = da.from_array(self.labels.gallery, chunks=score.chunks[1:], name=False)
         arrays = (score, "ij"), (status.rechunk(score.chunks), "ij"), (probes, "i"), (gallery, "j")
-        return LazyTiles.of(self._make, *arrays)
+        tiles = LazyTiles.of(self._make, *arrays)
+        is_loaded = isinstance(self._arrays[0], np.ndarray)  # and so not worth sending to workers
+        return replace(tiles, scheduler="threads") if is_loaded else tiles
 
     def whole_rows(self, rows: NDArray[np.intp]) -> Iterator[Comparisons]:
         """In order, and in pieces that hold at least these rows."""

@@ -1,7 +1,7 @@
 """A value for each tile of a matrix, and reductions of them: by Dask, unless there is one tile."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any, Generic, TypeVar
 
@@ -46,6 +46,7 @@ class LazyTiles(Generic[Value]):
 
     boxes: da.Array  # of objects, with one element and one chunk for each tile
     band_ends: NDArray[np.intp]  # the row after each band of tiles
+    scheduler: str | None = None  # in place of that one
 
     @classmethod
     def of(cls, make: Callable[..., Value], *arrays: tuple[da.Array, str]) -> "LazyTiles[Value]":
@@ -62,21 +63,21 @@ class LazyTiles(Generic[Value]):
     def map(self, function: Callable[[Value], Other]) -> "LazyTiles[Other]":
         shared = delayed(_boxed(function), traverse=False)  # so that it is sent only once
         boxes = da.blockwise(_applied, "ij", self.boxes, "ij", shared, None, meta=_NO_BOXES)
-        return LazyTiles(boxes, self.band_ends)
+        return LazyTiles(boxes, self.band_ends, self.scheduler)
 
     def with_rows(self, rows: NDArray[np.intp]) -> "LazyTiles[Value]":
         """Less the bands that hold none of these."""
         bands = np.unique(self.band_ends.searchsorted(rows, "right")).tolist() or [0]
-        return LazyTiles(self.boxes.blocks[bands], self.band_ends[bands])
+        return replace(self, boxes=self.boxes.blocks[bands], band_ends=self.band_ends[bands])
 
     def by_band(self, combine: Combine[Value]) -> "LazyTiles[Value]":
-        return LazyTiles(self._reduced(combine, axis=1), self.band_ends)
+        return replace(self, boxes=self._reduced(combine, axis=1))
 
     def reduce(self, combine: Combine[Value]) -> Value:
-        return self._reduced(combine, axis=None).compute().item()
+        return self._reduced(combine, axis=None).compute(scheduler=self.scheduler).item()
 
     def gather(self) -> list[Value]:
-        return list(self.boxes.compute().ravel())
+        return list(self.boxes.compute(scheduler=self.scheduler).ravel())
 
     def _reduced(self, combine: Combine[Value], axis: int | None) -> da.Array:
         step = partial(_combined, combine)

@@ -106,10 +106,10 @@ class Trials:
     def within(self, k: int) -> Mask:
         """Whether each probe's rank is k or better."""
         self.require_ranks()
-        if k == 1:  # which needs no second pass
+        if k == 1 and np.isfinite(self.best_rival[self.unranked]).all():  # it needs no second pass
             return np.isfinite(self.best_genuine) & (self.best_genuine < self.best_rival)
         if self.unranked.any():
-            known = max(1, self.matrix.rivals_with_scores[self.row[self.unranked]].min())
+            known = self.matrix.rivals_with_scores[self.row[self.unranked]].min()
             if k > known:
                 raise SkippedError(
                     f"rank {k} needs pairs that {self.config} skipped: it gives ranks up to {known}"

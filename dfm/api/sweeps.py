@@ -36,6 +36,11 @@ if TYPE_CHECKING:
     import xarray as xr
     from distributed import Client
 
+# A run with nothing to do repeats its figures only if that takes about a second. Opening a config
+# takes as long as reading so many pairs.
+MOST_REPEATED_PAIRS, PAIRS_FOR_CONFIG = 2**25, 2**19
+NO_FIGURES = "Nothing was left to compute. `dfm report` gives the figures."
+
 
 def run(
     source: "PathLike | pd.DataFrame",
@@ -275,11 +280,16 @@ def execute(
         print("\n".join(sweep.opening_lines()), flush=True)
     names, outcome = [plan.name for plan in sweep.plans], {}
     lines: list[str] = []
+    cost = sum(plan.pairs_total + PAIRS_FOR_CONFIG for plan in sweep.plans)
+    spares_figures = cost > MOST_REPEATED_PAIRS and not (
+        sweep.update or any(p.has_work() for p in sweep.plans)
+    )
 
     def summarise(store: Store) -> None:
         outcome.update(read_status(store, names))
         if not quiet:
-            lines.extend(_closing_lines(store, names, outcome, by))
+            lines.extend([*failure_lines(outcome), *unfitted_lines(store, names)])
+            lines.extend([NO_FIGURES] if spares_figures else _figure_lines(store, names, by))
 
     sweep.execute(options, Console(stderr=True, quiet=quiet), summarise)
     if not quiet:
@@ -287,15 +297,11 @@ def execute(
     return not (outcome["failed_images"] or outcome["pairs_failed"])
 
 
-def _closing_lines(
-    store: Store, names: Sequence[str], outcome: Mapping[str, Any], by: str | None
-) -> Iterator[str]:
+def _figure_lines(store: Store, names: Sequence[str], by: str | None) -> Iterator[str]:
     from dfm.analysis.dataset import open_dataset
     from dfm.analysis.faces import crowded_lines, doubtful_lines
     from dfm.analysis.summary import closing_lines
 
-    yield from failure_lines(outcome)
-    yield from unfitted_lines(store, names)
     yield from crowded_lines(store, names)
     yield from doubtful_lines(store, names)
     yield from closing_lines(open_dataset(store, names, variables=("score", "status")), by)

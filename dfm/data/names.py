@@ -59,11 +59,11 @@ def loose_key(subject: str) -> str:
         subject = _ACCENTS.sub("", unicodedata.normalize("NFKD", subject))
         subject = "".join(letter for letter in subject if unicodedata.category(letter) != "Cf")
     text = subject.casefold()
-    if _DECIMAL.fullmatch(text):
+    if not text[:1].isalpha() and _DECIMAL.fullmatch(text):
         number = float(text.replace(",", "."))
         if abs(number) < 2**53:  # above that, neighbouring ids share one float
             return repr(number)
-    return _LEADING_ZEROS.sub("", _SEPARATORS.sub("_", text))
+    return _LEADING_ZEROS.sub("", text if text.isalnum() else _SEPARATORS.sub("_", text))
 
 
 def some_of(names: Sequence[str], most: int = MOST_NAMED) -> str:

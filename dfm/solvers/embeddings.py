@@ -100,7 +100,7 @@ class Euclidean(Distance):
         return np.sqrt(found)
 
     def of_tile(self, gallery: Vectors, probes: Vectors) -> NDArray[Any]:
-        lanes, sums = np.zeros((RUN, LANES), gallery.dtype), np.empty((WAYS, LANES))
+        lanes, sums = np.zeros(RUN * LANES, gallery.dtype), np.empty(WAYS * LANES)
 
         def total(start: int, stop: int) -> NDArray[np.float64]:
             if stop - start > RUN:
@@ -108,7 +108,12 @@ class Euclidean(Distance):
                 first = total(start, middle)
                 return np.add(first, total(middle, stop), out=first)
             found = np.empty((len(probes), len(gallery)))
-            _sum_run(gallery, probes, start, stop - start, lanes, sums, found)
+            whole = stop - (stop - start) % WAYS
+            run = np.zeros((len(probes), RUN), probes.dtype)  # the zeros add nothing
+            run[:, : whole - start] = probes[:, start:whole]
+            _sum_run(gallery, start, whole - start, run, lanes, sums, found)
+            for n in range(whole, stop):
+                found += np.square(gallery[:, n] - probes[:, n, None], dtype=np.float64)
             return found
 
         with np.errstate(over="ignore"):
@@ -121,36 +126,36 @@ class Euclidean(Distance):
 @kernel
 def _sum_run(
     gallery: Vectors,
-    probes: Vectors,
     start: int,
     length: int,
+    probes: Vectors,
     lanes: Vectors,
     sums: NDArray[np.float64],
     found: NDArray[np.float64],
 ) -> None:
     """Each gallery image has a lane, so vector instructions change the order of no sum."""
-    interleaved = length - length % WAYS
+    lanes[:] = 0
     for first in range(0, len(gallery), LANES):
         used = min(LANES, len(gallery) - first)
         for lane in range(used):
             for n in range(length):
-                lanes[n, lane] = gallery[first + lane, start + n]
+                lanes[n * LANES + lane] = gallery[first + lane, start + n]
         for probe in range(len(probes)):
-            sums[:] = 0
-            for n in range(interleaved):
-                own, theirs, way = probes[probe, start + n], lanes[n], sums[n % WAYS]
+            own = probes[probe]
+            for way in range(WAYS):
                 for lane in range(LANES):
-                    difference = np.float64(theirs[lane] - own)
-                    way[lane] += difference * difference
-            row = found[probe, first : first + used]
+                    total = 0.0
+                    for turn in range(RUN // WAYS):
+                        n = turn * WAYS + way
+                        difference = np.float64(lanes[n * LANES + lane] - own[n])
+                        total += difference * difference
+                    sums[way * LANES + lane] = total
+            for half in (1, 2, 4):  # neighbours first
+                for way in range(0, WAYS, 2 * half):
+                    for lane in range(LANES):
+                        sums[way * LANES + lane] += sums[(way + half) * LANES + lane]
             for lane in range(used):
-                low = (sums[0, lane] + sums[1, lane]) + (sums[2, lane] + sums[3, lane])
-                high = (sums[4, lane] + sums[5, lane]) + (sums[6, lane] + sums[7, lane])
-                row[lane] = low + high
-            for n in range(interleaved, length):
-                for lane in range(used):
-                    difference = np.float64(lanes[n, lane] - probes[probe, start + n])
-                    row[lane] += difference * difference
+                found[probe, first + lane] = sums[lane]
 
 
 class Bounds:

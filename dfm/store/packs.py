@@ -41,10 +41,10 @@ class SharedImages:
 
     def holds(self, key: str, addresses: Sequence[Address]) -> set[Address]:
         held = set()
-        for pack in _by_pack(addresses):
+        for pack, stamps in _by_pack(addresses).items():
             for file in self._files(key, pack):
-                held |= {(pack, stamp) for stamp in file.rows}
-        return held & set(addresses)
+                held |= {(pack, stamp) for stamp in stamps if stamp in file.rows}
+        return held
 
     def read(
         self, key: str, addresses: Sequence[Address], names: Collection[str] | None = None

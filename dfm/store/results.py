@@ -83,9 +83,10 @@ class Results:
         self._arrays.put("has_field", positions, True)
 
     def save_status(self, region: Tile, verdict: Verdict) -> None:
-        if verdict.any():
-            earlier = verdict if verdict.all() else self.read("status", region)
-            self._arrays["status"][region] = verdict + earlier * (verdict == Status.PENDING.value)
+        if verdict.max():
+            if not verdict.min():
+                verdict = verdict + self.read("status", region) * (verdict == Status.PENDING.value)
+            self._arrays["status"][region] = verdict
 
     def withdraw(self, cells: Cells) -> None:
         """Skip some finished pairs after all. The score goes last, as it marks what is left."""

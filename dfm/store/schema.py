@@ -48,8 +48,8 @@ def is_unfinished(
 ) -> NDArray[np.bool_]:
     """The pairs that a run takes up. `retryable` are those of two images that may be usable."""
     # Against an enum's member, NumPy would first widen every status to eight bytes.
-    is_failed = status == Status.FAILED.value
-    return np.asarray((status == Status.PENDING.value) | (is_failed & retryable))
+    is_pending, is_failed = status == Status.PENDING.value, status == Status.FAILED.value
+    return np.asarray(is_pending | (is_failed & retryable) if is_failed.any() else is_pending)
 
 
 @dataclass(frozen=True)

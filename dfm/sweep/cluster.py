@@ -133,11 +133,12 @@ class Connection:
         return dask.config.set(scheduler=self._get)
 
     def _get(self, graph: Any, keys: Any, **_options: Any) -> Any:
-        from distributed import futures_of, wait
+        from distributed import futures_of
 
         futures = self.client.get(graph, keys, sync=False)
-        while True:
-            with suppress(TimeoutError):
-                wait(futures_of(futures), timeout=WATCH_SECONDS)
-                return self.client.gather(futures)
-            self.watch()
+        for future in futures_of(futures):
+            while not future.done():
+                with suppress(TimeoutError):
+                    future.exception(timeout=WATCH_SECONDS)
+                self.watch()
+        return self.client.gather(futures)

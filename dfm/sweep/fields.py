@@ -48,7 +48,7 @@ def missing_fields(config: ConfigStore, region: Tile, chosen: Mask, policy: Fiel
         is_wanted = policy.keeps_all or policy.wanted_in_list(config.genuine(part))
         found.append(cells_of(part, (status == Status.DONE.value) & chosen & is_wanted))
         if is_ranked:
-            chosen = chosen & status.all(axis=1, keepdims=True)
+            chosen = chosen & (status.min(axis=1, keepdims=True) != Status.PENDING)
     cells = joined(found)
     if is_ranked and policy.best:
         best = _best_pairs(config, region, min(policy.best, config.shape[1]))

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
@@ -51,8 +52,21 @@ def current_digests(manifest: Manifest, rows: Sequence[int] | None = None) -> li
     return list(_for_each_file(attempt, manifest, rows))
 
 
-def are_readable(manifest: Manifest, rows: Sequence[int]) -> list[bool]:
-    return list(_for_each_file(lambda path, _: os.access(path, os.R_OK), manifest, rows))
+def are_present(manifest: Manifest, rows: Sequence[int]) -> list[bool]:
+    """By their folders' listings, which a disk gives much sooner than each file's own record."""
+
+    @cache
+    def listing(folder: str) -> set[str]:
+        try:
+            return set(os.listdir(folder))  # noqa: PTH208  (no Path for each of a million)
+        except OSError:
+            return set()
+
+    def is_present(path: str, _label: str) -> bool:
+        folder, _, name = path.rpartition("/")
+        return name in listing(folder) or os.access(path, os.R_OK)
+
+    return list(_for_each_file(is_present, manifest, rows))
 
 
 def _for_each_file(

@@ -18,7 +18,7 @@ from dfm.errors import ImageError
 from dfm.faces.face import Face
 from dfm.store.root import Store
 from dfm.store.schema import AXES, Outcome
-from dfm.sweep.file_digests import READING_THREADS, KnownFiles, are_readable
+from dfm.sweep.file_digests import READING_THREADS, KnownFiles, are_present
 from dfm.sweep.loading import ImageFile
 from dfm.sweep.seen_files import Pinned, stored_pictures
 
@@ -202,7 +202,7 @@ def _digests(
         return found, known
     digests = np.full(len(manifest), "", object)
     digests[rows] = found
-    readable = unread[are_readable(manifest, unread.tolist())]
+    readable = unread[are_present(manifest, unread.tolist())]
     digests[readable] = [f"unread {row}" for row in readable.tolist()]
     return digests.tolist(), known
 

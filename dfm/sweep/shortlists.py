@@ -30,7 +30,7 @@ class Shortlists:
         self._is_ready = chosen.copy()
         for region in self._cheap.regions_of(band):
             status = self._cheap.statuses(region)
-            self._is_ready &= status.all(axis=1, keepdims=True)
+            self._is_ready &= status.min(axis=1, keepdims=True) != Status.PENDING
             same = self._scored_same(region)
             most_same = int(np.bincount(within(region, same)[0]).max(initial=0))
             cells, scores = self._cheap.results.leading(region, keep + most_same)

@@ -33,7 +33,7 @@ from dfm.sweep.isolation import run_isolated
 from dfm.sweep.plan import Plan
 from dfm.sweep.sweep import Sweep
 
-TRIED: dict[Axis, int] = {"gallery": COHORT_SIZE, "probe": 4}
+TRIED: dict[Axis, int] = {"gallery": 8, "probe": 4}  # as many gallery images are fitted on
 TRIAL_SECONDS = 10  # after that, a solver's further configs are judged by its last
 # Enough pairs to fill the lanes, or for a matrix product to near its speed.
 MOST_TIMED, MOST_TIMED_EMBEDDINGS = (4, 32), (128, 1024)
@@ -116,7 +116,7 @@ class _Trial:
             return
         stored = SharedStates(sweep.path / SHARED)
         fitting = Fitting(
-            self._images(plan.inputs.manifest.training_rows(), COHORT_SIZE),
+            self._images(plan.inputs.manifest.training_rows(), TRIED["gallery"]),
             searches=plan.inputs.manifest.detects,
             stored_state=lambda key: sweep.supplies.get(key) or stored.find(key),
         )
@@ -161,21 +161,25 @@ class _Trial:
     def _image_costs(self, axis: Axis, prepared: dict[Axis, Arrays]) -> tuple[float, float, float]:
         """Bytes, seconds, and seconds with the cohort. It adds to `prepared`."""
         method, view, scales = self._method, self._method.view(axis), _Scales()
-        for _ in range(2):  # as in `_seconds`
+        for count in (1, TRIED[axis]):  # first one, as in `_seconds`
             scales.total, began = 0, time.perf_counter()
             preparation = Preparation(method, ImageResults(scales))
-            tried = self._images(self._plan.rows[axis], TRIED[axis])
+            tried = self._images(self._plan.rows[axis], count)
             failures = preparation.describe(tried, view)
-            if not (images := without(tried, failures)):
-                raise DfmError(f"{tried[0].label}: {failures[tried[0]]}")
-            prepared[axis] = arrays = preparation.arrays(images, view)
+            images = without(tried, failures)
+            prepared[axis] = arrays = preparation.arrays(images, view) if images else {}
             preparation.results.save()
             seconds = time.perf_counter() - began
+        if not images:
+            raise DfmError(f"{tried[0].label}: {failures[tried[0]]}")
         if axis == "gallery" and method.has_prototypes:
             arrays[PROTOTYPE] = no_prototypes(method, len(images))
         calibration = 0.0
-        if method.cohort:
-            calibration = _seconds(partial(Calibrator(method).calibrate, arrays, axis))
+        if method.cohort and method.cohort.state:
+            cohort = len(method.cohort.images(axis)[method.descriptor.array])
+            whole = min(COHORT_SIZE, len(self._plan.inputs.manifest.training_rows()))
+            calibrate = partial(Calibrator(method).calibrate, arrays, axis)
+            calibration = _seconds(calibrate) * whole / cohort
         return scales.total / len(images), seconds / len(images), calibration / len(images)
 
     def _compressed(self, fields: np.ndarray) -> float:

@@ -43,8 +43,10 @@ class RegionImages:
         return cls(region, probes, gallery, same=cells_of(region, config.same_faces(region)))
 
     def verdict(self, status: NDArray[np.uint8], chosen: Mask) -> Verdict:
-        usable = chosen & having(self.probes, Status.DONE) & having(self.gallery, Status.DONE)
-        verdict = (usable & is_unfinished(status, retryable=usable)).astype(np.uint8)
+        is_todo = is_unfinished(status, retryable=True)
+        is_todo &= having(self.gallery, Status.DONE)
+        is_todo[~(chosen & having(self.probes, Status.DONE)).ravel()] = False
+        verdict = is_todo.view(np.uint8)
         failed = [having(side, Status.FAILED) for side in (self.probes, self.gallery)]
         if any(side.any() for side in failed):
             broken = chosen & (failed[0] | failed[1])

@@ -18,6 +18,7 @@ from dfm.store import arrays, location
 from dfm.store.root import Store
 from dfm.store.schema import Run, Status
 from dfm.sweep import tasks
+from dfm.sweep.fields import FieldPolicy
 from dfm.sweep.worker_state import ConfigRun, WorkerState
 
 pytestmark = pytest.mark.usefixtures("remembered_poses")
@@ -167,7 +168,8 @@ def test_an_older_driver_cannot_write(sweep):
         tasks.add_fields(
             WorkerState(ConfigRun(older, ConfigRun.key_of(older))),
             tile,
-            config.pairs.read("status", tile) == Status.DONE,
+            np.ones((7, 1), bool),
+            FieldPolicy("all"),
         )
     assert snapshot(sweep.out) == before
 

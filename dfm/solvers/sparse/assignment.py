@@ -1,7 +1,7 @@
 """The uniqueness constraint of the thesis's section 7.4.3.3, as a linear assignment."""
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy  # it loads its slow submodules on first use
 
 from dfm.solvers.sparse.subproblems import Floats, Indices
 
@@ -19,7 +19,7 @@ class Assignment:
         if self.is_unique(labels):
             return labels
         self._costs[self._nodes[:, None], self._columns] = unary
-        _, chosen = linear_sum_assignment(self._costs)
+        _, chosen = scipy.optimize.linear_sum_assignment(self._costs)
         return np.asarray((self._columns == chosen[:, None]).argmax(axis=1))
 
     def is_unique(self, labels: Indices) -> bool:
