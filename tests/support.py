@@ -18,6 +18,7 @@ from dfm.api.given_images import given_image
 from dfm.faces.face import Face
 from dfm.methods.configs import expand_configs
 from dfm.methods.in_memory import InMemory
+from dfm.store.schema import fill_value
 from dfm.sweep import tasks
 from dfm.synthetic.heads import Head, Pose
 
@@ -76,7 +77,21 @@ def snapshot(folder):
 
 
 def raw(ds, config="p2dw-fose"):
-    return xr.open_zarr(ds.attrs["store"], group=config, mask_and_scale=False)
+    stored = xr.open_zarr(ds.attrs["store"], group=config, mask_and_scale=False)
+    return unpacked(stored.load()) if "slot" in stored.dims else stored
+
+
+def unpacked(stored):
+    """As docs/store.md describes packed rows."""
+    places = stored["gallery-place"].values
+    rows, slots = np.nonzero(places >= 0)
+    stored = stored.drop_vars("gallery-place")
+    for name, packed in list(stored.data_vars.items()):
+        if "slot" in packed.dims:
+            values = np.full_like(packed.values, fill_value(packed.dtype))
+            values[rows, places[rows, slots]] = packed.values[rows, slots]
+            stored[name] = ("probe", "gallery", *packed.dims[2:]), values
+    return stored
 
 
 def assert_same_bits(ds, other, names=("score", "energy", "status"), config="p2dw-fose"):

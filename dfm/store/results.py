@@ -89,8 +89,11 @@ class Results:
             self._arrays["status"][region] = verdict
 
     def withdraw(self, cells: Cells) -> None:
-        """Skip some finished pairs after all. The score goes last, as it marks what is left."""
+        """Skip some finished pairs after all. Their values are left to `clear`."""
         self._arrays.put("status", cells, Status.SKIPPED)
+
+    def clear(self, cells: Cells) -> None:
+        """Of pairs that are not finished. The score goes last, as it marks what is left."""
         self.put(cells, {"has_field": np.array(False)})
         self.put(cells, dict.fromkeys(reversed(self._spec.values), np.array(np.nan)))
 

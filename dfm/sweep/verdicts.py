@@ -76,11 +76,11 @@ def task_result(config: ConfigStore, pairs: int, faulty: Faulty) -> TaskResult:
 
 
 def withdraw_others(config: ConfigStore, band: slice, displaced: Cells) -> None:
-    """While their rows are still unfinished. It completes a withdrawal that was stopped."""
+    """While their rows are still unfinished. It also clears what a stopped task left."""
     results = config.results
+    results.withdraw(displaced)
     scored = joined([results.scored(region) for region in config.regions_of(band)])
-    left = some(scored, having(results.take("status", scored), Status.SKIPPED))
-    results.withdraw(joined([displaced, left]))
+    results.clear(some(scored, ~having(results.take("status", scored), Status.DONE)))
 
 
 def skip_others(

@@ -19,7 +19,7 @@ from PIL import Image
 import dfm
 from dfm.api import sweeps
 from dfm.data.source import open_source
-from dfm.store import location
+from dfm.store import location, schema
 from dfm.sweep import inputs, specs
 from dfm.sweep.narrowing import PairSelection
 from dfm.synthetic.heads import Pose, write_heads
@@ -28,11 +28,23 @@ sys.path.append(str(Path(__file__).parents[1]))
 from support import QUICK, in_turn, raw, rows_of, save_rows
 
 CHEAP = "none@" + ",".join(f"{key}={str(QUICK[key]).lower()}" for key in sorted(QUICK))
+
+
+class Levels:
+    """An embedding so coarse that many pairs tie."""
+
+    version = 1
+
+    def prepare(self, photograph):
+        return photograph.crop(2, 2) // 16
+
+
 KINDS = {
     "whole": {"solver": "none", "fields": "all"},
     "prototypes": {"solver": "block", "fields": "best:1"},
     "best": {"solver": "p2dw", "wanted": PairSelection(best=2)},
     "shortlist": {"solver": "block", "wanted": PairSelection(shortlist=3, shortlist_by=CHEAP)},
+    "embeddings": {"solver": Levels, "settings": {}, "wanted": PairSelection(best=2)},
     "list": {"solver": "block", "fields": "all"},
 }
 
@@ -90,7 +102,7 @@ class Experiment:
     def plan(self, out, **options):
         pairs = self.folder / "pairs.csv" if self.kind == "list" else None
         source = open_source(self.manifest, pairs=pairs)
-        return sweeps.plan(source, out, settings=QUICK, **KINDS[self.kind] | options)
+        return sweeps.plan(source, out, **{"settings": QUICK} | KINDS[self.kind] | options)
 
     def some(self, *roles):
         return self.rng.choice([row for row in self.rows if row["role"] in roles])
@@ -235,7 +247,16 @@ def _ties(config):
     return int((np.diff(np.sort(np.atleast_2d(config.score.values)), axis=1) == 0).sum())
 
 
-def small_tiles(patch):
+MOST_UNPACKED = (7, 99, 0)
+
+
+def small_tiles(patch, most_unpacked=specs.MOST_UNPACKED):
+    """An experiment begins with 7 gallery images: its rows are packed at once, later or never."""
+    patch(specs, "MOST_UNPACKED", most_unpacked)
+    patch(specs, "PACKED_TILE_PAIRS", 12)
+    patch(specs, "EMBEDDING_TILE", (3, 4))
+    patch(specs, "BEST_EMBEDDING_PROBES", 3)
+    patch(schema, "REGION_PAIRS", 12)
     patch(specs, "MOST_PROBES", 3)
     patch(specs, "MOST_GALLERY", 4)
     patch(specs, "MOST_LISTED", 12)
@@ -243,11 +264,11 @@ def small_tiles(patch):
 
 
 if __name__ == "__main__":
-    small_tiles(setattr)
     counts = Counter()
     with tempfile.TemporaryDirectory() as holder:
         heads = write_heads(Path(holder, "heads"), 7, [Pose(yaw) for yaw in (-40, 5, 35)])
         for seed in range(int(sys.argv[1]), int(sys.argv[2]) + 1):
+            small_tiles(setattr, MOST_UNPACKED[seed % 3])
             for kind in KINDS:
                 with tempfile.TemporaryDirectory() as folder:
                     print(kind, seed, flush=True)

@@ -44,8 +44,8 @@ CASES = [f"{kind}-{seed}" for kind in random_edits.KINDS for seed in range(4)]
 def test_random_edits_and_kills_end_with_the_bits_of_a_fresh_run(
     heads, tmp_path, monkeypatch, case
 ):
-    random_edits.small_tiles(monkeypatch.setattr)
     kind, seed = case.split("-")
+    random_edits.small_tiles(monkeypatch.setattr, random_edits.MOST_UNPACKED[int(seed) % 3])
     random_edits.play(tmp_path, heads, kind, int(seed), steps=2)
 
 

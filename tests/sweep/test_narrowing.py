@@ -5,9 +5,20 @@ import pytest
 from support import assert_same_bits, raw
 
 import dfm
+from dfm.store import schema
 from dfm.store.schema import Status
+from dfm.sweep import specs
 
 pytestmark = pytest.mark.usefixtures("remembered_poses")
+
+
+@pytest.fixture(params=["in place", "packed"])
+def layout(request, monkeypatch):
+    if request.param == "packed":
+        monkeypatch.setattr(specs, "MOST_UNPACKED", 0)
+        monkeypatch.setattr(specs, "PACKED_TILE_PAIRS", 32)
+        monkeypatch.setattr(schema, "REGION_PAIRS", 32)
+
 
 CHEAP = "none@context=1"
 LISTED = f"p2dw-fose@shortlist=3,by={CHEAP}"
@@ -37,6 +48,7 @@ def test_the_best_pairs_have_the_bits_of_the_whole_matrix(sweep, clean, count):
     assert ds.dfm.rank1().item() == clean.dfm.rank1().item()
 
 
+@pytest.mark.usefixtures("layout")
 def test_a_shortlist_matches_only_the_cheap_configs_best(sweep, clean, matched, call, tmp_path):
     ds = sweep(**SHORTLIST, fields="best:1")
     assert list(ds.config.values) == [CHEAP, LISTED]
@@ -55,10 +67,11 @@ def test_a_shortlist_matches_only_the_cheap_configs_best(sweep, clean, matched, 
 @pytest.mark.parametrize(
     ("options", "config"), [({"best": 2}, "p2dw-fose@best=2"), (SHORTLIST, LISTED)]
 )
+@pytest.mark.usefixtures("layout")
 def test_half_written_rows_resume_to_the_same_bits(sweep, heads, client, tmp_path, options, config):
     whole = dfm.run(heads, tmp_path / "whole.zarr", client=client, quiet=True, **options)
     assert sweep(where={"yaw": [5, 35]}, **options).dfm.rank1().pending_probes[-1] == 7
-    for chunk in ("c.0.0", "c.1.1"):  # as a kill between two writes leaves them
+    for chunk in ("c.0.0", "c.1.0"):  # as a kill between two writes leaves them
         (sweep.out / config / "status" / chunk).unlink()
     ds = dfm.resume(sweep.out, client=client, quiet=True)
     assert_same_bits(ds, whole, ("score", "energy", "status", "has_field", "field"), config)
@@ -93,6 +106,7 @@ def test_an_image_is_never_its_own_best_and_a_mended_one_can_be(sweep, manifest,
         ({"best": 1, "shortlist": 2}, "only one"),
         ({"shortlist": 0.08}, "share like 8%"),
         ({"shortlist": "101%"}, "share like 8%"),
+        ({"shortlist": 3, "shortlist_by": "none@best=2"}, "too few pairs"),
         ({"shortlist_by": "none"}, "needs a shortlist"),
         ({"shortlist": 2, "shortlist_by": "p2dw-fose@delta=1,delta=2"}, "one config"),
         ({"shortlist": 2, "shortlist_by": "p2dw@delta=1"}, "no setting"),
