@@ -76,7 +76,7 @@ def field_jobs(folder: Path, store: Path, scale: int) -> str:
 
 
 def idle_resume(folder: Path, store: Path, scale: int) -> str:
-    penalties = ",".join(str(n / 1000) for n in range(1, 20 * scale + 1))
+    penalties = ",".join(str(n / 100) for n in range(1, 20 * scale + 1))
     swept = ("--solver", "p2dw", *QUICK, f"--set=step_penalty={penalties}")
     command("run", write_crowd(folder, 100, 50), "--out", store, *swept)
     return f"{20 * scale} configs of 5,000 pairs: {command('resume', store)}"

@@ -1,5 +1,7 @@
 """The entry point, and the exit status for each kind of error."""
 
+import atexit
+import gc
 import io
 import sys
 from collections import Counter
@@ -25,6 +27,8 @@ class StrictCommand(TyperCommand):
                 raise InputError(f"{option.opts[0]} is given {count} times, and takes one value")
         return super().parse_args(ctx, args)
 
+
+OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 app = typer.Typer(
     help="Dense deformable face matching on large galleries.",
@@ -72,6 +76,10 @@ def _before_any_command(
 
 
 def main() -> None:
+    # Manifests and metadata are many small objects without cycles. Searching those for garbage
+    # took half the time of a resume with nothing to do.
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # batch jobs often have an ASCII locale
     try:

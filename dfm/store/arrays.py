@@ -3,7 +3,9 @@
 import hashlib
 import json
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ from dfm.store.location import METADATA, is_remote, zarr_store
 from dfm.store.schema import fill_value
 
 MAX_NAME_BYTES = 255  # of a file's name, on ext4, NFS, Lustre and APFS
+LARGE_METADATA = 2**20  # bytes. Only a root's, with its list of many configs, has more
 IMAGE_GROUPS = ("probe_images", "gallery_images")
 
 
@@ -49,15 +52,37 @@ def write_attributes(folder: Path, attributes: Mapping[str, Any]) -> None:
 
 def read_metadata(folder: Path) -> dict[str, Any]:
     """Without Zarr's event loop, so that a write in progress may call it."""
-    try:
-        metadata = json.loads((folder / METADATA).read_bytes())
+    with _reading_metadata(folder) as content:
+        metadata = _parsed(content)
         return dict(metadata, attributes=dict(metadata["attributes"]))
+
+
+def read_attributes(folder: Path) -> dict[str, Any]:
+    with _reading_metadata(folder) as content:
+        is_large = len(content) > LARGE_METADATA
+        return dict(_parsed(content)["attributes"] if is_large else _attributes(content))
+
+
+@contextmanager
+def _reading_metadata(folder: Path) -> Iterator[bytes]:
+    try:
+        yield (folder / METADATA).read_bytes()
     except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
         raise DamagedStoreError(f"{folder / METADATA} is missing or damaged") from error
 
 
-def read_attributes(folder: Path) -> dict[str, Any]:
-    return dict(read_metadata(folder)["attributes"])
+# A run reads its store's metadata again and again, since others may change it. Parsing is what
+# takes the time, and that is done once for the same bytes.
+_parsed_large = lru_cache(maxsize=1)(json.loads)
+
+
+def _parsed(content: bytes) -> Any:
+    return _parsed_large(content) if len(content) > LARGE_METADATA else json.loads(content)
+
+
+@lru_cache(maxsize=1024)
+def _attributes(content: bytes) -> Any:
+    return json.loads(content)["attributes"]
 
 
 def chunk_files(folder: Path) -> list[Path]:

@@ -17,14 +17,15 @@ from dfm.store.location import io_errors
 from dfm.sweep.cluster import WATCH_SECONDS, Connection
 from dfm.sweep.jobs import Job
 from dfm.sweep.tasks import perform
+from dfm.sweep.worker_state import TaskResult
 
 JOBS_PER_THREAD = 4
 MOST_TRANSIENT_ERRORS = 50  # in a row: by then the fault is not a passing one
 
 
 class Driver:
-    def __init__(self, connection: Connection, advance: Callable[[str, int], None]) -> None:
-        """`advance` is told of each config's newly finished pairs."""
+    def __init__(self, connection: Connection, advance: Callable[[str, TaskResult], None]) -> None:
+        """`advance` is told of each finished task, with its config's name."""
         self._connection, self._client, self._advance = connection, connection.client, advance
         self._flying: dict[Job, Future] = {}
         self._finished: SimpleQueue[Job] = SimpleQueue()
@@ -93,7 +94,7 @@ class Driver:
             self.transient_errors.append(result.transient_error)
         if result.failed_pair:
             self.failed_pairs.append(result.failed_pair)
-        self._advance(job.run.config.name, result.pairs)
+        self._advance(job.run.config.name, result)
         self._follow_ups.extend(job.then(result))
 
 

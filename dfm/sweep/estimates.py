@@ -24,6 +24,7 @@ class Costs:
     image_bytes: float  # that configs can share
     energy_bytes: float
     field_bytes: float
+    model_bytes: float = 0
     image_seconds: float = 0  # the part that configs can share
     calibration_seconds: float = 0
     pair_seconds: float = 0
@@ -72,7 +73,8 @@ class Work:
         floats = len(plan.spec.values) - 1 + bool(plan.spec.slots)
         of_pair = floats * FLOAT_BYTES + costs.energy_bytes
         results = self.kept_pairs * of_pair + self.fields * costs.field_bytes
-        return int(self._new_rows * ROW_BYTES + self.images * of_image + results)
+        once = self._new_rows * ROW_BYTES + costs.model_bytes * (not plan.shares_images)
+        return int(once + self.images * of_image + results)
 
     def core_seconds(self, costs: Costs) -> float:
         """Fitting the model aside."""

@@ -206,7 +206,7 @@ def prepare_images(
         prepared = {name: np.concatenate([a[name] for a in arrays]) for name in (arrays or [{}])[0]}
         worker.config.images[block.axis].save(block.span, outcomes, prepared)
     errors = [error for own in batches for batch in own for error in batch.errors]
-    return TaskResult(transient_error=str(errors[0]) if errors else "")
+    return TaskResult(images=len(places), transient_error=str(errors[0]) if errors else "")
 
 
 class _Batch(NamedTuple):

@@ -13,6 +13,7 @@ from dfm.errors import DfmError
 from dfm.store.config import ConfigStore
 from dfm.store.location import io_errors
 from dfm.store.schema import Heartbeat
+from dfm.sweep.worker_state import TaskResult
 
 LINE_SECONDS = 10
 RECENT_TILES = 256  # the rate is theirs, so that it follows a cluster that grows or shrinks
@@ -21,8 +22,8 @@ RECENT_TILES = 256  # the rate is theirs, so that it follows a cluster that grow
 @contextmanager
 def show_progress(
     configs: Mapping[str, ConfigStore], pairs_left: Mapping[str, int], console: Console
-) -> Iterator[Callable[[str, int], None]]:
-    """Gives the function to call with a config's name and its newly finished pairs.
+) -> Iterator[Callable[[str, TaskResult], None]]:
+    """Gives the function to call with a config's name and what one of its tasks has done.
 
     The rate also goes into the store, for `dfm status`.
     """
@@ -35,6 +36,7 @@ def show_progress(
     task = bar.add_task("fitting the model and preparing images", total=total or None)
     start = time.monotonic()
     done, reported = 0, dict.fromkeys(configs, -float("inf"))
+    images, last_shown = 0, start
     recent = deque([(start, 0)], maxlen=RECENT_TILES)
 
     def save_heartbeat(name: str, rate: float) -> None:
@@ -45,10 +47,23 @@ def show_progress(
         with suppress(*io_errors()):  # the workers report a store that cannot be written
             configs[name].save_heartbeat(heartbeat)
 
-    def advance(name: str, pairs: int) -> None:
-        nonlocal done
-        if not pairs:
+    def show_images(count: int) -> None:
+        """A large gallery takes long before any pair is done."""
+        nonlocal images, last_shown
+        images += count
+        if time.monotonic() - last_shown >= LINE_SECONDS:
+            last_shown, text = time.monotonic(), f"{images:,} images prepared"
+            bar.update(task, description=text)
+            if not live:
+                console.out(text, highlight=False)
+
+    def advance(name: str, result: TaskResult) -> None:
+        nonlocal done, last_shown
+        if result.images:
+            show_images(result.images)
+        if not (pairs := result.pairs):
             return
+        last_shown = time.monotonic()
         done, now = done + pairs, time.monotonic()
         left[name] -= pairs
         recent.append((now, done))

@@ -27,7 +27,7 @@ from dfm.solvers.embeddings import Bounds
 from dfm.store.frozen import SharedStates
 from dfm.store.location import is_vacant
 from dfm.store.pack_file import packed
-from dfm.store.schema import AXES, SHARED, Axis, fill_value
+from dfm.store.schema import AXES, KNOWN, SHARED, Axis, fill_value
 from dfm.sweep.estimates import DOUBLE_BYTES, FLOAT_BYTES, Costs, Work
 from dfm.sweep.isolation import run_isolated
 from dfm.sweep.plan import Plan
@@ -152,6 +152,7 @@ class _Trial:
             image_bytes=image_bytes,
             energy_bytes=FLOAT_BYTES if (energy == energy.round()).all() else DOUBLE_BYTES,
             field_bytes=0 if found.field is None else self._compressed(found.field),
+            model_bytes=0 if plan.has_model else self._model_bytes(image_bytes),
             image_seconds=image_seconds,
             calibration_seconds=calibration,
             pair_seconds=_seconds(partial(match, fields=plan.fields.keeps_all)) / len(energy),
@@ -177,10 +178,21 @@ class _Trial:
         calibration = 0.0
         if method.cohort and method.cohort.state:
             cohort = len(method.cohort.images(axis)[method.descriptor.array])
-            whole = min(COHORT_SIZE, len(self._plan.inputs.manifest.training_rows()))
             calibrate = partial(Calibrator(method).calibrate, arrays, axis)
-            calibration = _seconds(calibrate) * whole / cohort
+            calibration = _seconds(calibrate) * self._cohort_size / cohort
         return scales.total / len(images), seconds / len(images), calibration / len(images)
+
+    @property
+    def _cohort_size(self) -> int:
+        """In the run. The trial's is smaller."""
+        faces = len(self._plan.inputs.manifest.training_rows())
+        return min(COHORT_SIZE, faces) if self._method.cohort else 0
+
+    def _model_bytes(self, image_bytes: float) -> float:
+        """With its spare copy. Its images are kept in both roles."""
+        states = (stage.state for part, stage in self._method.stages.items() if part != "cohort")
+        fitted = sum(values.nbytes for state in states for values in state.values())
+        return 2 * (fitted + len(AXES) * (self._cohort_size + KNOWN) * image_bytes)
 
     def _compressed(self, fields: np.ndarray) -> float:
         dtype, codec = np.dtype(self._plan.spec.field_dtype), numcodecs.Zstd(level=1)

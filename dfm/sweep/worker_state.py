@@ -52,6 +52,7 @@ class ConfigRun:
 @dataclass(frozen=True)
 class TaskResult:
     pairs: int = 0
+    images: int = 0  # that it has prepared
     transient_error: str = ""  # a passing fault that left work pending
     failed_pair: str = ""  # one on which a user's code failed, with the reason
     reached: NDArray[np.intp] = field(default_factory=lambda: np.zeros(0, np.intp))  # by shortlists
