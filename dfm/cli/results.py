@@ -1,15 +1,20 @@
 """The commands that read a store's scores, or add another system's."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from dfm.cli.options import StoreArgument
+from dfm.cli.options import Cluster, StoreArgument
 from dfm.data.names import from_system
 from dfm.errors import InputError
 from dfm.files import replace_file
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 def report(
@@ -27,6 +32,7 @@ def report(
     with_faces: Annotated[
         bool, Option("--with-faces", help="Show errors' crops on it. Mind the images' licence.")
     ] = False,
+    cluster: Cluster = None,
 ) -> None:
     """Print rank-1, error rates and their intervals. Safe while a sweep runs."""
     from dfm.analysis.dataset import open_dataset
@@ -41,15 +47,30 @@ def report(
         html.suffix.lower() not in (".html", ".htm") or not html.parent.is_dir()
     ):
         raise InputError(f"--html {html} must be a .html in a folder that exists")
-    found = Report(open_dataset(Store(store)), [from_system(name) for name in by or ()])
-    if as_json:
-        print(json.dumps(found.figures, indent=2))
-    else:
-        print(found.markdown() if markdown else found.latex() if latex else found.text())
-    if html is not None:
-        from dfm.analysis.page import render_page
+    ds = open_dataset(Store(store))
+    with _computing_on(cluster, ds):
+        found = Report(ds, [from_system(name) for name in by or ()])
+        if as_json:
+            print(json.dumps(found.figures, indent=2))
+        else:
+            print(found.markdown() if markdown else found.latex() if latex else found.text())
+        if html is not None:
+            from dfm.analysis.page import render_page
 
-        replace_file(html, render_page(found, with_faces).encode("utf-8", "replace"))
+            replace_file(html, render_page(found, with_faces).encode("utf-8", "replace"))
+
+
+@contextmanager
+def _computing_on(cluster: str | None, ds: "xr.Dataset") -> Iterator[None]:
+    """Without a cluster, on this process's threads."""
+    if cluster is None:
+        yield
+        return
+    from dfm.sweep.cluster import ClusterOptions
+
+    tiles = ds.status.data.npartitions // ds.sizes["config"]
+    with ClusterOptions(cluster=cluster).connect(tiles) as connection, connection.as_scheduler():
+        yield
 
 
 def export(
@@ -59,12 +80,15 @@ def export(
     config: Annotated[
         str | None, Option(metavar="NAME", help="bob, bee and pyeer hold one config.")
     ] = None,
+    cluster: Cluster = None,
 ) -> None:
     """Write the scores for another tool, or as a store without faces."""
     from dfm.analysis.dataset import open_dataset
     from dfm.store.root import Store
 
-    print(open_dataset(Store(store)).dfm.export(kind, out, config))
+    ds = open_dataset(Store(store))
+    with _computing_on(cluster, ds):
+        print(ds.dfm.export(kind, out, config))
 
 
 def import_scores(

@@ -22,7 +22,7 @@ from dfm.data.geometry import (
     read_geometry,
     refuse_unread_geometry,
 )
-from dfm.data.names import composed, find_file, loose_key
+from dfm.data.names import composed, find_file, loose_key, repeated
 from dfm.data.table import Table, column_name, read_table, table_of_frame
 from dfm.errors import InputError
 
@@ -350,10 +350,9 @@ def _identities(table: Table, folder: Path) -> dict[str, Any]:
     is_sound = set(spelled.values()) <= set(ROLES) and all(
         _are_names(table.columns[name]) for name in REQUIRED
     )
-    codes = _codes(files)
-    suspects = np.flatnonzero((np.bincount(codes)[codes] > 1) | (not is_sound))
+    suspects = repeated(files) if is_sound else range(len(files))
     seen: dict[tuple[str, str], int] = {}
-    for row in suspects.tolist():
+    for row in suspects:
         path, role, file = paths[row], roles[row], files[row]
         for name in REQUIRED:
             cell = table.columns[name][row]

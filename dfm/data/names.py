@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 MOST_NAMED = 5  # in a message: enough to show a pattern, and still one line
@@ -64,6 +64,18 @@ def loose_key(subject: str) -> str:
         if abs(number) < 2**53:  # above that, neighbouring ids share one float
             return repr(number)
     return _LEADING_ZEROS.sub("", text if text.isalnum() else _SEPARATORS.sub("_", text))
+
+
+def repeated(names: Iterable[str]) -> list[int]:
+    """The positions of all that occur more than once, and very rarely of another.
+
+    For a million, sorting their hashes takes a third of the time of a dictionary.
+    """
+    import numpy as np  # `dfm --help` needs this module, and not NumPy
+
+    hashes = np.fromiter(map(hash, names), np.int64)
+    in_order = np.sort(hashes)
+    return list(np.flatnonzero(np.isin(hashes, in_order[1:][np.diff(in_order) == 0])).tolist())
 
 
 def some_of(names: Sequence[str], most: int = MOST_NAMED) -> str:

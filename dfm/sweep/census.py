@@ -2,12 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import compress
 
 import numpy as np
 
 from dfm.data.manifest import FOLD, Manifest, PairList
-from dfm.data.names import loose_key, some_of
+from dfm.data.names import loose_key, repeated, some_of
 from dfm.data.selection import PEOPLE
 from dfm.data.source import Source
 from dfm.sweep.inputs import Inputs
@@ -90,18 +89,17 @@ def _pair_lines(manifest: Manifest, pairs: PairList) -> Iterator[str]:
 def copy_lines(manifest: Manifest, digests: Sequence[str]) -> Iterator[str]:
     """Files of the same bytes that count twice, or that are said to show two people."""
     labels, subjects, roles = (manifest.columns[n] for n in ("path", "subject", "role"))
-    copied = {digest for digest, count in Counter(digests).items() if count > 1 and digest}
     first: dict[str, int] = {}
     first_in_role: dict[tuple[str, str], int] = {}
-    repeated, disputed = [], []
-    for row in (row for row, digest in enumerate(digests) if digest in copied):
+    doubled, disputed = [], []
+    for row in (row for row in repeated(digests) if digests[row]):
         twin = first.setdefault(digests[row], row)
         rival = first_in_role.setdefault((digests[row], roles[row]), row)
         if subjects[twin] != subjects[row]:
             disputed.append(f"{labels[twin]} = {labels[row]}")
         elif rival != row:
-            repeated.append(f"{labels[rival]} = {labels[row]}")
-    for what, pairs in (("under two subjects", disputed), ("twice in one role", repeated)):
+            doubled.append(f"{labels[rival]} = {labels[row]}")
+    for what, pairs in (("under two subjects", disputed), ("twice in one role", doubled)):
         if pairs:
             yield f"The same file {what}: {len(pairs):,} ({some_of(pairs, MOST_FILES_NAMED)})"
 
@@ -131,9 +129,7 @@ def _framings(manifest: Manifest) -> dict[str, int]:
 
 def _alike_subjects(subjects: list[str]) -> list[str]:
     """Of distinct ones."""
-    keys = np.fromiter(map(hash, map(loose_key, subjects)), np.int64)  # a tenth of their memory
-    _, key_of, counts = np.unique(keys, return_inverse=True, return_counts=True)
     spellings = defaultdict(list)
-    for subject in compress(subjects, counts[key_of] > 1):
+    for subject in (subjects[n] for n in repeated(map(loose_key, subjects))):
         spellings[loose_key(subject)].append(subject)
     return [" and ".join(map(repr, names)) for names in spellings.values() if len(names) > 1]

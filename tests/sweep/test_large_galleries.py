@@ -133,6 +133,14 @@ def test_a_large_runs_summary_is_computed_on_its_workers(
     assert_same_bits(ds, expected, config=CHEAP)
 
 
+def test_a_report_is_computed_on_a_named_cluster(clean, client, call):
+    store, before = clean.attrs["store"], client.cluster.scheduler.n_tasks
+    expected = call("report", store)
+    assert client.cluster.scheduler.n_tasks == before
+    assert call("report", store, "--cluster", client.scheduler.address) == expected
+    assert client.cluster.scheduler.n_tasks > before
+
+
 def test_a_dry_run_tells_the_disk_that_a_run_takes(run, manifest, call, monkeypatch):
     monkeypatch.setattr(inputs, "MOST_READ_IN_DRY_RUN", 3)
     manifest.with_name("0003-0.png").rename(hidden := manifest.with_name("hidden"))
@@ -142,7 +150,7 @@ def test_a_dry_run_tells_the_disk_that_a_run_takes(run, manifest, call, monkeypa
     hidden.rename(manifest.with_name("0003-0.png"))
     (said,) = re.findall(r"about ([0-9.]+) MB to store; \d+ s on one core", printed)
     in_turn(sweeps.plan(open_source(manifest), run.out, "none", "paper", fields="all"))
-    files = [*run.out.glob("shared/images/*/*/*"), *run.out.glob("none*/*/c.*")]
+    files = [file for file in run.out.rglob("*") if file.is_file() and file.suffix != ".json"]
     assert float(said) * 1e6 == pytest.approx(sum(f.stat().st_size for f in files), rel=0.25)
 
 
