@@ -66,7 +66,8 @@ class Accessor(StoredDetails):
         along = {"rank": np.atleast_1d(ranks), "distractors": sizes}
         distractors_of = lru_cache(maxsize=1)(Distractors)
 
-        def measure(known: Trials, _: Trials) -> metrics.Figures:
+        def measure(known: Trials, everyone: Trials) -> metrics.Figures:
+            everyone.tests().require_all("a curve over distractors")  # to count as reports do
             distractors = distractors_of(known.matrix)
             return {"rate": [distractors.rates(known, k, sizes) for k in along["rank"]]}
 

@@ -25,7 +25,8 @@ from dfm.errors import InputError
 DET_TICKS = np.array([0.001, 0.01, 0.1, 1, 5, 20, 50, 80, 95])
 LINE_LENGTH = 56  # of a config's name, so that it fits the figure
 SHEET_COLUMNS, CAPTION_LENGTH = 6, 20
-MOST_CELLS = 1500  # on a side of the matrix; beyond that, each cell shows its block's best score
+# On a side of the matrix, so that each cell has a pixel. Beyond that it shows its block's best.
+MOST_CELLS = 320
 
 
 def as_plain_text(label: object) -> str:

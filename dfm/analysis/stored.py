@@ -130,7 +130,8 @@ class StoredDetails:
         status = Status(stored.pairs.read("status", position).item())
         if status != Status.DONE:
             state = "of one image" if status == Status.SAME else status.name.lower()
-            raise InputError(f"this pair has no field: it is {state}")
+            hint = "; dfm.match with model= computes it" * (status == Status.SKIPPED)
+            raise InputError(f"this pair has no field: it is {state}{hint}")
         field = stored.results.field(*position)
         if field is None:
             field = _field_again(stored, row, column)
@@ -147,6 +148,8 @@ class StoredDetails:
         stored = self._config(config, probe=None if probe is None else self._label(axis, probe))
         index = self._index(axis, gallery if probe is None else probe)
         status = Status(stored.image_notes(axis, "status")[index])
+        if status == Status.PENDING and axis == "gallery" and stored.spec.is_shortlist:
+            raise InputError("this image is not prepared, since no shortlist has reached it")
         if status != Status.DONE:
             raise InputError(f"this image is not prepared: it is {status.name.lower()}")
         return {name: rows[0] for name, rows in stored.images[axis].load(np.array([index])).items()}

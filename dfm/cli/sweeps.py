@@ -127,7 +127,7 @@ def run(
     from dfm.sweep.trial import estimate_lines
 
     opening = sweep.opening_lines(in_full=True)
-    for line in chain(opening, estimate_lines(sweep), unread_lines(sweep.plans[0].inputs)):
+    for line in chain(opening, unread_lines(sweep.plans[0].inputs), estimate_lines(sweep)):
         print(line, flush=True)
 
 

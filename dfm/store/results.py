@@ -162,6 +162,9 @@ class PackedResults(Results):
         self._arrays.put(PLACES, (row_of, slots[new]), cells[1][new])
         return cells[0], slots
 
+    def _lost(self, name: str) -> DamagedStoreError:
+        return super()._lost(f"{name} or {PLACES}")
+
     def _slots(self, cells: Cells) -> NDArray[np.intp]:
         held, (_, slots) = self._held(around(cells))
         shape = self._arrays.shape("status")

@@ -91,7 +91,8 @@ def _fit(
     fitting.states |= {key: config.model.shared.add(key, state) for key, state in ours.items()}
     if any(digest_of(fitting.states[key]) != digest_of(state) for key, state in ours.items()):
         return False
-    if are_gallery and method.descriptor.is_quick:  # they would only be decoded again
+    # They would only be decoded again, unless no shortlist reaches them.
+    if are_gallery and method.descriptor.is_quick and not config.spec.is_shortlist:
         decoded = [image for image in fitted.training.images if image.address]
         preparation.describe(decoded, method.view("gallery"))
     modules = source_digests(method).values()

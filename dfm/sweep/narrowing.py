@@ -28,8 +28,8 @@ class PairSelection:
             raise InputError("give only one of best and shortlist")
         if self.shortlist is None and self.shortlist_by is not None:
             raise InputError("shortlist-by needs a shortlist, such as 8%")
-        if self.best is not None and not re.fullmatch(r"[1-9][0-9]{0,8}", str(self.best)):
-            raise InputError(f"best must be a whole number from 1 on, not {self.best!r}")
+        if self.best is not None:
+            _check_best(self.best)
 
     def apply(
         self,
@@ -48,7 +48,8 @@ class PairSelection:
         keep = self._length(len(manifest.rows("gallery")))
         name = (self.shortlist_by or DEFAULT_SOLVER).strip()
         cheap: Narrowed
-        if found := re.fullmatch(r"(.+)[@,] *best *= *([1-9][0-9]{0,8})", name):
+        if found := re.fullmatch(r"(.+)[@,] *best *=([^,]*)", name):
+            _check_best(found[2].strip())
             cheap = _keeping_best(parse_config(found[1], changes, detector), int(found[2]))
             if int(found[2]) < keep:
                 raise InputError(f"{name} keeps too few pairs for a shortlist of {keep:,}")
@@ -67,6 +68,11 @@ class PairSelection:
         raise InputError(
             f"a shortlist is a number of gallery images, or a share like 8%, not {self.shortlist!r}"
         )
+
+
+def _check_best(best: object) -> None:
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", str(best)):
+        raise InputError(f"best must be a whole number from 1 on, not {best!r}")
 
 
 def _keeping_best(config: Config, count: int) -> Narrowed:

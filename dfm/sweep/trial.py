@@ -11,7 +11,7 @@ import numcodecs
 import numpy as np
 from rich.filesize import decimal
 
-from dfm.errors import DfmError
+from dfm.errors import DfmError, InputError
 from dfm.faces.framing import evenly_spaced
 from dfm.methods.calibrating import Calibrator
 from dfm.methods.calibration import COHORT_SIZE
@@ -34,6 +34,7 @@ from dfm.sweep.plan import Plan
 from dfm.sweep.sweep import Sweep
 
 TRIED: dict[Axis, int] = {"gallery": 8, "probe": 4}  # as many gallery images are fitted on
+MOST_TRIED = 64  # if none of those can be used
 TRIAL_SECONDS = 10  # after that, a solver's further configs are judged by its last
 # Enough pairs to fill the lanes, or for a matrix product to near its speed.
 MOST_TIMED, MOST_TIMED_EMBEDDINGS = (4, 32), (128, 1024)
@@ -41,7 +42,7 @@ TIMED_SECONDS = 0.2
 
 
 def estimate_lines(sweep: Sweep) -> Iterator[str]:
-    """For each config, and then for all."""
+    """For each config, and then for all. What would stop the run raises its error."""
     began, total_bytes, total_seconds = time.monotonic(), 0, 0.0
     tried: dict[str, tuple[Plan, Costs]] = {}  # by solver
     for plan in sweep.plans:
@@ -51,17 +52,19 @@ def estimate_lines(sweep: Sweep) -> Iterator[str]:
             yield line
             continue
         work = Work(plan, makes_store=plan is sweep.plans[0] and is_vacant(sweep.path))
-        try:
-            if plan.spec.solver in tried and time.monotonic() - began > TRIAL_SECONDS:
-                costs = _scaled(*tried[plan.spec.solver], like=plan)
-            else:
+        if plan.spec.narrowing:
+            line += f", of which it keeps {work.kept_pairs:,.0f}"
+        if plan.spec.solver in tried and time.monotonic() - began > TRIAL_SECONDS:
+            costs = _scaled(*tried[plan.spec.solver], like=plan)
+        else:
+            try:
                 costs = _Trial(sweep, plan).costs()
-                tried[plan.spec.solver] = plan, costs
-            total_seconds += work.core_seconds(costs)
-            duration = f"{_in_words(work.core_seconds(costs))} on one core"
-        except (DfmError, OSError) as error:
-            costs, total_seconds = Costs.assumed(plan.method, plan.spec), np.nan
-            duration = f"the time is unknown, as a trial failed: {str(error).splitlines()[0]}"
+            except (DfmError, OSError):
+                yield line
+                raise
+            tried[plan.spec.solver] = plan, costs
+        total_seconds += work.core_seconds(costs)
+        duration = f"{_in_words(work.core_seconds(costs))} on one core"
         total_bytes += work.disk_bytes(costs)
         yield f"{line}; about {decimal(work.disk_bytes(costs))} to store; {duration}"
     if len(sweep.plans) > 1 and total_seconds > 0:
@@ -115,12 +118,20 @@ class _Trial:
             self._method.load_states(plan.stored.model.states())
             return
         stored = SharedStates(sweep.path / SHARED)
-        fitting = Fitting(
-            self._images(plan.inputs.manifest.training_rows(), TRIED["gallery"]),
-            searches=plan.inputs.manifest.detects,
-            stored_state=lambda key: sweep.supplies.get(key) or stored.find(key),
-        )
-        fitting.fit(Preparation(self._method, ImageResults()))
+        manifest = plan.inputs.manifest
+
+        def fit(most: int) -> None:
+            fitting = Fitting(
+                self._images(manifest.training_rows(), most),
+                searches=manifest.detects,
+                stored_state=lambda key: sweep.supplies.get(key) or stored.find(key),
+            )
+            fitting.fit(Preparation(self._method, ImageResults()))
+
+        try:
+            fit(TRIED["gallery"])
+        except InputError:  # it may only be these few that cannot be used
+            fit(len(manifest))
 
     def _images(self, rows: np.ndarray, most: int) -> list[SourceImage]:
         files = map(self._plan.inputs.file, rows[evenly_spaced(len(rows), most)].tolist())
@@ -131,6 +142,7 @@ class _Trial:
         method, plan = self._method, self._plan
         prepared: dict[Axis, Arrays] = {}
         counts = np.array([np.count_nonzero(plan.unprepared[axis]) + 1 for axis in AXES])
+        counts[AXES.index("gallery")] += min(plan.unreached_images, plan.shape[0])
         each = [self._image_costs(axis, prepared) for axis in AXES]
         image_bytes, image_seconds, calibration = np.average(each, axis=0, weights=counts).tolist()
 
@@ -162,17 +174,21 @@ class _Trial:
     def _image_costs(self, axis: Axis, prepared: dict[Axis, Arrays]) -> tuple[float, float, float]:
         """Bytes, seconds, and seconds with the cohort. It adds to `prepared`."""
         method, view, scales = self._method, self._method.view(axis), _Scales()
-        for count in (1, TRIED[axis]):  # first one, as in `_seconds`
+        rows = self._plan.rows[axis]
+        for count in (1, TRIED[axis], MOST_TRIED):  # first one, as in `_seconds`
             scales.total, began = 0, time.perf_counter()
             preparation = Preparation(method, ImageResults(scales))
-            tried = self._images(self._plan.rows[axis], count)
+            tried = self._images(rows, count)
             failures = preparation.describe(tried, view)
             images = without(tried, failures)
             prepared[axis] = arrays = preparation.arrays(images, view) if images else {}
             preparation.results.save()
             seconds = time.perf_counter() - began
-        if not images:
-            raise DfmError(f"{tried[0].label}: {failures[tried[0]]}")
+            if images and count > 1:
+                break
+        else:
+            first = f"{tried[0].label}: {failures[tried[0]]}"
+            raise InputError(f"none of {len(tried)} {axis} images that were tried works; {first}")
         if axis == "gallery" and method.has_prototypes:
             arrays[PROTOTYPE] = no_prototypes(method, len(images))
         calibration = 0.0

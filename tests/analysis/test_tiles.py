@@ -15,7 +15,7 @@ from support import slow_but_for
 
 import dfm
 import dfm.analysis.accessor
-from dfm.analysis import matrix, tally
+from dfm.analysis import matrix, report, tally
 from dfm.analysis.tiles import LazyTiles
 from dfm.analysis.trials import Trials
 from dfm.store.schema import Status
@@ -140,3 +140,11 @@ def test_the_curve_is_the_mean_over_every_choice_of_distractors(seed):
             assert curve.sel(rank=k, distractors=count).values == pytest.approx(expected)
     with pytest.raises(dfm.InputError, match=f"from 0 to {len(distractors)}"):
         ds.dfm.rank_by_distractors(counts=[99])
+
+
+def test_a_report_has_the_curve_only_where_no_pair_was_skipped(monkeypatch):
+    monkeypatch.setattr(report, "LEAST_DISTRACTORS", 1)
+    ds = random_dataset(0, levels=4)
+    assert "all choices of distractors" in ds.dfm.report().text()
+    ds["status"][..., 0] = Status.SKIPPED
+    assert "distractors" not in ds.dfm.report().text()

@@ -62,6 +62,8 @@ def test_a_shortlist_prepares_only_the_images_that_it_reaches(run):
     config = Store(run.out).config(ds.config.item())
     np.testing.assert_array_equal(config.image_notes("gallery", "status") == Status.DONE, listed)
     assert 0 < listed.sum() < len(listed)
+    with pytest.raises(dfm.InputError, match="no shortlist has reached"):
+        ds.dfm.prepared(gallery=int(listed.argmin()))
     assert (run("block", **lists).status[1] == Status.DONE).sum() == 21
     assert not any(plan.has_work() for plan in sweeps.plan_resume(run.out, None).plans)
 
@@ -152,6 +154,21 @@ def test_a_dry_run_tells_the_disk_that_a_run_takes(run, manifest, call, monkeypa
     in_turn(sweeps.plan(open_source(manifest), run.out, "none", "paper", fields="all"))
     files = [file for file in run.out.rglob("*") if file.is_file() and file.suffix != ".json"]
     assert float(said) * 1e6 == pytest.approx(sum(f.stat().st_size for f in files), rel=0.25)
+
+
+def test_a_dry_run_fails_where_the_run_would(heads, tmp_path, call):
+    status, printed, errors = call(
+        "run", heads, "--data", tmp_path, "--out", tmp_path / "s", "--dry-run"
+    )
+    assert status == 2 and "cannot be read: 28" in printed and "no image to fit" in errors
+
+
+def test_the_matrix_plot_has_a_pixel_for_each_cell(clean):
+    wide = clean.isel(gallery=np.arange(2000) % 7)
+    figure = wide.dfm.plot.matrix()
+    figure.draw_without_rendering()
+    axes = figure.axes[0]
+    assert axes.images[0].get_array().shape[1] <= min(axes.bbox.size)
 
 
 @pytest.mark.parametrize(
