@@ -146,9 +146,8 @@ def _needed_probes(
         raise InputError(f"{experiment.name} has no probe here. It takes those with {wanted}")
     if any(cell.needs_dev for cell in cells):
         is_dev = columns["role"] == "dev"
-        if not set(columns["subject"][is_dev]) & set(
-            columns["subject"][source.manifest.rows("gallery")]
-        ):
+        manifest = source.manifest
+        if np.isin(manifest.rows("probe")[is_dev], manifest.strangers()).all():
             raise InputError(
                 f"{experiment.name} needs `dev` probes of enrolled people, to set a threshold"
             )

@@ -3,10 +3,11 @@
 import os
 import shutil
 import unicodedata
+from unittest import mock
 
 import pytest
 from PIL import Image
-from support import command, rows_of, save_rows
+from support import command, rows_of, save_rows, slow_but_for
 
 import dfm
 from dfm.data.scan import natural_order
@@ -34,7 +35,8 @@ def people_of(source):
 
 
 def planned(call, data, *options):
-    return call("run", data, "--out", data.with_name("s"), "--dry-run", *options)[1]
+    with mock.patch("dfm.sweep.trial.estimate_lines", return_value=[]):  # which takes seconds
+        return call("run", data, "--out", data.with_name("s"), "--dry-run", *options)[1]
 
 
 @pytest.mark.parametrize(
@@ -179,7 +181,7 @@ def test_any_heading_becomes_a_coordinate(manifest, quick, tmp_path, heading):
     assert dfm.open(tmp_path / "shared").score.equals(ds.score)
 
 
-@pytest.mark.parametrize("cell", ["unknown", "", "2.5"])
+@pytest.mark.parametrize("cell", slow_but_for(["unknown", "", "2.5"], "unknown"))
 def test_added_probes_may_change_a_columns_type(manifest, quick, tmp_path, cell):
     rows = rows_of(manifest)
     quick(save_rows(rows[:-1], manifest), tmp_path / "s", solver=["none", "p2dw"])

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 from random_edits import CHEAP, Levels, small_tiles
-from support import QUICK, assert_same_bits, in_turn, raw
+from support import QUICK, assert_same_bits, in_turn, raw, slow_but_for
 
 import dfm
 from dfm.analysis import matrix, stored_arrays
@@ -68,7 +68,9 @@ def test_a_shortlist_prepares_only_the_images_that_it_reaches(run):
     assert not any(plan.has_work() for plan in sweeps.plan_resume(run.out, None).plans)
 
 
-@pytest.mark.parametrize("array", ["score", "gallery-place", "field"])
+@pytest.mark.parametrize(
+    "array", slow_but_for(["score", "gallery-place", "field"], "gallery-place")
+)
 def test_a_lost_chunk_of_packed_rows_is_noticed_and_repaired(run, tmp_path, array):
     ds, name = run(best=2), f"{CHEAP},best=2"
     before = raw(ds, name)

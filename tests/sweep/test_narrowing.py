@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from support import assert_same_bits, raw
+from support import assert_same_bits, raw, slow_but_for
 
 import dfm
 from dfm.store import schema
@@ -39,7 +39,7 @@ def assert_keeps(ds, config, kept, clean):
     np.testing.assert_array_equal(one.field.values[traced], whole.field.values[traced])
 
 
-@pytest.mark.parametrize("count", [1, 3, 99])
+@pytest.mark.parametrize("count", slow_but_for([1, 3, 99], 3))
 def test_the_best_pairs_have_the_bits_of_the_whole_matrix(sweep, clean, count):
     ds = sweep(best=count)
     assert_keeps(
