@@ -19,13 +19,21 @@ from dfm.store.schema import AXES
 def open_dataset(
     store: Store, names: Sequence[str] = (), variables: Sequence[str] = ()
 ) -> xr.Dataset:
-    """Of the configs with these `names`, and with these `variables`; by default all."""
+    """Of the configs with these `names`, and with these `variables`; by default all.
+
+    With `variables`, it has only those of the gallery's coordinates that metrics need.
+    """
     configs, labels, shape = store.configs(), coordinates(store.manifest), store.manifest.shape
     configs = {name: configs[name] for name in names or configs}
     if any(config.shape != shape for config in configs.values()):
         raise DfmError(f"probes are being added to {store.path}; if that run stopped, resume it")
     for axis in AXES:
         labels.pop(places_name(axis), None)
+    for column in store.manifest.columns.keys() - {"subject"} if variables else ():
+        del labels[f"gallery_{column}"]
+    for name, (dimension, cells) in labels.items():
+        # Objects, not NumPy's StringDType, which much of xarray and pandas cannot handle yet.
+        labels[name] = dimension, cells.astype(object) if cells.dtype.kind == "T" else cells
     chunks = common_chunks(configs.values())
     dimensions = ("config", *next(iter(configs.values())).spec.dimensions)
 
@@ -46,11 +54,7 @@ def open_dataset(
         coords={
             "config": list(configs),
             "solver": ("config", [config.spec.solver for config in configs.values()]),
-            # Objects, not NumPy's StringDType, which much of xarray and pandas cannot handle yet.
-            **{
-                name: (axis, values.astype(object) if values.dtype.kind == "T" else values)
-                for name, (axis, values) in labels.items()
-            },
+            **labels,
         },
         attrs={
             "store": str(store.path),

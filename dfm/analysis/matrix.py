@@ -38,10 +38,9 @@ class Labels:
     def of(cls, ds: xr.Dataset) -> "Labels":
         subjects = [labels_along(ds, f"{axis}_subject") for axis in PAIR_DIMENSIONS]
         codes, names = pd.factorize(np.concatenate(subjects, dtype=object), use_na_sentinel=False)
-        spellings = [composed(str(name)) for name in names.tolist()]
-        in_order = {name: code for code, name in enumerate(sorted(dict.fromkeys(spellings)))}
+        spellings = np.fromiter((composed(str(name)) for name in names), object)
         labels = np.empty(len(codes), LABELS)
-        labels["subject"] = np.array([in_order[name] for name in spellings], np.int32)[codes]
+        labels["subject"] = np.unique(spellings, return_inverse=True)[1][codes]
         labels["file"] = np.concatenate(file_codes(ds.probe.values, ds.gallery.values))
         sides = np.split(labels, [len(subjects[0])])
         for side in sides:

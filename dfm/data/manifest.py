@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from itertools import chain, count, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -397,8 +398,9 @@ def same_file(probes: Iterable[str], gallery: Iterable[str]) -> NDArray[np.bool_
     return np.asarray(np.equal.outer(*file_codes(probes, gallery)))
 
 
-def file_codes(*sides: Iterable[str]) -> list[NDArray[np.int32]]:
-    """For some lists of labels, a number that is equal where they are one path."""
-    lists = list(map(list, sides))
-    codes = _codes(_path_keys([label for labels in lists for label in labels]))
-    return np.split(codes, np.cumsum(list(map(len, lists)))[:-1])
+def file_codes(first: Iterable[str], *others: Iterable[str]) -> list[NDArray[np.int32]]:
+    """For each label: a number for its path if the first list has that path, or else -1."""
+    own = _path_keys(list(first))
+    codes = dict(zip(own, count()))
+    sides = chain([own], (_path_keys(list(labels)) for labels in others))
+    return [np.fromiter(map(codes.get, keys, repeat(-1)), np.int32) for keys in sides]
