@@ -23,14 +23,13 @@ def open_dataset(
 
     With `variables`, it has only those of the gallery's coordinates that metrics need.
     """
-    configs, labels, shape = store.configs(), coordinates(store.manifest), store.manifest.shape
+    configs, shape = store.configs(), store.manifest.shape
+    labels = coordinates(store.manifest, gallery_columns=["subject"] if variables else ())
     configs = {name: configs[name] for name in names or configs}
     if any(config.shape != shape for config in configs.values()):
         raise DfmError(f"probes are being added to {store.path}; if that run stopped, resume it")
     for axis in AXES:
         labels.pop(places_name(axis), None)
-    for column in store.manifest.columns.keys() - {"subject"} if variables else ():
-        del labels[f"gallery_{column}"]
     for name, (dimension, cells) in labels.items():
         # Objects, not NumPy's StringDType, which much of xarray and pandas cannot handle yet.
         labels[name] = dimension, cells.astype(object) if cells.dtype.kind == "T" else cells

@@ -1,5 +1,6 @@
 """The labels of a store's results: each column of its manifest, along their dimensions."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,10 @@ def image_counts(manifest: Manifest) -> dict[Axis, int] | None:
     return None if manifest.pairs is None else {axis: len(manifest.rows(axis)) for axis in AXES}
 
 
-def coordinates(manifest: Manifest) -> dict[str, tuple[str, NDArray[Any]]]:
-    """By name, each with its dimension."""
+def coordinates(
+    manifest: Manifest, gallery_columns: Collection[str] = ()
+) -> dict[str, tuple[str, NDArray[Any]]]:
+    """By name, each with its dimension. By default the gallery has all of the columns."""
     found: dict[str, tuple[str, NDArray[Any]]] = {}
     pairs = manifest.pairs
     for axis in AXES:
@@ -32,7 +35,8 @@ def coordinates(manifest: Manifest) -> dict[str, tuple[str, NDArray[Any]]]:
             found[places_name(axis)] = PAIR, pairs.places(axis)
         found[axis] = dimension, manifest.columns["path"][rows]
         for name, cells in manifest.columns.items():
-            found[f"{axis}_{name}"] = dimension, cells[rows]
+            if axis == "probe" or name in (gallery_columns or manifest.columns):
+                found[f"{axis}_{name}"] = dimension, cells[rows]
     if pairs is not None:
         found[PAIR] = PAIR, np.arange(len(pairs))
         found["genuine"] = PAIR, found["probe_subject"][1] == found["gallery_subject"][1]

@@ -130,7 +130,9 @@ class Connection:
         """Dask's collections are computed on these workers, which are watched meanwhile."""
         import dask
 
-        return dask.config.set(scheduler=self._get)
+        # A gallery's labels travel in the graph, at 16 bytes an image.
+        quiet = {"distributed.admin.large-graph-warning-threshold": "1GB"}
+        return dask.config.set(quiet, scheduler=self._get)
 
     def _get(self, graph: Any, keys: Any, **_options: Any) -> Any:
         from distributed import futures_of

@@ -3,6 +3,7 @@
 import errno
 import time
 import uuid
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
@@ -11,13 +12,14 @@ from queue import Empty, SimpleQueue
 from weakref import WeakSet
 
 from distributed import Future, KilledWorker
+from distributed.protocol import pickle
 
 from dfm.errors import DfmError, StoppedError
 from dfm.store.location import io_errors
 from dfm.sweep.cluster import WATCH_SECONDS, Connection
 from dfm.sweep.jobs import Job
 from dfm.sweep.tasks import perform
-from dfm.sweep.worker_state import TaskResult
+from dfm.sweep.worker_state import ConfigRun, TaskResult
 
 JOBS_PER_THREAD = 4
 MOST_TRANSIENT_ERRORS = 50  # in a row: by then the fault is not a passing one
@@ -62,10 +64,10 @@ class Driver:
                 continue
             needs = [self._flying[earlier] for earlier in job.after if earlier in self._flying]
             self._flying[job] = future = self._client.submit(
-                perform,
+                _perform_packed,
                 job.run,
                 job.function,
-                job.arguments,
+                zlib.compress(pickle.dumps(job.arguments), level=1),
                 *needs,
                 key=f"{job.function.__name__}-{uuid.uuid4().hex}",
                 workers=job.worker,
@@ -96,6 +98,16 @@ class Driver:
             self.failed_pairs.append(result.failed_pair)
         self._advance(job.run.config.name, result)
         self._follow_ups.extend(job.then(result))
+
+
+def _perform_packed(
+    run: ConfigRun, task: Callable[..., TaskResult], arguments: bytes, *after: TaskResult
+) -> TaskResult:
+    """A scheduler logs its last 1,000 messages to each worker, with the tasks in them.
+
+    As objects, the arguments would keep 1.4 kB there for each image.
+    """
+    return perform(run, task, pickle.loads(zlib.decompress(arguments)), *after)
 
 
 def _transient_error(job: Job, error: Exception) -> str:

@@ -195,7 +195,9 @@ class Sweep:
         store.record_protocol(about)
         if inputs.newly_known:
             inputs.newly_known.save(self.path)
-        store = Store(self.path)
+        edition, store = store.manifest_folder, Store(self.path)
+        if store.manifest_folder == edition:
+            store.manifest = inputs.manifest  # which is equal, and may have a million rows
         store.consolidate()
         self.claimed = True
         return store

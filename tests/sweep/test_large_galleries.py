@@ -1,5 +1,6 @@
 """What keeps a large gallery cheap, on a small one with small limits."""
 
+import gc
 import os
 import re
 
@@ -18,6 +19,7 @@ from dfm.store.schema import Status
 from dfm.sweep import file_digests, inputs, leaders, planning
 from dfm.sweep import sweep as sweep_module
 from dfm.sweep.cluster import Connection
+from dfm.sweep.image_tasks import ImageBlock
 from dfm.sweep.narrowing import PairSelection
 
 
@@ -135,6 +137,16 @@ def test_a_large_runs_summary_is_computed_on_its_workers(
     ds = quick(heads, tmp_path / "large.zarr", quiet=False)
     assert graphs and f"rank-1 {expected.dfm.rank1().item():.1%}" in capsys.readouterr().out
     assert_same_bits(ds, expected, config=CHEAP)
+
+
+def test_a_scheduler_keeps_no_objects_for_the_images_of_finished_jobs(quick, heads, tmp_path):
+    def held():
+        gc.collect()
+        return sum(type(each) is ImageBlock for each in gc.get_objects())
+
+    before = held()
+    quick(heads, tmp_path / "run.zarr")
+    assert held() <= before
 
 
 def test_a_report_is_computed_on_a_named_cluster(clean, client, call):
