@@ -38,7 +38,7 @@ Failure = ImageError | OSError  # of an image, or of the machine while it worked
 # Tries a way to find a face on some training images, and gives the faces that it found.
 Search = Callable[[Sequence[SourceImage], Callable[[Grey], Face]], list[Face]]
 
-EMBEDDING_SECONDS = 1e-7  # for a pair of 512 values, storing it included
+EMBEDDING_SECONDS = 1e-7  # for a pair of 512 values; storing it takes longer
 MOST_FAULTS = 3  # on images from all over the manifest: by then the fault is the code's
 
 

@@ -8,7 +8,7 @@ from dfm.methods.pipeline import Pipeline
 from dfm.store.schema import ConfigSpec
 from dfm.sweep.plan import Plan
 
-# All as measured on the stores of benchmarks/scale.py.
+# Rough figures. Only their sums are checked, against real runs in benchmarks/growth.py.
 FIELD_COMPRESSION = 3  # on the safe side: p2dw-fose's fields shrink about fourfold
 FLOAT_BYTES, DOUBLE_BYTES = 3.6, 7.4  # compressed
 NOTE_BYTES = 90  # of an image in a config: two digests, its address and its labels
