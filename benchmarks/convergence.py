@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from dfm.api.locating import image_of
-from dfm.data.manifest import read_manifest
+from dfm.data.manifest_reading import read_manifest
 from dfm.methods.configs import expand_configs
 from dfm.methods.image_values import SourceImage
 from dfm.methods.in_memory import InMemory

@@ -18,7 +18,8 @@ from full_size import GALLERY, PROBES, manifest, watch
 
 from dfm.api.locating import image_of
 from dfm.cuda.discovery import first_gpu
-from dfm.data.manifest import Manifest, read_manifest
+from dfm.data.manifest import Manifest
+from dfm.data.manifest_reading import read_manifest
 from dfm.methods.configs import expand_configs
 from dfm.methods.in_memory import InMemory
 from dfm.sweep import specs

@@ -24,7 +24,7 @@ from sweep_speed import UNLIMITED
 from yardstick import SOLVERS, beside_farneback, heading, row, seconds
 
 from dfm.api.locating import image_of
-from dfm.data.manifest import read_manifest
+from dfm.data.manifest_reading import read_manifest
 from dfm.methods.configs import parse_config
 from dfm.methods.in_memory import InMemory
 from dfm.methods.matching import Matching

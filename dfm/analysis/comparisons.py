@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dfm.store.cells import Mask
 from dfm.store.schema import Status
 
-Mask = NDArray[np.bool_]
 Counts = NDArray[np.int64]
 
 LOWEST = np.finfo(np.float32).min

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from dfm.analysis.comparisons import LABELS, Comparisons, Counts, Mask, Rivals, RowSummary, Tile
 from dfm.analysis.coordinates import is_list, labels_along, result_dimensions
 from dfm.analysis.tiles import HeldTile, LazyTiles, Tiles
-from dfm.data.manifest import file_codes
 from dfm.data.names import composed
+from dfm.data.path_identity import file_codes
 from dfm.store.schema import PAIR_DIMENSIONS
 
 MOST_HELD = 2**23  # pairs of one config that are read once, and held at about 25 bytes each

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 
 from dfm.api.naming_code import as_list, named_code
-from dfm.data.manifest import data_folder
+from dfm.data.manifest_reading import data_folder
 from dfm.data.source import PathLike, Source, open_source
 from dfm.defaults import DEFAULT_PATIENCE, DEFAULT_SOLVER
 from dfm.errors import OutOfTimeError

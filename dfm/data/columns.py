@@ -18,7 +18,7 @@ _PADDED_NUMBER = re.compile(r"[-+]?0[0-9]")
 
 
 def as_text(cells: list[str]) -> NDArray[Any]:
-    return np.array([composed(cell) for cell in cells], TEXT)
+    return np.array(cells if all(map(str.isascii, cells)) else list(map(composed, cells)), TEXT)
 
 
 def typed_column(table: Table, name: str) -> NDArray[Any]:

@@ -1,40 +1,30 @@
 """The list of a sweep's images: who is in each, what it is for, and where the face is."""
 
 import os
-import posixpath
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from itertools import chain, count, repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.data.archives import refuse_archive
-from dfm.data.columns import TEXT, as_text, cells_equal_to, typed_column
+from dfm.data.columns import cells_equal_to
 from dfm.data.geometry import (
     BOX,
     EYES,
     NOSE_AND_MOUTH,
     Box,
     Points,
-    read_geometry,
-    refuse_unread_geometry,
 )
-from dfm.data.names import composed, find_file, loose_key, repeated
-from dfm.data.table import Table, column_name, read_table, table_of_frame
+from dfm.data.names import composed, find_file, repeated
+from dfm.data.table import column_name
 from dfm.errors import InputError
+from dfm.ordering import turns
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-REQUIRED = ("path", "subject", "role")
-ROLES = ("gallery", "probe", "train", "dev")
 AXIS_ROLES = ("gallery", "probe", "train")  # `dev` rows are among the probes
 FOLD = "fold"  # a pair list's column
-SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
 DETECT = "detect"  # the column that marks faces to be searched for
 # More would slow the start of a sweep without changing the model much.
 MOST_TRAINING_IMAGES = 200
@@ -110,7 +100,13 @@ class Manifest:
     @cached_property
     def subject_codes(self) -> NDArray[np.int32]:
         """For each row, in the order in which the subjects first appear."""
-        return _codes(self.columns["subject"].tolist())
+        subjects = self.columns["subject"].tolist()
+        first_rows = np.arange(len(self))
+        seen: dict[str, int] = {}
+        shared = repeated(subjects)  # most subjects of a large gallery have one row
+        first_rows[shared] = [seen.setdefault(subjects[row], row) for row in shared]
+        is_first = first_rows == np.arange(len(self))
+        return np.cumsum(is_first, dtype=np.int32)[first_rows] - 1
 
     def labels(self, axis: str) -> NDArray[Any]:
         return self.columns["path"][self.rows(axis)]
@@ -131,8 +127,7 @@ class Manifest:
             slot[rows] = np.arange(len(rows))
         rows = self.rows("gallery")
         rows = rows[np.argsort(self.subject_codes[rows], kind="stable")]
-        codes = self.subject_codes[rows]
-        turn[rows] = np.arange(len(rows)) - codes.searchsorted(codes)
+        turn[rows] = turns(self.subject_codes[rows])
         # Evenly spaced `train` images, or else gallery ones.
         rows = self.rows("train") if len(self.rows("train")) else self.rows("gallery")
         spread = np.linspace(0, len(rows) - 1, min(len(rows), MOST_TRAINING_IMAGES))
@@ -269,138 +264,3 @@ def same_array(first: NDArray[Any], second: NDArray[Any]) -> bool:
     if first.dtype != second.dtype:
         return False
     return np.array_equal(first, second, equal_nan=first.dtype.kind == "f")
-
-
-def data_folder(path: str | os.PathLike[str] | None) -> Path | None:
-    if path is None:
-        return None
-    folder = Path(path).expanduser().resolve()
-    refuse_archive(folder)
-    if not folder.is_dir():
-        problem = "is a file, not a folder" if folder.exists() else "does not exist"
-        raise InputError(f"the data folder {path} {problem}")
-    return folder
-
-
-def read_manifest(
-    source: "Path | pd.DataFrame",
-    folder: Path | None = None,
-    *,
-    placed_apart: bool = False,
-    for_pairs: bool = False,
-) -> Manifest:
-    """Read and check a manifest. Its paths start from `folder`, by default the file's own.
-
-    `placed_apart` says that another file places the faces, and `for_pairs` that a pair list says
-    which images are probes.
-    """
-    required = [name for name in REQUIRED if not (for_pairs and name == "role")]
-    expected = ", ".join(required) + ("" if for_pairs else " (with --pairs, no role)")
-
-    def missing(names: Collection[str]) -> list[str]:
-        return [name for name in required if name not in names]
-
-    if isinstance(source, Path):
-        table = read_table(source, missing, expected)
-    else:
-        table = table_of_frame(source, missing, expected)
-    table.columns.setdefault("role", ["probe"] * len(table.lines))
-    manifest = build_manifest(table, folder or table.path.parent, for_pairs=for_pairs)
-    if not (placed_apart or manifest.columns.keys() & {*BOX, *EYES}):
-        refuse_unread_geometry(table)
-    return manifest
-
-
-def build_manifest(table: Table, folder: Path, *, for_pairs: bool = False) -> Manifest:
-    folder = folder.resolve()
-    columns = _identities(table, folder) | read_geometry(table).columns
-    columns |= {name: typed_column(table, name) for name in table.columns if name not in columns}
-    if DETECT in columns and columns[DETECT].dtype != bool:
-        raise InputError(f"{table.path}: column '{DETECT}' must hold true or false in every row")
-    manifest = Manifest(columns, folder)
-    for axis in () if for_pairs else ("gallery", "probe"):
-        if not len(manifest.rows(axis)):
-            raise InputError(f"{table.path}: no row has {axis!r} in column 'role'")
-    _refuse_near_misses(table, manifest)
-    return manifest
-
-
-def _refuse_near_misses(table: Table, manifest: Manifest) -> None:
-    """A probe of `s1` against a gallery of `S1` is a slip, or else a stranger: we cannot tell."""
-    subjects, strangers = manifest.columns["subject"], manifest.strangers().tolist()
-    enrolled = subjects[manifest.rows("gallery")].tolist() if strangers else []
-    wanted = {loose_key(subjects[row]) for row in strangers}
-    alike = {loose_key(s): s for s in sorted(s for s in enrolled if loose_key(s) in wanted)}
-    for row in strangers:
-        if other := alike.get(loose_key(subjects[row])):
-            zeros = subjects[row].lstrip("0") == other.lstrip("0")
-            raise table.error(
-                row,
-                f"subject {subjects[row]!r} is not in the gallery, but {other!r} is, and they "
-                f"differ only {'by leading zeros' if zeros else 'in spelling'}: "
-                "spell one person alike, or rename one of two",
-            )
-
-
-def _identities(table: Table, folder: Path) -> dict[str, Any]:
-    paths = [cell.replace("\\", "/") for cell in table.columns["path"]]
-    spelled = {cell: cell.lower() for cell in set(table.columns["role"])}
-    roles = list(map(spelled.__getitem__, table.columns["role"]))
-    files = _path_keys(paths, str(folder))
-    # A million rows are looked at one by one only where one of them is at fault.
-    is_sound = set(spelled.values()) <= set(ROLES) and all(
-        _are_names(table.columns[name]) for name in REQUIRED
-    )
-    suspects = repeated(files) if is_sound else range(len(files))
-    seen: dict[tuple[str, str], int] = {}
-    for row in suspects:
-        path, role, file = paths[row], roles[row], files[row]
-        for name in REQUIRED:
-            cell = table.columns[name][row]
-            if not cell:
-                raise table.error(row, f"column '{name}' is empty")
-            if cell in SPREADSHEET_ERRORS:
-                raise table.error(row, f"column '{name}' holds the spreadsheet's error {cell}")
-            if "\0" in cell or "\n" in cell:
-                raise table.error(row, f"column '{name}' holds a line break or a NUL")
-        if role not in ROLES:
-            raise table.error(row, f"column 'role' holds {role!r}, not one of {', '.join(ROLES)}")
-        axis = "probe" if role == "dev" else role
-        if (file, axis) in seen:
-            raise table.error(row, f"{path} is also in row {table.lines[seen[file, axis]]}")
-        seen[file, axis] = row
-        if (file, "probe") in seen and (file, "train") in seen:
-            raise table.error(row, f"{path} is both a probe and a train image")
-    subjects = as_text(table.columns["subject"])
-    return {"path": np.array(paths, TEXT), "subject": subjects, "role": np.array(roles, TEXT)}
-
-
-def _are_names(cells: list[str]) -> bool:
-    text = "".join(cells)
-    return {"", *SPREADSHEET_ERRORS}.isdisjoint(cells) and "\0" not in text and "\n" not in text
-
-
-def _path_keys(labels: list[str], folder: str = "") -> list[str]:
-    """Equal where two labels are one path."""
-    text = f"/{'/'.join(labels)}/"
-    if text.isascii() and not any(part in text for part in ("//", "/./", "/../")):
-        return labels
-    return [composed(posixpath.normpath(posixpath.join(folder, label))) for label in labels]
-
-
-def _codes(names: list[str]) -> NDArray[np.int32]:
-    codes: dict[str, int] = {}
-    return np.fromiter((codes.setdefault(name, len(codes)) for name in names), np.int32, len(names))
-
-
-def same_file(probes: Iterable[str], gallery: Iterable[str]) -> NDArray[np.bool_]:
-    """(probe, gallery): whether the two labels are one path."""
-    return np.asarray(np.equal.outer(*file_codes(probes, gallery)))
-
-
-def file_codes(first: Iterable[str], *others: Iterable[str]) -> list[NDArray[np.int32]]:
-    """For each label: a number for its path if the first list has that path, or else -1."""
-    own = _path_keys(list(first))
-    codes = dict(zip(own, count()))
-    sides = chain([own], (_path_keys(list(labels)) for labels in others))
-    return [np.fromiter(map(codes.get, keys, repeat(-1)), np.int32) for keys in sides]

@@ -10,7 +10,7 @@ MOST_NAMED = 5  # in a message: enough to show a pattern, and still one line
 
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _SEPARATORS = re.compile(r"(?<=\S)[\s_-]+(?=\S)")
-_LEADING_ZEROS = re.compile(r"(?<![0-9])0+(?=[0-9])")
+_LEADING_ZEROS = re.compile(r"0(?<![0-9]0)0*(?=[0-9])")  # with the 0 first, it is found sooner
 _DECIMAL = re.compile(r"[-+]?[0-9]+([.,][0-9]*)?(e[-+]?[0-9]{1,2})?")
 _WHOLE_NUMBER = re.compile(r"([-+]?[0-9]{1,18})([.,]0*)?")
 

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dfm.data.columns import typed_column
-from dfm.data.manifest import FOLD, SPREADSHEET_ERRORS, Manifest, PairList
+from dfm.data.manifest import FOLD, Manifest, PairList
+from dfm.data.manifest_reading import SPREADSHEET_ERRORS
 from dfm.data.names import composed, some_of
 from dfm.data.path_index import AmbiguousNameError, PathIndex
 from dfm.data.table import Table, read_table

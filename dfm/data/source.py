@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from dfm.data.archives import refuse_archive
 from dfm.data.join import join_faces
-from dfm.data.manifest import DETECT, Manifest, build_manifest, data_folder, read_manifest
+from dfm.data.manifest import DETECT, Manifest
+from dfm.data.manifest_reading import build_manifest, data_folder, read_manifest
 from dfm.data.names import field_key, from_system, loose_key, some_of
 from dfm.data.pair_lists import read_pairs, with_pairs
 from dfm.data.pair_selection import select_pairs

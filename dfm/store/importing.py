@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dfm.data.manifest import file_codes
+from dfm.data.path_identity import file_codes
 from dfm.data.score_files import ScoreFile
 from dfm.data.score_table import Examples, ScoreTable
 from dfm.errors import InputError

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from dfm.errors import DamagedStoreError
 from dfm.named_arrays import Arrays
+from dfm.ordering import among_lowest, turns
 from dfm.store.arrays import ArrayGroup, chunk_files
 from dfm.store.cells import Cells, Mask, around, as_region, cells_of, shape_of, some, within
 from dfm.store.schema import PLACES, ConfigSpec, Status, Tile, Verdict, fill_value, is_unwritten
@@ -42,9 +43,7 @@ class Results:
     def leading(self, region: Tile, count: int) -> tuple[Cells, NDArray[Any]]:
         """Finished pairs, among which are each row's best and their ties, with their scores."""
         scores = self.read_finished("score", region)
-        last = min(count, scores.shape[1]) - 1
-        limits = np.partition(scores, last, axis=1)[:, [last]]
-        cells = cells_of(region, scores <= np.where(np.isnan(limits), np.inf, limits))
+        cells = cells_of(region, among_lowest(scores, count))
         return cells, scores[within(region, cells)]
 
     def scored(self, region: Tile) -> Cells:
@@ -158,7 +157,7 @@ class PackedResults(Results):
         new = new[np.lexsort(some(cells, new)[::-1])]
         row_of = cells[0][new]
         used = np.count_nonzero(self._places(rows) >= 0, axis=1)
-        slots[new] = used[row_of - rows.start] + np.arange(len(new)) - row_of.searchsorted(row_of)
+        slots[new] = used[row_of - rows.start] + turns(row_of)
         self._arrays.put(PLACES, (row_of, slots[new]), cells[1][new])
         return cells[0], slots
 

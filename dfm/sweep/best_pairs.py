@@ -1,14 +1,11 @@
 """Each probe's exact best pairs, with all that tie with the last. Most others are not finished."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dfm.methods.pair_values import Matches, Pairs
-from dfm.named_arrays import Arrays
+from dfm.methods.pair_values import Matches
+from dfm.ordering import among_lowest
 from dfm.solvers.embeddings import Bounds
 from dfm.store.cells import Cells, Mask, cells_of, joined, shape_of, some, within
 from dfm.store.schema import Status, Tile, Verdict, in_pieces
@@ -87,7 +84,7 @@ class _Search:
                 self._add((places[0][probe_of], places[1][gallery_of]), found)
 
         if np.isinf(self.leaders.limits[rows]).any():
-            first = candidates & _among_lowest(bounds.others, self._keep)
+            first = candidates & among_lowest(bounds.others, self._keep)
             match(first)
             candidates = candidates & ~first
         limits = method.distance.squared_length(self.leaders.limits[rows].astype(np.float64))
@@ -107,7 +104,7 @@ class _Search:
             if len(cells[0]):
                 guessed = self._worker.apply(self._matching.guess, cells)
                 guesses[within(region, cells)] = guessed.values["score"]
-        first = candidates & _among_lowest(guesses, max(self._keep, FIRST_PAIRS // len(guesses)))
+        first = candidates & among_lowest(guesses, max(self._keep, FIRST_PAIRS // len(guesses)))
         guesses /= np.nan_to_num(guesses.min(axis=1, keepdims=True)).clip(1e-9, None)
         together = [slice(0, tiles[-1].stop)] if first.sum() <= tiles[0].stop else tiles
         for part, chosen in ((together, first), (tiles, candidates & ~first)):
@@ -115,13 +112,5 @@ class _Search:
                 if len(cells[0]):
                     cells = some(cells, np.argsort(guesses[within(region, cells)]))
                     limits = self.leaders.limits[within(region, cells)[0]]
-                    self._add(cells, self._worker.apply(self._within(limits), cells))
-
-    def _within(self, limits: NDArray[np.float32]) -> Callable[[Arrays, Arrays, Pairs], Matches]:
-        return partial(self._matching.match_within, limits=limits)
-
-
-def _among_lowest(values: NDArray[Any], count: int) -> Mask:
-    """Of each row, with their ties."""
-    last = min(count, values.shape[1]) - 1
-    return np.asarray(values <= np.partition(values, last, axis=1)[:, [last]])
+                    match = partial(self._matching.match_within, limits=limits)
+                    self._add(cells, self._worker.apply(match, cells))

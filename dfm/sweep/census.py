@@ -1,6 +1,6 @@
 """What a run will leave out or has had to guess, in words."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -123,8 +123,9 @@ def _nested(manifest: Manifest) -> list[str]:
 
 
 def _framings(manifest: Manifest) -> dict[str, int]:
-    counts = Counter(manifest.placed_by().tolist())
-    return {words: counts[cue] for cue, words in FRAMINGS.items() if counts[cue]}
+    cues = manifest.placed_by()
+    counts = {words: int(np.count_nonzero(cues == cue)) for cue, words in FRAMINGS.items()}
+    return {words: count for words, count in counts.items() if count}
 
 
 def _alike_subjects(subjects: list[str]) -> list[str]:

@@ -3,9 +3,6 @@
 import re
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
 from dfm.errors import InputError
 from dfm.store.cells import Cells, Mask, are_among, cells_of, joined, some
 from dfm.store.config import ConfigStore
@@ -33,8 +30,8 @@ class FieldPolicy:
     def best(self) -> int:
         return int(self.text.partition(":")[2] or 0)
 
-    def wanted_in_list(self, genuine: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """Listed pairs are not ranked, so none of them is among the best."""
+    def wanted_at_any_rank(self, genuine: Mask) -> Mask:
+        """Listed pairs are not ranked, so for a list these are all."""
         return (genuine | self.keeps_all) & (not self.keeps_none)
 
 
@@ -45,7 +42,7 @@ def missing_fields(config: ConfigStore, region: Tile, chosen: Mask, policy: Fiel
     found = []
     for part in parts:
         status = config.statuses(part)
-        is_wanted = policy.keeps_all or policy.wanted_in_list(config.genuine(part))
+        is_wanted = policy.keeps_all or policy.wanted_at_any_rank(config.genuine(part))
         found.append(cells_of(part, (status == Status.DONE.value) & chosen & is_wanted))
         if is_ranked:
             chosen = chosen & (status.min(axis=1, keepdims=True) != Status.PENDING)

@@ -65,22 +65,14 @@ class ImageJobs:
 
     def needed(self, plan: Plan, axis: Axis, span: slice) -> list[Job]:
         """The jobs that prepare some of a config's images."""
-        group = self._group_of.get(plan.name)
-        if group is None:
-            return []
-        size = plan.spec.image_block_size(axis)
-        starts = range(span.start // size * size, span.stop, size)
-        return [job for start in starts for job in self._block_jobs(group, axis, start)]
+        return list(self._covering(plan, axis, span))
 
     def all_of(self, plan: Plan) -> Iterator[Job]:
         for axis, rows in plan.rows.items():
             yield from self.all_in(plan, axis, slice(0, len(rows)))
 
     def all_in(self, plan: Plan, axis: Axis, span: slice) -> Iterator[Job]:
-        """Each is made only when its turn comes, since it describes all its images."""
-        size = plan.spec.image_block_size(axis)
-        for start in range(span.start // size * size, span.stop, size):
-            yield from self.hand_out(self.needed(plan, axis, slice(start, start + 1)))
+        return self.hand_out(self._covering(plan, axis, span))
 
     def hand_out(self, jobs: Iterable[Job]) -> Iterator[Job]:
         """Those that have not been yet, each after those that it waits for."""
@@ -89,6 +81,13 @@ class ImageJobs:
                 self._handed_out.add(job)
                 yield from self.hand_out(job.after)
                 yield job
+
+    def _covering(self, plan: Plan, axis: Axis, span: slice) -> Iterator[Job]:
+        """Each is made only when its turn comes, since it describes all its images."""
+        if group := self._group_of.get(plan.name):
+            size = plan.spec.image_block_size(axis)
+            for start in range(span.start // size * size, span.stop, size):
+                yield from self._block_jobs(group, axis, start)
 
     def _block_jobs(self, group: _Group, axis: Axis, start: int) -> list[Job]:
         """None if the block has nothing to prepare, and else one."""

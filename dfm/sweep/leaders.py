@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from dfm.errors import InputError
 from dfm.named_arrays import Arrays
+from dfm.ordering import turns
 from dfm.store.cells import Cells, joined, some
 
 MOST_TIED = 2**23  # pairs of one task that only tie with a last best one: about 250 MB
@@ -43,9 +44,9 @@ class Leaders:
         """For pairs that take places among the best, and are not to be found here."""
         order = np.argsort(cells[0], kind="stable")
         rows = cells[0][order] - self._start
-        turns = _turns(rows)
-        offered = np.full((len(self._lowest), turns.max(initial=0) + 1), np.inf, np.float32)
-        offered[rows, turns] = scores[order]
+        columns = turns(rows)
+        offered = np.full((len(self._lowest), columns.max(initial=0) + 1), np.inf, np.float32)
+        offered[rows, columns] = scores[order]
         both = np.hstack([self._lowest, offered])
         self._lowest = np.partition(both, self._keep - 1, axis=1)[:, : self._keep]
 
@@ -74,13 +75,7 @@ class Leaders:
         if is_tied.any():
             ranks[is_tied] = self._tie_order(cells[1][is_tied])
         order = np.lexsort((ranks, scores, rows))
-        return order[_turns(rows[order]) < self._keep]
-
-
-def _turns(rows: NDArray[np.intp]) -> NDArray[np.intp]:
-    """Of sorted rows: how many equal ones come before each."""
-    counts = np.bincount(rows)
-    return np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
+        return order[turns(rows[order]) < self._keep]
 
 
 def _chosen(cells: Cells, values: Arrays, chosen: NDArray[Any]) -> tuple[Cells, Arrays]:

@@ -96,7 +96,8 @@ class Mates:
     def of(self, rows: Iterable[int]) -> dict[int, list[int]]:
         rows = self._free([row for row in rows if row in self._company])
         subjects = {self._company[row][0]: self._company[row] for row in rows}
-        self._free([row for own in subjects.values() for row in own[: self._most + 1]])  # at once
+        likely = (row for own in subjects.values() for row in own[: self._most + 1])
+        self._inputs.pictures([self._digests[row] for row in likely])  # decoded together, and kept
         first = {key: self._first_free(own) for key, own in subjects.items()}
         others = ([n for n in first[self._company[row][0]] if n != row] for row in rows)
         return {row: own[: self._most] for row, own in zip(rows, others, strict=True)}

@@ -36,8 +36,7 @@ def retryable(config: ConfigStore, inputs: Inputs, axis: Axis) -> NDArray[np.boo
 def needed_restart(config: ConfigStore, inputs: Inputs) -> Restart | None:
     if not config.has_model:
         return None
-    narrowing = config.spec.narrowing
-    shortlisted = bool(narrowing and narrowing.by)  # so it depends on the cheap config's model too
+    shortlisted = config.spec.is_shortlist  # so it depends on the cheap config's model too
     if config.has_fitted_arrays or shortlisted:
         for label, outcome in config.model_images().items():
             if outcome.failure and _is_mended(

@@ -85,7 +85,7 @@ def _match_all(
     if todo.any():
         cells = with_fields = cells_of(region, todo)
         if config.spec.is_list:
-            is_traced = fields.wanted_in_list(config.genuine(region))[todo]
+            is_traced = fields.wanted_at_any_rank(config.genuine(region))[todo]
             matches, with_fields = _match_listed(worker, cells, is_traced), some(cells, is_traced)
         else:
             matches = worker.match(cells, fields=not fields.keeps_none)

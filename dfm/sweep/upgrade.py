@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dfm.data.manifest import same_file
+from dfm.data.path_identity import same_file
 from dfm.errors import InputError
 from dfm.features import sift
 from dfm.methods.recipes import RECIPES

@@ -1,12 +1,17 @@
 import unicodedata
+from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from dfm.data.columns import TEXT
 from dfm.data.edits import Edits
-from dfm.data.manifest import read_manifest
+from dfm.data.manifest import Manifest
+from dfm.data.manifest_reading import read_manifest
 from dfm.data.source import open_source
 from dfm.errors import InputError
 
@@ -228,3 +233,11 @@ def test_a_workbook_reads_like_its_csv(read, tmp_path):
     (tmp_path / "faces.xlsx").write_text(CLEAN)
     with pytest.raises(InputError, match=r"cannot read .*faces\.xlsx as an Excel workbook"):
         read_manifest(tmp_path / "faces.xlsx")
+
+
+@given(st.lists(st.sampled_from("abcdefgh"), min_size=1))
+def test_subjects_are_numbered_as_they_first_appear(subjects):
+    cells = np.array(subjects, TEXT)
+    manifest = Manifest({"path": cells, "subject": cells}, Path())
+    in_order = list(dict.fromkeys(subjects))
+    assert manifest.subject_codes.tolist() == list(map(in_order.index, subjects))

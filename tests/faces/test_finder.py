@@ -6,7 +6,7 @@ from support import texture
 
 import dfm
 from dfm.data import images
-from dfm.data.manifest import read_manifest
+from dfm.data.manifest_reading import read_manifest
 from dfm.faces.face import Face
 
 
