@@ -41,8 +41,8 @@ def test_a_data_frame_reads_like_its_file(read, tmp_path):
     clean = read(CLEAN)
     texts = dict.fromkeys(("subject", "camera"), str)
     frame = pd.read_csv(tmp_path / "faces.csv", dtype=texts, keep_default_na=False, na_values="")
-    for given in (frame, frame.set_index("path"), frame.rename(columns=str.upper)):
-        assert is_same(open_source(given, tmp_path).manifest, clean)
+    for named in (frame, frame.set_index("path"), frame.rename(columns=str.upper)):
+        assert is_same(open_source(named, tmp_path).manifest, clean)
     numbered = open_source(frame.assign(subject=[7.0, 8.0, 9.0]), tmp_path).manifest
     assert numbered.columns["subject"].tolist() == ["7", "8", "9"]
     with pytest.raises(InputError, match="the data frame has no column 'role'"):
