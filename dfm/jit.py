@@ -6,15 +6,13 @@ import platform
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from filelock import FileLock
 from numba.core.codegen import JITCodeLibrary, get_host_cpu_features
 from numba.core.compiler import Compiler
 from platformdirs import user_cache_path
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 KERNEL_FOLDERS = ("features", "solvers", "scoring", "cuda")
 CACHE_LINE = 64
@@ -53,7 +51,7 @@ def _compiler(library: type[JITCodeLibrary]) -> type[Compiler]:
     return WithLibrary
 
 
-def step(function: Function) -> Function:
+def step[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that only kernels call."""
     dispatcher = numba.njit(
         function,
@@ -74,7 +72,7 @@ def literals_as_integers(dispatcher: Any) -> Any:
     return dispatcher
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that Python calls, once per machine."""
     dispatcher = numba.njit(function, pipeline_class=_compiler(_AlignedStack), **_OPTIONS)
     folder = cache_folder()

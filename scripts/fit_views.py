@@ -45,7 +45,7 @@ def london_faces() -> pd.DataFrame:
         face = replace(face.coarser(96), cue=Cue.BOX, head=None)
         return face.moved(MIRROR) if facing == "left" else face
 
-    faces = list(map(found, table.path, table.facing))
+    faces = list(map(found, table.path, table.facing, strict=True))
     return table.assign(yaw=table.view.map(YAWS), face=faces)
 
 

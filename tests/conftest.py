@@ -14,6 +14,7 @@ from dfm.cli.main import main
 from dfm.methods.aligners import pose
 from dfm.named_arrays import digest_of
 from dfm.sweep import inputs, specs
+from dfm.sweep.local import UNHURRIED
 from dfm.sweep.worker_state import WorkerState
 from dfm.synthetic.heads import Pose, write_heads
 
@@ -70,8 +71,7 @@ def client():
     """Workers in this process, so that tests can count and disturb their work."""
     addresses = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     with (
-        # The profiler's `sys._current_frames` can deadlock Python before 3.11.9.
-        dask.config.set({"distributed.worker.profile.enabled": False}),
+        dask.config.set(UNHURRIED),
         LocalCluster(
             n_workers=1,
             threads_per_worker=2,

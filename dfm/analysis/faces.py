@@ -120,7 +120,9 @@ def _measures(prepared: dict[str, Any], method: Pipeline) -> dict[str, Any]:
     angles = prepared.get("pose", np.zeros((len(placements), 2))).tolist()
     shown = placements
     if "lean" in prepared:
-        shown = np.array(list(map(appearing_placement, placements, (Pose(*a) for a in angles))))
+        shown = np.array(
+            list(map(appearing_placement, placements, (Pose(*a) for a in angles), strict=True))
+        )
     x, y, _, height = np.transpose(list(map(square_of, shown)))
     box = np.round([x + height * (1 - WIDTH) / 2, y, WIDTH * height, height], 1)
     roll = np.degrees(np.arctan2(shown[:, 1, 0], shown[:, 0, 0])).round(1)

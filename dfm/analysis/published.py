@@ -135,12 +135,12 @@ def _own_line(
             return Value(remark="not timed")
         try:
             return results.value(cell)
-        except (InputError, MaskedError, SkippedError):  # any selection of any store is reported
+        except InputError, MaskedError, SkippedError:  # any selection of any store is reported
             return Value()
 
     values = list(map(value, experiment.measures))
     metrics = [experiment.cell(method, measure).metric for measure in experiment.measures]
-    texts = list(map(Value.text, values, metrics))
+    texts = list(map(Value.text, values, metrics, strict=True))
     return Line(method, OURS, [each.number for each in values], texts)
 
 

@@ -118,7 +118,7 @@ def _by_distractors(tests: Trials) -> dict[str, dict[str, float]]:
     distractors, counts = Distractors(matrix), distractor_counts(matrix.labels)
     try:
         first, tenth = (distractors.rates(known, k, counts).tolist() for k in (1, 10))
-    except (SkippedError, MaskedError):
+    except SkippedError, MaskedError:
         return {}
     rows = zip(counts.tolist(), first, tenth, strict=True)
     return {str(count): {"rank1": rank1, "rank10": rank10} for count, rank1, rank10 in rows}

@@ -24,7 +24,7 @@ class ReportTable:
         """Aligned on the left, which `DataFrame.to_string` does only for headings."""
         rows = [[printable(cell) for cell in row] for row in self._lines()]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        lines = ("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)
         return "\n".join([self.title, *lines])
 
     def markdown(self) -> str:

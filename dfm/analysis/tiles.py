@@ -3,28 +3,28 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.delayed import delayed
 from numpy.typing import NDArray
 
-Value = TypeVar("Value")
-Other = TypeVar("Other")
-Combine = Callable[[Value, Value], Value]  # it must not depend on the order of the tiles
+type Combine[Value] = Callable[
+    [Value, Value], Value
+]  # it must not depend on the order of the tiles
 
 FAN_IN = 8  # values that one task combines, and so holds at once
 _NO_BOXES = np.empty((0, 0), object)
 
 
 @dataclass(frozen=True)
-class HeldTile(Generic[Value]):
+class HeldTile[Value]:
     """A matrix that is small enough to be its own only tile."""
 
     value: Value
 
-    def map(self, function: Callable[[Value], Other]) -> "HeldTile[Other]":
+    def map[Other](self, function: Callable[[Value], Other]) -> "HeldTile[Other]":
         return HeldTile(function(self.value))
 
     def with_rows(self, rows: NDArray[np.intp]) -> "HeldTile[Value]":
@@ -41,7 +41,7 @@ class HeldTile(Generic[Value]):
 
 
 @dataclass(frozen=True)
-class LazyTiles(Generic[Value]):
+class LazyTiles[Value]:
     """They are read anew for each reduction, on the scheduler that Dask is set to use."""
 
     boxes: da.Array  # of objects, with one element and one chunk for each tile
@@ -60,7 +60,7 @@ class LazyTiles(Generic[Value]):
         )
         return cls(boxes, np.cumsum(arrays[0][0].chunks[0]))
 
-    def map(self, function: Callable[[Value], Other]) -> "LazyTiles[Other]":
+    def map[Other](self, function: Callable[[Value], Other]) -> "LazyTiles[Other]":
         shared = delayed(_boxed(function), traverse=False)  # so that it is sent only once
         boxes = da.blockwise(_applied, "ij", self.boxes, "ij", shared, None, meta=_NO_BOXES)
         return LazyTiles(boxes, self.band_ends, self.scheduler)
@@ -93,7 +93,7 @@ class LazyTiles(Generic[Value]):
         )
 
 
-Tiles = HeldTile[Value] | LazyTiles[Value]
+type Tiles[Value] = HeldTile[Value] | LazyTiles[Value]
 
 
 def added(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:

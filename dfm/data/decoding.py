@@ -30,7 +30,7 @@ def decode_pixels(content: bytes, name: str, mode: Mode) -> NDArray[Any]:
     """(rows, columns) or (rows, columns, 3), at the file's own depth. `mode` is for 8-bit files."""
     try:
         return _decode(content, name, mode)
-    except (ImageError, MemoryError):  # a lack of memory says nothing about the image
+    except ImageError, MemoryError:  # a lack of memory says nothing about the image
         raise
     except Image.DecompressionBombError as error:
         raise _too_large() from error

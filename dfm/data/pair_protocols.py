@@ -91,7 +91,7 @@ def _lfw_boxes(tree: Tree, records: list[Record]) -> None:
         try:
             with Image.open(tree.file(record["path"])) as image:
                 return image.size == (LFW_SIDE, LFW_SIDE)
-        except (OSError, ValueError, Image.DecompressionBombError):  # it fails later, by name
+        except OSError, ValueError, Image.DecompressionBombError:  # it fails later, by name
             return True
 
     side = round(LFW_SIDE / LFW_GROWTH)

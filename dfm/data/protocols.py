@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -20,9 +20,6 @@ Values = list[str | int] | str | int
 
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid")
-
-
-Model = TypeVar("Model", bound=Strict)
 
 
 class ImageSet(Strict):
@@ -90,7 +87,7 @@ def read_protocol(path: Path) -> Protocol:
     return protocol
 
 
-def validated(kind: type[Model], content: dict[str, Any], path: Path) -> Model:
+def validated[Model: Strict](kind: type[Model], content: dict[str, Any], path: Path) -> Model:
     """It is named after its file."""
     try:
         return kind(**content | {"name": path.stem})

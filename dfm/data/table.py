@@ -102,7 +102,7 @@ def read_table(path: Path, missing: Missing, expected: str) -> Table:
         lines += part.lines
         for name, cells in part.columns.items():
             shared: dict[str, str] = {}  # so that a role or a size is held once, not in each row
-            columns[name] += map(shared.setdefault, cells, cells)
+            columns[name] += map(shared.setdefault, cells, cells, strict=True)
     return Table(path, dict(columns), lines, part.delimiter)
 
 

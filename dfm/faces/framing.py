@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,6 @@ from dfm.faces.transforms import Affine, similarity
 
 MIRROR = np.diag([-1.0, 1.0, 1.0])
 PAST_THE_NOSE = 1 / 13  # of the frame's width: how far a half reaches over the middle
-
-Item = TypeVar("Item")
 
 
 class Side(IntEnum):
@@ -57,7 +55,7 @@ class Frame:
         return face.crop(self.to_face @ similarity(1, -border, -border), shape)
 
 
-def subsample(items: Sequence[Item], most: int) -> Sequence[Item]:
+def subsample[Item](items: Sequence[Item], most: int) -> Sequence[Item]:
     return items[:: -(-len(items) // most)]
 
 

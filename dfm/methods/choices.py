@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
@@ -14,10 +14,10 @@ from dfm.methods.spec import StageName, StageSpec
 from dfm.methods.users.adapters import adapter_for, check_plays, user_spec
 from dfm.methods.users.code import Named, UserClass, is_users, refer_to
 
-Validated = TypeVar("Validated", bound=Settings)
 
-
-def validated(kind: type[Validated], values: Mapping[str, Any], owner: str) -> Validated:
+def validated[Validated: Settings](
+    kind: type[Validated], values: Mapping[str, Any], owner: str
+) -> Validated:
     """`values` may have other keys too. `owner` names the method, for the message."""
     own = {key: value for key, value in values.items() if key in kind.model_fields}
     try:

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,9 +31,6 @@ from dfm.methods.settings import Settings, Usage
 from dfm.named_arrays import Arrays
 from dfm.solvers.embeddings import Distance
 
-OwnSettings = TypeVar("OwnSettings", bound=Settings)
-Given = TypeVar("Given")
-Result = TypeVar("Result")
 Failure = ImageError | OSError  # of an image, or of the machine while it worked on that image
 # Tries a way to find a face on some training images, and gives the faces that it found.
 Search = Callable[[Sequence[SourceImage], Callable[[Grey], Face]], list[Face]]
@@ -42,7 +39,7 @@ EMBEDDING_SECONDS = 1e-7  # for a pair of 512 values; storing it takes longer
 MOST_FAULTS = 3  # on images from all over the manifest: by then the fault is the code's
 
 
-def outcome_of(step: Callable[[Given], Result], given: Given) -> Result | Failure:
+def outcome_of[Given, Result](step: Callable[[Given], Result], given: Given) -> Result | Failure:
     try:
         return step(given)
     except (ImageError, OSError) as error:
@@ -54,7 +51,7 @@ def spread_out(count: int) -> list[int]:
     return list(dict.fromkeys([0, count - 1, count // 2, *range(count)]))[:count]
 
 
-class Stage(Generic[OwnSettings]):
+class Stage[OwnSettings: Settings]:
     version: ClassVar[int] = 1  # rises whenever the same inputs give other results
     settings_type: ClassVar[type[Settings]] = Settings
     # If not, the state serves only for checks, and a mended training image changes no result.
@@ -77,7 +74,7 @@ class Stage(Generic[OwnSettings]):
         return {}
 
 
-class Detector(Stage[OwnSettings], ABC):
+class Detector[OwnSettings: Settings](Stage[OwnSettings], ABC):
     """Finds the faces that the manifest does not place."""
 
     # Whether later stages are fitted on the faces that `find` gives, besides the placed ones.
@@ -101,7 +98,7 @@ class Detector(Stage[OwnSettings], ABC):
         return False
 
 
-class Aligner(Stage[OwnSettings], ABC):
+class Aligner[OwnSettings: Settings](Stage[OwnSettings], ABC):
     """Puts each face in its place in the frame, and says which side of it can be seen."""
 
     depends_on_role: ClassVar[bool] = False
@@ -139,7 +136,7 @@ class TrainingFaces(Protocol):
         """The frame and a border, of each aligned face and then of its mirror image."""
 
 
-class Descriptor(Stage[OwnSettings], ABC):
+class Descriptor[OwnSettings: Settings](Stage[OwnSettings], ABC):
     """Turns a crop into what pairs are compared by."""
 
     array: ClassVar[str] = "descriptors"  # of its results, the one that is matched
@@ -191,7 +188,7 @@ class TrainingPairs(Protocol):
         """The prepared arrays of the faces that are chosen, given everyone's subject."""
 
 
-class PairStage(Stage[OwnSettings]):
+class PairStage[OwnSettings: Settings](Stage[OwnSettings]):
     runs_on_gpu: ClassVar[bool] = True  # whether it works on the active device
 
     def __init__(self, settings: OwnSettings, layout: Layout) -> None:
@@ -220,7 +217,7 @@ class PairStage(Stage[OwnSettings]):
         return {}
 
 
-class Solver(PairStage[OwnSettings], ABC):
+class Solver[OwnSettings: Settings](PairStage[OwnSettings], ABC):
     """Finds the displacement of each of a template's pixels into a target."""
 
     has_fields: ClassVar[bool] = True
@@ -263,7 +260,7 @@ class Solver(PairStage[OwnSettings], ABC):
         """In the pairs' order. Without `fields`, it may leave them out."""
 
 
-class PrunableSolver(Solver[OwnSettings]):
+class PrunableSolver[OwnSettings: Settings](Solver[OwnSettings]):
     """A solver that can give up on a pair, once it is sure that the energy is too high."""
 
     @abstractmethod
@@ -278,7 +275,7 @@ class PrunableSolver(Solver[OwnSettings]):
         """
 
 
-class Score(PairStage[OwnSettings], ABC):
+class Score[OwnSettings: Settings](PairStage[OwnSettings], ABC):
     """Says how unlike the two images of a solved pair are."""
 
     components: ClassVar[tuple[str, ...]] = ()  # which are stored beside the score

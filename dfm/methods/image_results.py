@@ -6,7 +6,7 @@ from typing import Protocol
 
 from dfm.errors import ImageError
 from dfm.faces.face import Face
-from dfm.methods.contracts import Failure, Given, Result, outcome_of
+from dfm.methods.contracts import Failure, outcome_of
 from dfm.methods.image_values import Address, SourceImage
 from dfm.named_arrays import Arrays
 
@@ -28,7 +28,7 @@ def one_by_one(compute: Callable[[SourceImage], Arrays]) -> Compute:
     return lambda images: [outcome_of(compute, image) for image in images]
 
 
-def all_at_once(
+def all_at_once[Given, Result](
     make: Callable[[Given], Result],
     compute: Callable[[list[Result]], Sequence[Arrays | Failure]],
 ) -> Callable[[Sequence[Given]], list[Arrays | Failure]]:

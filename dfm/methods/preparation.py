@@ -51,7 +51,7 @@ class Preparation:
     def align(self, images: Sequence[SourceImage], role: Role) -> Failures:
         def align(faces: list[Face]) -> list[Arrays | Failure]:
             aligned = self.pipeline.aligner.align(faces, role)
-            return list(map(self._judged, faces, aligned))
+            return list(map(self._judged, faces, aligned, strict=True))
 
         compute = all_at_once(self.face, align)
         failures = self.locate(images)

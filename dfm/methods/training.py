@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +20,10 @@ from dfm.methods.preparation import Preparation, without
 from dfm.methods.shapes import TRAINING_PAIRS
 from dfm.named_arrays import Arrays
 
-Item = TypeVar("Item")
 Step = Callable[[Sequence[SourceImage]], Failures]
 
 
-class OnDemand(Sequence[Item]):
+class OnDemand[Item](Sequence[Item]):
     """One item for each image, made when it is asked for."""
 
     def __init__(self, images: Sequence[SourceImage], make: Callable[[SourceImage], Item]) -> None:

@@ -89,7 +89,7 @@ def chunk_files(folder: Path) -> list[Path]:
     """Of the array in a folder; none if there is no such folder."""
     try:
         return [path for path in folder.iterdir() if path.name.startswith("c.")]
-    except (FileNotFoundError, NotADirectoryError):  # the latter on S3
+    except FileNotFoundError, NotADirectoryError:  # the latter on S3
         return []
 
 

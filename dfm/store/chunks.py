@@ -61,7 +61,7 @@ class PlainArray:
             kind, shape = metadata["data_type"], tuple(metadata["shape"])
             chunks = tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"])
             is_plain = all(metadata[key] == value for key, value in _AS_CREATED[kind])
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             return None
         is_plain &= len(shape) == len(chunks) and all(chunks)
         return cls(folder, shape, chunks, _DTYPES[kind]) if is_plain else None
@@ -92,7 +92,7 @@ class PlainArray:
         try:
             with open(f"{self.folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123  (quicker)
                 stored = file.readall()
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
         content, checksum = stored[:-CHECKSUM_BYTES], stored[-CHECKSUM_BYTES:]
         if google_crc32c.value(content).to_bytes(CHECKSUM_BYTES, "little") != checksum:

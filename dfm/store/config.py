@@ -289,7 +289,7 @@ class ConfigStore:
     def heartbeat(self) -> Heartbeat | None:
         try:
             return Heartbeat.model_validate_json((self.folder / "run" / HEARTBEAT).read_bytes())
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             return None
 
     def save_heartbeat(self, heartbeat: Heartbeat) -> None:
@@ -323,7 +323,7 @@ class ConfigStore:
     def arrays_with_lost_chunks(self) -> list[str]:
         try:
             before = json.loads((self.folder / "run" / CHUNK_COUNTS).read_bytes())
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             return []
         return [name for name, now in self._chunk_counts().items() if now < before.get(name, 0)]
 

@@ -216,7 +216,7 @@ def spare_copy(folder: Path) -> dict[str, bytes]:
     try:
         files = originals(folder)
     # An archive's flags and sizes have no checksum, so a flipped bit can raise any of these.
-    except (FileNotFoundError, zipfile.BadZipFile, ValueError, RuntimeError, EOFError):
+    except FileNotFoundError, zipfile.BadZipFile, ValueError, RuntimeError, EOFError:
         return {}
     return files if METADATA in files else {}
 

@@ -181,7 +181,7 @@ class ConfigSpec(BaseModel):
 
     def regions(self, shape: Sequence[int]) -> Iterator[Tile]:
         """For a pass over all the results."""
-        return product(*map(in_pieces, shape, self.region_shape(shape, REGION_PAIRS)))
+        return product(*map(in_pieces, shape, self.region_shape(shape, REGION_PAIRS), strict=True))
 
     def regions_in(self, region: Tile) -> list[Tile]:
         """For a pass along the rows of a rectangle of tiles."""
@@ -196,7 +196,7 @@ class ConfigSpec(BaseModel):
         return in_pieces(length, tiles * self.tile_shape[1])
 
     def tiles(self, shape: Sequence[int]) -> Iterator[Tile]:
-        return product(*map(in_pieces, shape, self.tile_shape))
+        return product(*map(in_pieces, shape, self.tile_shape, strict=True))
 
     def image_block_size(self, axis: Axis) -> int:
         return self.image_block or self.tile_shape[PAIR_DIMENSIONS.index(axis)]

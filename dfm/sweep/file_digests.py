@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,8 +35,6 @@ WAITING_SECONDS = 2e-4
 SETTLED_NANOSECONDS = 3 * 10**9
 STAMP_BYTES, DIGEST_BYTES = 16, 32
 NO_STAMP = bytes(STAMP_BYTES)
-
-Result = TypeVar("Result")
 
 
 def current_digests(manifest: Manifest, rows: Sequence[int] | None = None) -> list[str]:
@@ -69,7 +66,7 @@ def are_present(manifest: Manifest, rows: Sequence[int]) -> list[bool]:
     return list(_for_each_file(is_present, manifest, rows))
 
 
-def _for_each_file(
+def _for_each_file[Result](
     look: Callable[[str, str], Result], manifest: Manifest, rows: Sequence[int] | None
 ) -> Iterator[Result]:
     labels, folder = manifest.columns["path"], str(manifest.folder)

@@ -78,8 +78,10 @@ class Plan:
         spec, pairs = self.spec, self.inputs.manifest.pairs
         if stored is None and pairs is None:
             sides = self.inputs.probes, np.ones(self.shape[1], bool)
-            return np.outer(*map(_sums_by_tile, sides, zip(spec.tile_shape)))
-        left = np.zeros(tuple(map(len, map(in_pieces, self.shape, spec.tile_shape))), np.int64)
+            return np.outer(*map(_sums_by_tile, sides, zip(spec.tile_shape), strict=True))
+        left = np.zeros(
+            tuple(map(len, map(in_pieces, self.shape, spec.tile_shape, strict=True))), np.int64
+        )
         for region in spec.regions(self.shape):
             todo = self.chosen(region[0])
             if stored is not None and todo.any():

@@ -80,7 +80,7 @@ def tiling(method: Pipeline, shape: tuple[int, ...], narrowing: Narrowing | None
     if narrowing and shape[1] > MOST_UNPACKED:
         return _packed_tiling(method, shape, narrowing, most_fields)
     if method.solver.distance and len(shape) > 1:
-        return Tiling(tuple(map(_even_blocks, shape, EMBEDDING_TILE)))
+        return Tiling(tuple(map(_even_blocks, shape, EMBEDDING_TILE, strict=True)))
     files_per_tile = 5 + len(method.components)
     for_files = prod(shape) * files_per_tile / MOST_FILES
     pairs = max(TILE_SECONDS / method.pair_seconds, for_files, LEAST_PAIRS)

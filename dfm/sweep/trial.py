@@ -59,7 +59,7 @@ def estimate_lines(sweep: Sweep) -> Iterator[str]:
         else:
             try:
                 costs = _Trial(sweep, plan).costs()
-            except (DfmError, OSError):
+            except DfmError, OSError:
                 yield line
                 raise
             tried[plan.spec.solver] = plan, costs

@@ -61,5 +61,5 @@ if __name__ == "__main__":
     cv2.setNumThreads(1)
     try:
         serve(Connection(int(sys.argv[1])))
-    except (EOFError, ConnectionError):  # the worker has gone
+    except EOFError, ConnectionError:  # the worker has gone
         sys.exit(0)

@@ -29,7 +29,10 @@ class Word:
         self.lanes, self.values = lanes, list(values)
 
     def apply(self, function, *others):
-        return Word(self.lanes, map(function, self.values, *(other.values for other in others)))
+        return Word(
+            self.lanes,
+            map(function, self.values, *(other.values for other in others), strict=True),
+        )
 
     def checked(self):
         assert all(-self.lanes.infinity - 1 <= n <= self.lanes.infinity for n in self.values)
@@ -118,7 +121,7 @@ def load_descriptor(lanes, images, pixel, words):
 
 
 def differences(left, right):
-    return [map(operator.sub, a, b) for a, b in zip(left[1], right[1], strict=True)]
+    return [map(operator.sub, a, b, strict=True) for a, b in zip(left[1], right[1], strict=True)]
 
 
 def local_array(_example, size):

@@ -225,7 +225,7 @@ def test_a_class_without_a_file_runs_on_a_cluster_and_resumes(heads, client, tmp
         ("np.ones(2)", "np.ones(3)"),
         ("n + 1", "n + 2"),
         ("k=1", "k=2"),
-        ("limit = 1", "limit = 2"),
+        ("int = 1", "int = 2"),
         ("return 5", "return 6"),
         ("{'a', 'b'}", "{'a', 'c'}"),
     ],
@@ -235,7 +235,7 @@ def test_a_cells_version_follows_all_that_its_class_uses(old, new):
         "TABLE, WEIGHTS, UNUSED = [1, 2], np.ones(2), 0\n"
         "def helper(n, k=1): return [helper(n + 1) for _ in TABLE if k in {'a', 'b'}]\n"
         "class Base:\n @staticmethod\n def five(): return 5\n"
-        "class A(Base):\n limit = 1\n def describe(self, crop): return helper(WEIGHTS)\n"
+        "class A(Base):\n limit: int = 1\n def describe(self, crop): return helper(WEIGHTS)\n"
     )
 
     def version(text):
@@ -274,6 +274,11 @@ def test_a_broken_contract_stops_a_sweep_until_it_is_mended(heads, quick, tmp_pa
     mended = cell(code.replace("[1:]", ""), "Mine")
     ds = quick(heads, tmp_path / "s", settings=QUICK | {"descriptor": mended})
     assert ds.score.notnull().all() and dfm.verify(tmp_path / "s") == []
+
+
+def test_a_class_may_name_types_that_are_never_imported():
+    kind = cell("class Mine:\n def __init__(self, bins: Count = 8): pass", "Mine")
+    assert refer_to(kind).load().arguments_type().bins == 8
 
 
 def test_a_class_sees_its_notebooks_later_edits(heads, quick, tmp_path):

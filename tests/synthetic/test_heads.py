@@ -27,4 +27,4 @@ def test_true_correspondences_carry_one_view_onto_another():
         a, b = (remove_shading(np.float32(image), 2)[inside] for image in (warped, front.pixels))
         return np.corrcoef(a, b)[0, 1]
 
-    assert agreement(0, 0) > max(0.9, *map(agreement, (1, -1, 0, 0), (0, 0, 1, -1)))
+    assert agreement(0, 0) > max(0.9, *map(agreement, (1, -1, 0, 0), (0, 0, 1, -1), strict=True))

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from math import ceil
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -42,10 +42,7 @@ class TwoLayerSettings(Settings):
     )
 
 
-Own = TypeVar("Own", bound=TwoLayerSettings)
-
-
-class TwoLayerSolver(Solver[Own]):
+class TwoLayerSolver[Own: TwoLayerSettings](Solver[Own]):
     @abstractmethod
     def levels(self, warp_range: int, batch: PairBatch | None = None) -> list[Level]:
         """Without a batch, the levels that take the most memory."""

@@ -54,7 +54,7 @@ def _numbers(returned: Any, expected: str) -> NDArray[Any]:
     """An array of finite real numbers."""
     try:
         array = np.asarray(returned)
-    except (ValueError, TypeError):  # it is ragged
+    except ValueError, TypeError:  # it is ragged
         raise _broken(returned, expected) from None
     if array.dtype.kind not in "buif" or not (np.abs(array) <= GREATEST_NUMBER).all():
         raise _broken(returned, expected)

@@ -5,6 +5,7 @@ import importlib
 import inspect
 import pickle
 import sys
+from annotationlib import Format
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -96,7 +97,9 @@ class UserClass:
     def arguments_type(self) -> type[Settings]:
         """Each argument of the constructor is a setting, of its default's type."""
         fields: dict[str, Any] = {}
-        for key, parameter in inspect.signature(self.kind).parameters.items():
+        # Its annotations may name types that are imported only for a type checker.
+        signature = inspect.signature(self.kind, annotation_format=Format.STRING)
+        for key, parameter in signature.parameters.items():
             if not isinstance(parameter.default, bool | int | float | str):
                 raise InputError(
                     f"{self.name}: setting {key!r} needs a number, text or truth as its default"

@@ -76,5 +76,6 @@ def _names(code: CodeType) -> list[str]:
 
 
 def _counts(key: str, member: Any) -> bool:
-    """Python's own entries hold line numbers and caches."""
-    return isinstance(member, FunctionType) or not key.startswith("__")
+    """Python's own entries hold line numbers and caches. One that makes annotations sees those."""
+    is_method = isinstance(member, FunctionType) and key != "__annotate_func__"
+    return is_method or not key.startswith("__")
