@@ -2,7 +2,9 @@ PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all lint test-slurm test-s3 test-gpu faults coverage
+SERVICES := test-slurm test-sge test-s3 test-hosts test-nfs test-homes
+
+.PHONY: $(SERVICES) demo test test-all lint test-gpu faults coverage
 
 demo: $(VENV)/.installed
 	$(BIN)/dfm demo
@@ -13,8 +15,8 @@ test: CHOSEN := -m "not slow"
 test test-all: $(VENV)/.dev-installed
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 3 --dist worksteal $(CHOSEN)
 
-# Each of these two starts and stops its own services: see docs/development.md.
-test-slurm test-s3: test-%: $(VENV)/.dev-installed
+# Each of these starts and stops its own services: see docs/development.md.
+$(SERVICES): test-%: $(VENV)/.dev-installed
 	$(BIN)/python -m pytest tests/real_$*.py
 
 test-gpu: $(VENV)/.dev-installed

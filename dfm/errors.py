@@ -57,6 +57,10 @@ class OutOfTimeError(StoppedError):
     """A sweep reached the time limit that it was given."""
 
 
+class OutageError(StoppedError):
+    """The server that holds the images or the store cannot be reached."""
+
+
 class DamagedStoreError(DfmError):
     """Part of a store is missing or fails its checksum."""
 

@@ -1,39 +1,69 @@
 """Writes that a kill or a power cut leaves either complete or absent."""
 
 import errno
+import fcntl
 import os
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from dfm import shared_disk
 from dfm.errors import DfmError, InputError
+
+WRITE_TRIES = 4
+# NFS reports these for a write that its server lost, as late as when the file is closed.
+LOST_WRITES = (errno.EIO, errno.ESTALE)
+
+
+def _flush(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if full_flush := getattr(
+        fcntl, "F_FULLFSYNC", None
+    ):  # macOS's fsync stops at the drive's cache
+        with suppress(OSError):  # only some of its file systems have it
+            fcntl.fcntl(descriptor, full_flush)
 
 
 def flush_folder(folder: Path) -> None:
     """Make the renames in a folder last."""
-    descriptor = os.open(folder, os.O_RDONLY)
+    descriptor = shared_disk.afresh(folder, lambda: os.open(folder, os.O_RDONLY))
     try:
-        os.fsync(descriptor)
+        _flush(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # SMB's, for one, cannot be flushed
+            raise
     finally:
         os.close(descriptor)
 
 
-def write_durably(path: Path, content: bytes | memoryview, check: Callable[[], None]) -> None:
+def write_durably(
+    path: Path, content: bytes | memoryview, check: Callable[[], None] = lambda: None
+) -> None:
     """Replace a file and flush it to disk. `check` may raise, at the last moment, to prevent it."""
+    for tries_left in reversed(range(WRITE_TRIES)):
+        try:
+            _replace(path, content, check)
+            break
+        except OSError as error:
+            if not (tries_left and error.errno in LOST_WRITES):
+                raise
+    flush_folder(path.parent)
+
+
+def _replace(path: Path, content: bytes | memoryview, check: Callable[[], None]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
             file.write(content)
             file.flush()
-            os.fsync(file.fileno())
+            _flush(file.fileno())
         check()
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-    flush_folder(path.parent)
 
 
 def replace_file(path: Path, content: bytes) -> None:
@@ -42,7 +72,7 @@ def replace_file(path: Path, content: bytes) -> None:
     if not target.parent.is_dir():
         raise InputError(f"cannot write {path}: its folder does not exist")
     try:
-        write_durably(target, content, lambda: None)
+        write_durably(target, content)
     except OSError as error:
         raise DfmError(f"cannot write {path}: {error.strerror}") from error
 

@@ -1,20 +1,18 @@
-"""The defaults of every Numba kernel, and a disk cache that is safe on clusters."""
+"""The defaults of every Numba kernel, and its way into the cache."""
 
-import hashlib
-import os
-import platform
+import pickle
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any, cast
 
 import numba
-from filelock import FileLock
+from numba.core import serialize
+from numba.core.caching import NullCache
 from numba.core.codegen import JITCodeLibrary, get_host_cpu_features
-from numba.core.compiler import Compiler
-from platformdirs import user_cache_path
+from numba.core.compiler import Compiler, CompileResult
+from numba.core.runtime import rtsys
 
-KERNEL_FOLDERS = ("features", "solvers", "scoring", "cuda")
+from dfm import kernel_cache
+
 CACHE_LINE = 64
 _FEATURES = numba.config.CPU_FEATURES
 HAS_AVX512 = "+avx512bw" in (get_host_cpu_features() if _FEATURES is None else _FEATURES)
@@ -72,46 +70,38 @@ def literals_as_integers(dispatcher: Any) -> Any:
     return dispatcher
 
 
+class _Cache(NullCache):
+    """Numba's own numbers its files through an index, which processes may write at once."""
+
+    def __init__(self, dispatcher: Any) -> None:
+        self._kernel = f"{dispatcher.py_func.__module__}.{dispatcher.py_func.__qualname__}"
+        self._codegen = dispatcher.targetctx.codegen()
+
+    def name_of(self, signature: Any) -> str:
+        return kernel_cache.entry_name(self._kernel, signature, self._codegen.magic_tuple())
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        content = kernel_cache.load(self.name_of(signature))
+        if content is None:
+            return None
+        # Numba would first import all that it can compile, which a finished kernel does not need.
+        rtsys.initialize(context)
+        return CompileResult._rebuild(context, *pickle.loads(content))
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        if not compiled.library.has_dynamic_globals:  # addresses, which hold in this process alone
+            kernel_cache.save(self.name_of(signature), serialize.dumps(compiled._reduce()))
+
+
 def kernel[Function: Callable[..., Any]](function: Function) -> Function:
-    """Compile a function that Python calls, once per machine."""
+    """Compile a function that Python calls, once for each kind of CPU."""
     dispatcher = numba.njit(function, pipeline_class=_compiler(_AlignedStack), **_OPTIONS)
-    folder = cache_folder()
-    if folder is None:
-        return cast(Function, dispatcher)
-
-    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-    try:
-        dispatcher.enable_caching()
-    finally:
-        numba.config.CACHE_DIR = users_folder
-
+    dispatcher._cache = cache = _Cache(dispatcher)
     compile_or_load = dispatcher.compile
 
-    def compile_under_lock(signature: Any) -> Any:
-        # Numba names cache files without a lock, so two processes could swap their code.
-        # The lock also lets a node's other workers load what the first one compiles.
-        with FileLock(folder / f"{function.__module__}.{function.__name__}.lock"):
+    def compile_in_turn(signature: Any) -> Any:
+        with kernel_cache.turn_to_compile(cache.name_of(signature)):
             return compile_or_load(signature)
 
-    dispatcher.compile = compile_under_lock
+    dispatcher.compile = compile_in_turn
     return cast(Function, dispatcher)
-
-
-@cache
-def cache_folder() -> Path | None:
-    """A folder for this host and these sources, or None where none can be written.
-
-    Numba notices an edit to a kernel's own file only, not to the files of its callees.
-    """
-    package = Path(__file__).parent
-    sources = hashlib.sha256(numba.__version__.encode() + Path(__file__).read_bytes())
-    for folder_name in KERNEL_FOLDERS:
-        for path in sorted(package.glob(f"{folder_name}/**/*.py")):
-            sources.update(path.read_bytes())
-    base = Path(numba.config.CACHE_DIR or user_cache_path("dfm"))
-    folder = base / f"{platform.node()}-{sources.hexdigest()[:16]}"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return None
-    return folder if os.access(folder, os.W_OK) else None

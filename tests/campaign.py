@@ -1,6 +1,6 @@
 """A seeded campaign of faults. After each round, repair and resume must give a clean run's bits.
 
-python tests/campaign.py [--faults 100] [--seed 0]
+python tests/campaign.py [--faults 300] [--seed 0] [--only-edits]
 """
 
 import argparse
@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+from edit_faults import EVERYTHING, Edit, all_edits
 from support import FAULTY, assert_same_bits, command, free_port, until
 
 import dfm
@@ -22,7 +23,6 @@ from dfm.errors import DamagedStoreError
 from dfm.synthetic.heads import Pose, write_heads
 
 SOLVERS = ("p2dw-fose", "none")
-EVERYTHING = ("score", "energy", "status", "has_field", "field")
 NO_VECTORS = {
     "NUMBA_CPU_NAME": "x86-64",
     "NUMBA_CPU_FEATURES": "",
@@ -224,14 +224,20 @@ def play(folder, start, seed, fault, chunks, client=None):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--faults", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only-edits", action="store_true")
     args, counts, number = parser.parse_args(), Counter(), 0
     with tempfile.TemporaryDirectory() as holder:
         start = clean_run(Path(holder))
+        kinds = all_edits(Path(holder), *start[:2]) + ([] if args.only_edits else OF_PROCESSES)
         while counts.total() < args.faults:
-            began, fault = time.monotonic(), OF_PROCESSES[number % len(OF_PROCESSES)]
-            names = play(Path(holder, str(number)), start, f"{args.seed}-{number}", fault, 3)
+            began, kind = time.monotonic(), kinds[number % len(kinds)]
+            folder, seed = Path(holder, str(number)), f"{args.seed}-{number}"
+            if isinstance(kind, Edit):
+                names = kind.play(folder, random.Random(seed))
+            else:
+                names = play(folder, start, seed, kind, 3)
             print(f"{time.monotonic() - began:.0f} s: {', '.join(names)}", flush=True)
             counts.update(names)
             number += 1

@@ -2,8 +2,12 @@
 
 FAULT is `none`, `slow:SECONDS`, `late:SECONDS` (before each write), `poison:N` (the tiles of that
 block of probes kill their worker) or `full:N` (each worker's disk is full after N writes).
+
+Or it strikes the driver, at its Nth change to a file: `driver_killed:N` or `driver_disk_full:N`.
+`count` prints how many there were.
 """
 
+import atexit
 import errno
 import os
 import signal
@@ -37,8 +41,22 @@ def match_tile(worker, tile, *arguments):
         os.fsync = flush
 
 
+def watch_changes(event, arguments):
+    is_write = event == "open" and str(arguments[0]).endswith(".partial") and arguments[1] == "w"
+    if is_write or event in ("os.rename", "os.remove"):
+        CHANGES.append(event)
+        if FAULT == "driver_killed" and len(CHANGES) > AMOUNT:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if FAULT == "driver_disk_full" and len(CHANGES) > AMOUNT and is_write:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
 FAULT, _, AMOUNT = sys.argv.pop(1).partition(":")
 AMOUNT = float(AMOUNT or 0)
+CHANGES = []
+sys.addaudithook(watch_changes)
+if FAULT == "count":
+    atexit.register(lambda: print(len(CHANGES), file=sys.stderr))
 specs.MOST_PROBES, specs.MOST_GALLERY = 4, 4
 inputs.IMAGE_BLOCK = 5
 tasks.match_tile = match_tile

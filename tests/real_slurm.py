@@ -1,6 +1,5 @@
 """Sweeps through a SLURM controller of their own, on loopback: `make test-slurm`, as root."""
 
-import json
 import os
 import re
 import socket
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import FAULTY, assert_same_bits, command, free_port, listeners, until
+from support import FAULTY, assert_same_bits, command, free_port, listeners, until, write_profile
 from test_clusters import EVERYTHING, assert_closed_to_strangers
 
 import dfm
@@ -74,19 +73,14 @@ def slurm():
                 service.wait()
 
 
-def profile(folder, **changes):
-    values = {"scheduler": "slurm", "jobs": 1, "cores": 2, "memory_gb": 4, "wall_minutes": 1}
-    values |= {"retire_seconds": 30, "interface": "lo", "shared_folder": str(folder)} | changes
-    path = folder / "profile.toml"
-    path.write_text("\n".join(f"{key} = {json.dumps(value)}" for key, value in values.items()))
-    return path
-
-
 @pytest.mark.parametrize("ending", ["retired", "killed"])
 def test_jobs_that_expire_are_replaced(slurm, heads, clean, tmp_path, ending):
     # A job that starts its workers late meets its wall time before they retire.
     late = {"retire_seconds": 0, "prologue": [f"mkdir {tmp_path}/once && sleep 45"]}
-    chosen, out = profile(tmp_path, **late if ending == "killed" else {}), tmp_path / "run.zarr"
+    chosen, out = (
+        write_profile(tmp_path, **late if ending == "killed" else {}),
+        tmp_path / "run.zarr",
+    )
     slow = "slow:9" if ending == "killed" else "slow:5"
     line = [*FAULTY, slow, "run", heads, "--out", out, "--fields", "all", "--cluster", chosen]
     (slurm / "ended.txt").touch()
@@ -110,16 +104,21 @@ def test_jobs_that_expire_are_replaced(slurm, heads, clean, tmp_path, ending):
 
 
 def test_a_refused_job_and_one_that_never_works_are_explained(slurm, heads, tmp_path):
-    run = "run", heads, "--out", tmp_path / "run.zarr", "--patience", "5s", "--cluster"
-    done = command(*run, profile(tmp_path, queue="absent"))
+    run = "run", heads, "--out", tmp_path / "run.zarr", "--patience", "10s", "--cluster"
+    done = command(*run, write_profile(tmp_path, queue="absent"))
     assert done.returncode == 1 and "nvalid partition" in done.stderr.splitlines()[-1]
-    done = command(*run, profile(tmp_path, prologue=["exit 1"]))
-    assert done.returncode == 1 and "no worker for 5s: see the queue" in done.stderr
+    done = command(*run, write_profile(tmp_path, prologue=["echo No module; exit 1"]))
+    assert done.returncode == 1 and "ended without a worker" in done.stderr
+    assert "its log ends 'No module'" in done.stderr
+    done = command(*run, write_profile(tmp_path, directives=["--hold"]))
+    assert done.returncode == 1 and "no worker for 10s" in done.stderr and "JobHeld" in done.stderr
+    done = command("check", heads, "--cluster", write_profile(tmp_path))
+    assert done.returncode == 0 and "images: the workers read the same 8 files" in done.stdout
 
 
 def test_the_driver_runs_as_a_job(slurm, heads, clean, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(FAULTY[0]).parent), os.pathsep)
-    out, chosen = tmp_path / "run.zarr", profile(tmp_path, wall_minutes=10)
+    out, chosen = tmp_path / "run.zarr", write_profile(tmp_path, wall_minutes=10)
     line = ["sbatch", "--wait", SHIPPED / "driver.sbatch", heads, "--out", out, "--cluster", chosen]
     subprocess.run(line, cwd=tmp_path, check=True, timeout=200)
     assert_same_bits(dfm.open(out), clean)

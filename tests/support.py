@@ -1,3 +1,5 @@
+import json
+import os
 import secrets
 import socket
 import subprocess
@@ -23,6 +25,7 @@ from dfm.sweep import tasks
 from dfm.synthetic.heads import Head, Pose
 
 ROOT = Path(__file__).parents[1]
+FORMAT_1 = "12a0a2f"
 DFM = [sys.executable, "-m", "dfm"]
 FAULTY = [sys.executable, str(Path(__file__).with_name("faulty_dfm.py"))]
 # Settings under which a sweep of the heads takes a fraction of a second.
@@ -113,6 +116,28 @@ def rows_of(manifest):
 def save_rows(rows, manifest):
     rows.to_csv(manifest, index=False)
     return manifest
+
+
+def write_profile(folder, **changes):
+    values = {"scheduler": "slurm", "jobs": 1, "cores": 2, "memory_gb": 4, "wall_minutes": 1}
+    values |= {"retire_seconds": 30, "interface": "lo", "shared_folder": str(folder)} | changes
+    path = folder / "profile.toml"
+    path.write_text("\n".join(f"{key} = {json.dumps(value)}" for key, value in values.items()))
+    return path
+
+
+def released_stores(folder, kinds):
+    """Fill a folder with stores that the release's own code makes."""
+    (code := folder / "code").mkdir(parents=True)
+    source = subprocess.run(["git", "archive", FORMAT_1], cwd=ROOT, capture_output=True)
+    if source.returncode:
+        pytest.skip(f"this checkout lacks the commit {FORMAT_1}")
+    subprocess.run(["tar", "-x", "-C", code], input=source.stdout, check=True)
+    settings = {"PYTHONPATH": str(code), "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"}
+    settings["NUMBA_OPT"] = "0"  # compiling takes far longer than these few pairs
+    script = [sys.executable, ROOT / "tests/store/release_stores.py", folder, *kinds]
+    subprocess.run(script, env=os.environ | settings, check=True)
+    return folder
 
 
 def free_port():

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from dfm.methods.image_values import Role
 from dfm.methods.stored import continue_method
 from dfm.methods.users.code import Named, refer_to
 from dfm.named_arrays import Arrays
+from dfm.remote import as_path
 from dfm.store.root import Store
 from dfm.store.schema import AXES, Status
 from dfm.sweep.code_checks import check_code, witnesses
@@ -49,7 +49,7 @@ class StoredImageLookup:
 
     def row_of_name(self, name: str | os.PathLike[str], role: Role) -> int | None:
         """The manifest's row for a label or a path. A file that has changed is refused."""
-        labels, path = self.manifest.columns["path"], Path(name).expanduser()
+        labels, path = self.manifest.columns["path"], as_path(name)
         if not path.exists():
             named = cells_equal_to(labels, from_system(path.as_posix()))
             return self._choose(np.flatnonzero(named), role)

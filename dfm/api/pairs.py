@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from dataclasses import field as dataclass_field
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,6 +26,7 @@ from dfm.methods.pipeline import Pipeline
 from dfm.methods.settings import Usage
 from dfm.methods.users.code import Named
 from dfm.named_arrays import Arrays
+from dfm.remote import as_path
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -200,7 +200,7 @@ def _recalled(lookup: "StoredImageLookup", image: Image, box: Box | None, role: 
         source = given_image(image, box, detect=lookup.manifest.detects)
     else:
         entry = lookup.manifest.entry(row)
-        is_label = isinstance(image, str | os.PathLike) and not Path(image).expanduser().exists()
+        is_label = isinstance(image, str | os.PathLike) and not as_path(image).exists()
         image = entry.path if is_label else image
         source = replace(
             given_image(image), box=entry.box, points=entry.points, detect=entry.detect

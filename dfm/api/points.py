@@ -25,6 +25,7 @@ from dfm.faces.posing import find_pose, shipped_model
 from dfm.files import staged_files
 from dfm.methods.detectors.yunet import WEIGHTS
 from dfm.named_arrays import Arrays
+from dfm.remote import as_path
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -84,7 +85,7 @@ class LandmarkModel:
 
 def landmarks(source: PathLike, *, data: PathLike | None = None) -> LandmarkModel:
     """Train on the frontal `train` or gallery faces of a source, or load a saved model."""
-    path = Path(source).expanduser()
+    path = as_path(source)
     if path.suffix == SUFFIX:
         return _load(path)
     locator = Locator()

@@ -14,7 +14,7 @@ from dfm.data.source import PathLike, Source, open_source
 from dfm.defaults import DEFAULT_PATIENCE
 from dfm.errors import InputError
 from dfm.files import replace_file
-from dfm.store.location import is_remote, store_path
+from dfm.remote import is_remote, reached_path
 from dfm.store.status import incomplete_line
 from dfm.sweep.cluster import ClusterOptions, Duration
 from dfm.sweep.sweep import Sweep
@@ -56,7 +56,7 @@ class ExperimentRun:
         """`reading` are the options of `open_source`."""
         self.experiment = find_experiment(str(name))
         self.folder = Path(out).expanduser()
-        if is_remote(store_path(out)) or self.folder.is_file() or self.folder.suffix == ".zarr":
+        if is_remote(reached_path(out)) or self.folder.is_file() or self.folder.suffix == ".zarr":
             raise InputError(f"--out {out} must be a folder, for the stores and the results")
         self._sources: dict[str, Source] = {}
         self._stored_names: dict[str, str] = {}

@@ -18,7 +18,8 @@ from dfm.methods.descriptors.embedding import Embedding
 from dfm.methods.settings import Usage
 from dfm.methods.spec import MethodSpec
 from dfm.methods.users.code import Named
-from dfm.store.location import is_vacant, store_path
+from dfm.remote import reached_path
+from dfm.store.location import is_vacant
 from dfm.store.revising import finish_update
 from dfm.store.root import Store
 from dfm.store.status import failure_lines, read_status, unfitted_lines
@@ -193,7 +194,7 @@ def plan(
 ) -> Sweep:
     """`config_names` take the place of the solvers, the preset and the settings."""
     changes = source.protocol.paper if source.protocol else None
-    path, policy = store_path(out), None if fields is None else FieldPolicy(fields)
+    path, policy = reached_path(out), None if fields is None else FieldPolicy(fields)
     store = None if is_vacant(path) else Store(path).require_faces()
     if store and not dry_run:
         store = finish_update(store)

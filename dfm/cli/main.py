@@ -85,7 +85,7 @@ def main() -> None:
     try:
         app(prog_name="dfm")
     except Exception as error:
-        from dfm.store.location import io_errors
+        from dfm.remote import io_errors
 
         if not isinstance(error, io_errors(DfmError)):
             raise

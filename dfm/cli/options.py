@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -13,26 +12,23 @@ Preset = Annotated[
     str | None,
     Option(help="`paper` gives the published method, and a protocol's name its experiment."),
 ]
-SourceArgument = Annotated[
-    str,
-    Argument(
-        metavar="SOURCE", help="A manifest, a protocol's name or file, or a folder of people."
-    ),
-]
+SOURCE_HELP = "A manifest, a protocol's name or file, or a folder of people."
+SourceArgument = Annotated[str, Argument(metavar="SOURCE", help=SOURCE_HELP)]
 Data = Annotated[
-    Path | None, Option(help="A protocol's images, or where a manifest's paths start.")
+    str | None,
+    Option(metavar="FOLDER", help="A protocol's images, or where a manifest's paths start."),
 ]
 Pattern = Annotated[str | None, Option(help="File names with fields, like '{subject}_{pose}'.")]
 Gallery = Annotated[
     list[str] | None, Option(metavar="FIELD=V[,V...]", help="Which of a folder's images to enrol.")
 ]
-Faces = Annotated[Path | None, Option(help="A table of face boxes or eyes.")]
+Faces = Annotated[str | None, Option(metavar="FILE", help="A table of face boxes or eyes.")]
 Detect = Annotated[
     bool | None,
     Option("--detect/--no-detect", help="Search for faces that have no box or eyes, or do not."),
 ]
 Pairs = Annotated[
-    Path | None, Option(metavar="FILE", help="A table of the only pairs: gallery, probe and fold.")
+    str | None, Option(metavar="FILE", help="A table of the only pairs: gallery, probe and fold.")
 ]
 Workers = Annotated[int | None, Option(help="Local workers; by default one for each core.")]
 Cluster = Annotated[

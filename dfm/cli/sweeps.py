@@ -204,11 +204,12 @@ def demo(
     from dfm.api import sweeps
     from dfm.api.demo import rendered_heads
     from dfm.data.source import open_source
-    from dfm.store.location import is_remote, is_vacant, store_path
+    from dfm.remote import is_remote, reached_path
+    from dfm.store.location import is_vacant
     from dfm.store.root import Store
     from dfm.sweep.cluster import ClusterOptions
 
-    options, path = ClusterOptions(workers), store_path(out)
+    options, path = ClusterOptions(workers), reached_path(out)
     if is_remote(path):
         raise InputError("the demo puts its images beside its store, so that must be a folder")
     if not is_vacant(path):

@@ -1,6 +1,5 @@
 """From a kernel's Python source to machine code for a GPU. None of this needs a GPU."""
 
-import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,10 +14,10 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.cuda import dispatcher
 from numba.cuda.cudadrv import nvvm
 
+from dfm import kernel_cache
 from dfm.cuda.operations import FORMS
 from dfm.cuda.retarget import Function, retarget
-from dfm.files import write_durably
-from dfm.jit import cache_folder, literals_as_integers
+from dfm.jit import literals_as_integers
 
 Capability = tuple[int, int]
 
@@ -73,13 +72,11 @@ def assemble(ptx: str, capability: Capability) -> bytes:
 def machine_code(
     kernel: Any, signature: tuple[Any, ...], capability: Capability, threads: int
 ) -> bytes:
-    """Compiled once per machine."""
-    identity = kernel.__module__, kernel.__name__, signature, capability, threads
-    key = hashlib.sha256(f"{identity} {version('numba-cuda')}".encode()).hexdigest()[:32]
-    folder = cache_folder()
-    if folder and (folder / f"{key}.cubin").exists():
-        return (folder / f"{key}.cubin").read_bytes()
-    code = assemble(compile_ptx(kernel, signature, capability, threads), capability)
-    if folder:
-        write_durably(folder / f"{key}.cubin", code, lambda: None)
+    """Compiled once for each kind of GPU."""
+    identity = signature, capability, threads, version("numba-cuda")
+    name = kernel_cache.entry_name(f"{kernel.__module__}.{kernel.__name__}", *identity)
+    with kernel_cache.turn_to_compile(name):
+        if (code := kernel_cache.load(name)) is None:
+            code = assemble(compile_ptx(kernel, signature, capability, threads), capability)
+            kernel_cache.save(name, code)
     return code

@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
+from dfm import shared_disk
 from dfm.data.decoding import decode_pixels, shown_pixels
 from dfm.errors import AbsentImageError, ImageError
+from dfm.remote import file_system, is_remote, reaching
 
 MAX_FILE_BYTES = 500 * 10**6
 LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601, as in Pillow and in JPEG
@@ -21,16 +23,33 @@ Grey = NDArray[np.float32]
 def read_bytes(path: Path) -> bytes:
     """A file's content. A lasting fault is an ImageError; a passing one stays an OSError."""
     try:
-        facts = path.stat()
-        if not stat.S_ISREG(facts.st_mode):
-            raise ImageError("not a file")
-        if facts.st_size > MAX_FILE_BYTES:
-            raise ImageError(f"the file is over {MAX_FILE_BYTES // 10**6} MB")
-        return path.read_bytes()
+        with reaching(path):
+            if is_remote(path):
+                return _read_object(path)
+            return shared_disk.afresh(path, lambda: _read_file(path))
     except (FileNotFoundError, NotADirectoryError) as error:
         raise AbsentImageError("file not found") from error
     except PermissionError as error:
         raise AbsentImageError("permission denied") from error
+
+
+def _read_file(path: Path) -> bytes:
+    facts = path.stat()
+    _refuse_unfit(facts.st_size, is_file=stat.S_ISREG(facts.st_mode))
+    return path.read_bytes()
+
+
+def _read_object(path: Path) -> bytes:
+    facts = file_system(path).info(str(path))
+    _refuse_unfit(facts["size"], is_file=facts["type"] == "file")
+    return bytes(file_system(path).cat_file(str(path)))
+
+
+def _refuse_unfit(size: int, *, is_file: bool) -> None:
+    if not is_file:
+        raise ImageError("not a file")
+    if size > MAX_FILE_BYTES:
+        raise ImageError(f"the file is over {MAX_FILE_BYTES // 10**6} MB")
 
 
 def digest(content: bytes) -> str:
@@ -75,7 +94,7 @@ def given_grey(pixels: NDArray[Any]) -> Grey:
 
 def as_rgb(image: Path | NDArray[Any]) -> NDArray[np.uint8]:
     """(rows, columns, 3). Levels that are not bytes are stretched to fill one."""
-    if isinstance(image, Path):
+    if not isinstance(image, np.ndarray):
         image = decode_pixels(read_bytes(image), image.name, "RGB")
     if not np.array_equal(image, image.astype(np.uint8)):
         image = (image - image.min()) * (255 / (np.ptp(image) or 1))

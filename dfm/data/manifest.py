@@ -22,6 +22,7 @@ from dfm.data.names import composed, find_file, repeated
 from dfm.data.table import column_name
 from dfm.errors import InputError
 from dfm.ordering import turns
+from dfm.remote import as_path
 
 AXIS_ROLES = ("gallery", "probe", "train")  # `dev` rows are among the probes
 FOLD = "fold"  # a pair list's column
@@ -43,7 +44,7 @@ class Entry:
 
     @property
     def path(self) -> Path:
-        return find_file(Path(os.fsdecode(self.folder)), self.label)
+        return find_file(as_path(os.fsdecode(self.folder)), self.label)
 
 
 @dataclass(frozen=True)
@@ -201,7 +202,7 @@ class Manifest:
         if points and self.has_five_points:
             points += corners(NOSE_AND_MOUTH) or ()
         detect = DETECT in self.columns and bool(self.columns[DETECT][row]) and not (box or points)
-        return Entry(label, os.fsencode(self.folder), subject, box, points, detect)
+        return Entry(label, os.fsencode(str(self.folder)), subject, box, points, detect)
 
     def file(self, row: int) -> Path:
         return find_file(self.folder, str(self.columns["path"][row]))

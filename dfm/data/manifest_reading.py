@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from dfm.data.names import loose_key, repeated
 from dfm.data.path_identity import path_keys
 from dfm.data.table import Table, read_table, table_of_frame
 from dfm.errors import InputError
+from dfm.remote import is_remote, reached_path
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +28,7 @@ SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", 
 def data_folder(path: str | os.PathLike[str] | None) -> Path | None:
     if path is None:
         return None
-    folder = Path(path).expanduser().resolve()
+    folder = reached_path(path)
     refuse_archive(folder)
     if not folder.is_dir():
         problem = "is a file, not a folder" if folder.exists() else "does not exist"
@@ -53,8 +54,8 @@ def read_manifest(
     def missing(names: Collection[str]) -> list[str]:
         return [name for name in required if name not in names]
 
-    if isinstance(source, Path):
-        table = read_table(source, missing, expected)
+    if isinstance(source, Path) or is_remote(source):
+        table = read_table(cast(Path, source), missing, expected)
     else:
         table = table_of_frame(source, missing, expected)
     table.columns.setdefault("role", ["probe"] * len(table.lines))

@@ -1,10 +1,14 @@
 """When two names are one: across Unicode forms, locales, and what spreadsheets do to them."""
 
 import os
+import posixpath
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
+
+from dfm.remote import S3, as_path, is_remote, reaching
 
 MOST_NAMED = 5  # in a message: enough to show a pattern, and still one line
 
@@ -35,6 +39,9 @@ def to_system(text: str) -> str:
 
 def find_file(folder: Path, label: str) -> Path:
     """The file that a label names, in whichever Unicode form the disk has each of its parts."""
+    if is_remote(label) or (is_remote(folder) and not label.startswith("/")):
+        return _find_object(folder, label)
+    folder = Path() if is_remote(folder) else folder
     if label.isascii():
         return folder / label
     path = folder
@@ -44,6 +51,17 @@ def find_file(folder: Path, label: str) -> Path:
         found = (name for name in spellings if os.path.lexists(path / name))
         path /= next(found, spellings[0])
     return path
+
+
+def _find_object(folder: Path, label: str) -> Path:
+    """S3 takes `..` as part of a name."""
+    whole = label if is_remote(label) else f"{folder}/{label}"
+    name = S3 + posixpath.normpath(whole.removeprefix(S3))
+    forms = dict.fromkeys((name, composed(name), unicodedata.normalize("NFD", name)))
+    paths = list(map(as_path, forms))
+    with reaching(paths[0]), suppress(PermissionError):
+        return next((path for path in paths if len(paths) == 1 or path.exists()), paths[0])
+    return paths[0]
 
 
 def field_key(value: object) -> str:

@@ -89,7 +89,7 @@ def _lfw_boxes(tree: Tree, records: list[Record]) -> None:
 
     def is_whole(record: Record) -> bool:
         try:
-            with Image.open(tree.file(record["path"])) as image:
+            with tree.file(record["path"]).open("rb") as file, Image.open(file) as image:
                 return image.size == (LFW_SIDE, LFW_SIDE)
         except OSError, ValueError, Image.DecompressionBombError:  # it fails later, by name
             return True

@@ -1,5 +1,6 @@
 """Finding a manifest's images by the names that another file gives them."""
 
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from pathlib import Path
 from dfm.data.names import composed, find_file, from_system
 from dfm.data.scan import without_suffixes
 from dfm.errors import InputError
+from dfm.remote import as_path
 
 Parts = tuple[str, ...]
 
@@ -23,7 +25,7 @@ class PathIndex:
     """Its methods give places among the labels: several only where a label is listed again."""
 
     def __init__(self, labels: Sequence[str], folder: Path) -> None:
-        self._labels, self._folder = labels, Path(from_system(str(folder)))
+        self._labels, self._folder = labels, as_path(from_system(str(folder)))
 
     def named(self, name: str) -> list[int]:
         """By a label itself, or else by an ending."""
@@ -70,7 +72,7 @@ class PathIndex:
     def _by_ending(self) -> dict[Parts, list[int]]:
         found = defaultdict(list)
         for place, label in enumerate(self._labels):
-            for ending in endings(str(self._folder / label)):
+            for ending in endings(posixpath.join(str(self._folder), label)):
                 found[ending].append(place)
         return found
 

@@ -10,6 +10,7 @@ from typing import Any
 from dfm.data.names import composed, find_file, from_system
 from dfm.data.table import column_name
 from dfm.errors import InputError
+from dfm.remote import is_remote, objects_below
 
 MAX_FILES = 5 * 10**6
 # Where one picture is present in several forms, the earliest of these is used.
@@ -52,7 +53,39 @@ class Tree:
 
 
 def scan(root: Path) -> Tree:
-    """List a folder. Links are followed, but no folder is listed twice."""
+    tree = _scan_objects(root) if is_remote(root) else _scan_folders(root)
+    tree.files.sort(key=natural_order)
+    return tree
+
+
+def _is_hidden(name: str, *, is_folder: bool) -> bool:
+    return name.startswith(".") or (is_folder and bool(_SYSTEM_FOLDER.fullmatch(name)))
+
+
+def _refuse_too_many(tree: Tree) -> None:
+    if len(tree.files) > MAX_FILES:
+        raise InputError(
+            f"{tree.root} holds over {MAX_FILES:,} files: name the database's own folder"
+        )
+
+
+def _scan_objects(root: Path) -> Tree:
+    tree, hidden = Tree(root), set()
+    for name in objects_below(root):
+        parts = name.split("/")
+        depths = range(1, len(parts) + 1)
+        depth = next((n for n in depths if _is_hidden(parts[n - 1], is_folder=n < len(parts))), 0)
+        if depth:
+            hidden.add("/".join(parts[:depth]))
+        else:
+            tree.files.append(name)
+    tree.passed_over[HIDDEN] = sorted(hidden)
+    _refuse_too_many(tree)
+    return tree
+
+
+def _scan_folders(root: Path) -> Tree:
+    """Links are followed, but no folder is listed twice."""
     tree, visited = Tree(root), set()
     pending = [(str(root), "")]
     while pending:
@@ -73,7 +106,7 @@ def scan(root: Path) -> Tree:
             name = from_system(entry.name)
             dangling = entry.is_symlink() and not os.path.exists(entry)  # noqa: PTH110
             is_folder = not dangling and entry.is_dir()
-            if name.startswith(".") or (is_folder and _SYSTEM_FOLDER.fullmatch(name)):
+            if _is_hidden(name, is_folder=is_folder):
                 tree.passed_over[HIDDEN].append(prefix + name)
             elif is_folder:
                 pending.append((entry.path, f"{prefix}{name}/"))
@@ -81,11 +114,7 @@ def scan(root: Path) -> Tree:
                 tree.passed_over[DANGLING].append(prefix + name)
             else:
                 tree.files.append(prefix + name)
-        if len(tree.files) > MAX_FILES:
-            raise InputError(
-                f"{root} holds over {MAX_FILES:,} files: name the database's own folder"
-            )
-    tree.files.sort(key=natural_order)
+        _refuse_too_many(tree)
     return tree
 
 

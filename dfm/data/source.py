@@ -19,6 +19,7 @@ from dfm.data.scan import DANGLING, Tree, image_suffix, scan
 from dfm.data.selection import PEOPLE, Tally, select
 from dfm.data.table import FRAME, Table, column_name
 from dfm.errors import InputError
+from dfm.remote import as_path, is_remote, reached_path
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,7 +67,7 @@ def open_source(
 ) -> Source:
     path, folder = _located(source, data_folder(data))
     tree, listed = None, None
-    own_list = None if pairs is None else Path(pairs).expanduser()
+    own_list = None if pairs is None else as_path(pairs)
     if path.suffix.lower() == ".toml":
         protocol = read_protocol(path)
         if folder is None:
@@ -95,7 +96,7 @@ def open_source(
 
     manifest, unused = found.manifest, 0
     if faces is not None:
-        manifest, unused = join_faces(manifest, Path(faces).expanduser(), tree)
+        manifest, unused = join_faces(manifest, as_path(faces), tree)
     if detect is None and found.protocol is not None:
         detect = found.protocol.detect
     if detect is not None:
@@ -115,7 +116,7 @@ def _located(source: "PathLike | pd.DataFrame", folder: Path | None) -> tuple[Pa
         if not isinstance(source, pd.DataFrame):
             raise InputError(f"a source is a path or a data frame, not a {type(source).__name__}")
         return FRAME, folder
-    path = Path(source).expanduser()
+    path = reached_path(source) if is_remote(source) else as_path(source)
     if os.fspath(source) in shipped() and not path.is_file():
         # A folder of the protocol's name, as in `dfm run orl`, is that protocol's data.
         return shipped()[os.fspath(source)], folder or (path.resolve() if path.is_dir() else None)

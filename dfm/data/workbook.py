@@ -18,7 +18,7 @@ def read_sheets(path: Path) -> dict[str, list[list[str]]]:
     import openpyxl
 
     try:
-        with zipfile.ZipFile(path) as archive:
+        with path.open("rb") as file, zipfile.ZipFile(file) as archive:
             expanded = sum(member.file_size for member in archive.infolist())
         if expanded > MAX_EXPANDED_BYTES:
             raise ValueError(f"it expands to over {MAX_EXPANDED_BYTES // 10**9} GB")

@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from functools import cache
+import tempfile
+from functools import cache, partial
 from pathlib import Path
 
 from dfm.errors import InputError
@@ -58,14 +59,23 @@ def _named(path: Path) -> bytes:
 @cache
 def _from_hub() -> tuple[bytes, str]:
     """The file, or why there is none. The hub's own cache keeps it from one run to the next."""
-    from huggingface_hub import hf_hub_download
-
     try:
-        content = Path(
-            hf_hub_download(REPOSITORY, FILE, revision=REVISION, token=False)
-        ).read_bytes()
+        content = _download()
     except Exception as error:  # its HTTP client's errors share no base with its own
         return b"", f"cannot be fetched from the model hub ({type(error).__name__})"
     if hashlib.sha256(content).hexdigest() != SHA256:
         return b"", "came from the model hub with another digest"
     return content, ""
+
+
+def _download() -> bytes:
+    from huggingface_hub import hf_hub_download
+
+    fetch = partial(hf_hub_download, REPOSITORY, FILE, revision=REVISION, token=False)
+    try:
+        return Path(fetch()).read_bytes()
+    except OSError as error:
+        if error.errno is None:  # the hub's own, and no fault of the cache's disk
+            raise
+    with tempfile.TemporaryDirectory() as folder:  # else a full HOME would change the detector
+        return Path(fetch(cache_dir=folder)).read_bytes()

@@ -37,7 +37,7 @@ class SourceImage:
     @property
     def place(self) -> str:
         """For messages."""
-        return str(self.colours) if isinstance(self.colours, Path) else self.label
+        return self.label if isinstance(self.colours, np.ndarray) else str(self.colours)
 
     @property
     def is_placed(self) -> bool:

@@ -16,9 +16,11 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from dfm.data.names import to_system
 from dfm.errors import DamagedStoreError
+from dfm.remote import is_remote
+from dfm.store import location
 from dfm.store.cells import Cells, around, by_block, mask_of, some, within
 from dfm.store.chunks import PlainArray
-from dfm.store.location import METADATA, is_remote, zarr_store
+from dfm.store.location import METADATA, zarr_store
 from dfm.store.schema import fill_value
 
 MAX_NAME_BYTES = 255  # of a file's name, on ext4, NFS, Lustre and APFS
@@ -66,7 +68,7 @@ def read_attributes(folder: Path) -> dict[str, Any]:
 @contextmanager
 def _reading_metadata(folder: Path) -> Iterator[bytes]:
     try:
-        yield (folder / METADATA).read_bytes()
+        yield location.read(folder / METADATA)
     except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
         raise DamagedStoreError(f"{folder / METADATA} is missing or damaged") from error
 
@@ -88,18 +90,18 @@ def _attributes(content: bytes) -> Any:
 def chunk_files(folder: Path) -> list[Path]:
     """Of the array in a folder; none if there is no such folder."""
     try:
-        return [path for path in folder.iterdir() if path.name.startswith("c.")]
+        return [path for path in location.list_folder(folder) if path.name.startswith("c.")]
     except FileNotFoundError, NotADirectoryError:  # the latter on S3
         return []
 
 
 def members(folder: Path) -> list[str]:
-    below = (path for path in folder.iterdir() if not path.name.startswith("."))
+    below = (path for path in location.list_folder(folder) if not path.name.startswith("."))
     return sorted(path.name for path in below if path.name != METADATA and is_group(path))
 
 
 def is_group(folder: Path) -> bool:
-    return (folder / METADATA).exists()
+    return location.exists(folder / METADATA)
 
 
 def create_array(
@@ -150,6 +152,8 @@ class ArrayGroup:
             path = self.folder / to_system(array_name(name))
             mode = "r" if self._check is None else "r+"
             try:
+                if not is_remote(path):
+                    location.read(path / METADATA)  # Zarr would judge its folder by `stat`
                 store = zarr_store(path, self._check)
                 self._open[name] = zarr.open_array(store, mode=mode, zarr_format=3)
             except (FileNotFoundError, ValueError) as error:
@@ -184,6 +188,8 @@ class ArrayGroup:
             return np.asarray(self._reader(name)[selection])
         except (ValueError, RuntimeError, IndexError) as error:
             raise DamagedStoreError(f"{self.folder / name} is damaged: {error}") from error
+        except ExceptionGroup as group:  # of the reads of a shard's parts
+            raise group.exceptions[0] from None
 
     def take(self, name: str, cells: Cells) -> NDArray[Any]:
         """It reads each chunk that holds any of them once."""
@@ -246,7 +252,7 @@ class ArrayGroup:
         assert self._check is not None
         for file in files:
             self._check()
-            file.unlink(missing_ok=True)
+            location.remove(file)
 
 
 def consolidate(folder: Path) -> None:

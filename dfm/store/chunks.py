@@ -15,6 +15,7 @@ import numcodecs
 import numpy as np
 from numpy.typing import NDArray
 
+from dfm import shared_disk
 from dfm.store.cells import as_region, shape_of
 from dfm.store.schema import Tile, fill_value
 
@@ -90,8 +91,7 @@ class PlainArray:
     def _chunk(self, numbers: tuple[int, ...]) -> NDArray[Any] | None:
         name = ".".join(map(str, ("c", *numbers)))
         try:
-            with open(f"{self.folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123  (quicker)
-                stored = file.readall()
+            stored = shared_disk.read_bytes(f"{self.folder}/{name}")
         except FileNotFoundError, NotADirectoryError:
             return None
         content, checksum = stored[:-CHECKSUM_BYTES], stored[-CHECKSUM_BYTES:]

@@ -288,7 +288,7 @@ class ConfigStore:
     @property
     def heartbeat(self) -> Heartbeat | None:
         try:
-            return Heartbeat.model_validate_json((self.folder / "run" / HEARTBEAT).read_bytes())
+            return Heartbeat.model_validate_json(location.read(self.folder / "run" / HEARTBEAT))
         except FileNotFoundError, ValueError:
             return None
 
@@ -306,7 +306,7 @@ class ConfigStore:
     def has_settled_fields(self, policy: str) -> bool:
         """Whether a run has found that no field of this policy is lacking, and that still holds."""
         try:
-            return (self.folder / "run" / SETTLED).read_bytes() == self._settlement(policy)
+            return location.read(self.folder / "run" / SETTLED) == self._settlement(policy)
         except FileNotFoundError:
             return False
 
@@ -322,7 +322,7 @@ class ConfigStore:
 
     def arrays_with_lost_chunks(self) -> list[str]:
         try:
-            before = json.loads((self.folder / "run" / CHUNK_COUNTS).read_bytes())
+            before = json.loads(location.read(self.folder / "run" / CHUNK_COUNTS))
         except FileNotFoundError, ValueError:
             return []
         return [name for name, now in self._chunk_counts().items() if now < before.get(name, 0)]

@@ -7,7 +7,7 @@ from typing import Any
 from dfm.errors import DamagedStoreError
 from dfm.named_arrays import Arrays
 from dfm.store.arrays import ArrayGroup, create_group, is_group, read_attributes, save_array
-from dfm.store.location import staged_group
+from dfm.store.location import exists, staged_group
 from dfm.store.schema import is_unwritten
 
 FITTED = "fitted"  # the folder, in a store's shared one
@@ -57,5 +57,5 @@ class SharedStates:
         return self.read(key)
 
     def all_folders(self) -> list[Path]:
-        found = self.folder.iterdir() if self.folder.is_dir() else []
+        found = self.folder.iterdir() if exists(self.folder) else []
         return sorted(folder for folder in found if not folder.name.startswith("."))

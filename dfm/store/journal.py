@@ -67,23 +67,23 @@ def write_journal(revised: RevisedConfig, manifest: Manifest, folder: Path) -> N
 
 
 def has_journal(folder: Path) -> bool:
-    return (folder / CHANGES).exists()
+    return location.exists(folder / CHANGES)
 
 
 def apply_journal(folder: Path, config: ConfigStore) -> None:
     try:
-        changes = Changes.model_validate_json((folder / CHANGES).read_bytes())
+        changes = Changes.model_validate_json(location.read(folder / CHANGES))
     except (FileNotFoundError, ValueError) as error:
         raise DamagedStoreError(f"{folder / CHANGES} is missing or damaged") from error
     config.forget_chunk_counts()
     moved, deleted = (list(map(to_system, names)) for names in (changes.moved, changes.deleted))
     for name in moved:
         config.check_owner()
-        if (folder / name).exists():
+        if location.exists(folder / name):
             location.move(folder / name, config.folder / name)
     for name in deleted:
         config.check_owner()
-        (config.folder / name).unlink(missing_ok=True)
+        location.remove(config.folder / name)
     for name in changes.dropped:
         location.remove_group(config.folder / to_system(name))
     location.flush({config.folder, *((config.folder / name).parent for name in moved)})

@@ -2,15 +2,15 @@
 
 import asyncio
 import io
-import os
 import shutil
-import sys
 import tempfile
+import time
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from importlib.util import find_spec
+from http import HTTPStatus
+from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -18,58 +18,60 @@ from zarr.abc.store import Store
 from zarr.core.buffer import Buffer
 from zarr.storage import FsspecStore, LocalStore
 
+from dfm import shared_disk
 from dfm.data.names import from_system, to_system
-from dfm.errors import DfmError, InputError
 from dfm.files import flush_folder, staged_folder, write_durably
+from dfm.remote import file_system, http_status, is_remote, objects_below
 
 METADATA = "zarr.json"
 ORIGINAL = ".original.zip"  # a group's files as they were first written
 READ_AHEAD = 2**20  # bytes: S3 sends about as many in the time that a request takes to start
+CONFLICT_TRIES = 8  # of a conditional write that meets another one under way
 
 Check = Callable[[], None]  # may raise, at the last moment, to prevent a write
-
-
-def store_path(path: str | os.PathLike[str]) -> Path:
-    """For S3, an object with the methods of a path."""
-    text = str(path)
-    if "://" not in text:
-        return Path(path).expanduser().resolve()
-    if not text.startswith("s3://"):
-        raise InputError(f"{text}: a store is a folder, or s3://BUCKET/PREFIX")
-    if not (find_spec("s3fs") and find_spec("upath")):
-        raise InputError("a store on S3 needs the extra: pip install '.[s3]' in dfm's checkout")
-    from upath import UPath
-
-    # Others write meanwhile, so nothing that was listed or read may be remembered.
-    remote = UPath(text.rstrip("/"), use_listings_cache=False, default_cache_type="none")
-    try:
-        remote.exists()
-    except io_errors() as error:  # whose message may be no more than "Forbidden"
-        raise DfmError(f"cannot reach {text}: {error}") from error
-    return cast(Path, remote)
-
-
-def is_remote(path: Path) -> bool:
-    return str(path).startswith("s3://")
-
-
-def io_errors(*others: type[Exception]) -> tuple[type[Exception], ...]:
-    """What a failed read or write raises, and `others`. s3fs passes on some errors of botocore."""
-    botocore = sys.modules.get("botocore.exceptions")
-    return (OSError, *others, *([botocore.BotoCoreError] if botocore else []))
 
 
 def is_vacant(path: Path) -> bool:
     if is_remote(path) and (path / ORIGINAL).exists():
         return not (path / METADATA).exists()  # if not, its maker was stopped
-    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+    return not exists(path) or (path.is_dir() and not any(path.iterdir()))
+
+
+def read(path: Path) -> bytes:
+    """What is there now, whichever host has written it."""
+    if is_remote(path):
+        return bytes(file_system(path).cat_file(str(path)))
+    try:
+        return shared_disk.read_bytes(path)
+    except FileNotFoundError:
+        if not shared_disk.exists(path):
+            raise
+    return shared_disk.read_bytes(path)
+
+
+def exists(path: Path) -> bool:
+    return path.exists() if is_remote(path) else shared_disk.exists(path)
+
+
+def list_folder(folder: Path) -> list[Path]:
+    if is_remote(folder):
+        return list(folder.iterdir())
+    return shared_disk.afresh(folder, lambda: list(folder.iterdir()))
+
+
+def remove(path: Path) -> None:
+    """A file, if it is there."""
+    if is_remote(path):
+        path.unlink(missing_ok=True)
+    else:
+        shared_disk.remove(path)
 
 
 def write(path: Path, content: bytes | memoryview, check: Check = lambda: None) -> None:
     """Replace a file, whole or not at all."""
     if is_remote(path):
         check()
-        cast(Any, path).fs.pipe_file(str(path), bytes(content))
+        file_system(path).pipe_file(str(path), bytes(content))
     else:
         write_durably(path, content, check)
 
@@ -77,7 +79,7 @@ def write(path: Path, content: bytes | memoryview, check: Check = lambda: None) 
 def move(source: Path, target: Path) -> None:
     """Replace a file by another, whole or not at all."""
     if is_remote(source):
-        write(target, source.read_bytes())
+        write(target, read(source))
         source.unlink()
     else:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -105,34 +107,59 @@ def create_once(path: Path, content: bytes) -> bool:
     # Unlike a hard link, a folder's rename refuses a taken name on every file system.
     with staged_folder(path.parent) as folder:
         write(folder / path.name, content)
-    return path.read_bytes() == content
+    return read(path) == content
 
 
 def _create_remote(path: Path, content: bytes) -> bool:
-    try:
-        cast(Any, path).fs.pipe_file(str(path), content, mode="create")
-    except OSError:  # servers word the refusal in several ways
-        if not path.exists():
-            raise
-        return False
+    for attempt in count(1):
+        try:
+            file_system(path).pipe_file(str(path), content, mode="create")
+        except OSError as error:  # servers word the refusal in several ways
+            if path.exists():
+                return False
+            if http_status(error) != HTTPStatus.CONFLICT or attempt == CONFLICT_TRIES:
+                raise
+            time.sleep(0.05 * 2**attempt)
+        else:
+            break
     return True
 
 
 def open_frozen(path: Path) -> BinaryIO:
     """For a file that never changes, so that what is read from afar can be kept."""
     if is_remote(path):
-        remote = cast(Any, path).fs.open(str(path), block_size=READ_AHEAD, cache_type="blockcache")
+        remote = file_system(path).open(str(path), block_size=READ_AHEAD, cache_type="blockcache")
         return cast(BinaryIO, remote)
-    return path.open("rb", buffering=0)  # it is read in a few large pieces
+    # It is read in a few large pieces.
+    return shared_disk.afresh(path, lambda: path.open("rb", buffering=0))
 
 
-class _LocalWriter(LocalStore):
+class _LocalReader(LocalStore):
+    """Zarr takes an absent chunk for an empty one, so the absence must be certain."""
+
+    def get_sync(self, key: str, **how: Any) -> Buffer | None:
+        def found() -> Buffer:
+            if (content := LocalStore.get_sync(self, key, **how)) is None:
+                raise FileNotFoundError(key)
+            return content
+
+        try:
+            return shared_disk.afresh(self.root / key, found)
+        except FileNotFoundError:
+            return None
+
+    async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Buffer | None:
+        how = {"prototype": prototype, "byte_range": byte_range}
+        return await asyncio.to_thread(self.get_sync, key, **how)
+
+
+class _LocalWriter(_LocalReader):
     """Zarr's own local store never calls fsync."""
 
     check: Check
 
     def with_read_only(self, read_only: bool = False) -> LocalStore:  # type: ignore[override]
-        return LocalStore(self.root, read_only=True) if read_only else self
+        return _LocalReader(self.root, read_only=True) if read_only else self
 
     def set_sync(self, key: str, value: Buffer) -> None:
         write(self.root / key, memoryview(value.as_numpy_array().data), self.check)
@@ -142,7 +169,7 @@ class _LocalWriter(LocalStore):
 
     def delete_sync(self, key: str) -> None:
         self.check()  # Zarr deletes a chunk in place of writing one that holds nothing
-        (self.root / key).unlink(missing_ok=True)
+        remove(self.root / key)
 
     async def delete(self, key: str) -> None:
         await asyncio.to_thread(self.delete_sync, key)
@@ -169,31 +196,42 @@ def zarr_store(folder: Path, check: Check | None = None) -> Store:
         }
         store: Any = (_RemoteWriter if check else FsspecStore).from_url(str(folder), **options)
     else:
-        store = _LocalWriter(folder) if check else LocalStore(folder, read_only=True)
+        store = _LocalWriter(folder) if check else _LocalReader(folder, read_only=True)
     store.check = check
     return cast(Store, store)
 
 
 def files_below(folder: Path) -> list[str]:
     """Those that belong to Zarr's groups and arrays, deepest first."""
-    found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    names = [str(path) for path in found if not any(p.startswith(".") for p in path.parts)]
+    found = objects_below(folder) if is_remote(folder) else _local_files(folder)
+    names = [name for name in found if "/." not in f"/{name}"]
     return sorted(names, key=lambda name: (-name.count("/"), name))
+
+
+def _local_files(folder: Path) -> Iterator[str]:
+    """`rglob` would pass over a folder that it fails to read."""
+
+    def fail(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError | NotADirectoryError):
+            raise error
+
+    for parent, _, names in folder.walk(on_error=fail) if exists(folder) else ():
+        yield from (str((parent / name).relative_to(folder)) for name in names)
 
 
 def remove_group(folder: Path) -> None:
     """Its metadata goes last, so that a group that is half removed is still seen."""
-    (folder / ORIGINAL).unlink(missing_ok=True)
+    remove(folder / ORIGINAL)
     for name in files_below(folder):
-        (folder / name).unlink(missing_ok=True)
-    if not is_remote(folder) and folder.exists():
+        remove(folder / name)
+    if not is_remote(folder) and exists(folder):
         shutil.rmtree(folder)
 
 
 def remove_tree(folder: Path) -> None:
     """With its hidden files."""
     if is_remote(folder):
-        cast(Any, folder).fs.rm(str(folder), recursive=True)
+        file_system(folder).rm(str(folder), recursive=True)
     else:
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -202,12 +240,12 @@ def archive(folder: Path, names: list[str]) -> bytes:
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as zipped:
         for name in names:
-            zipped.writestr(from_system(name), (folder / name).read_bytes())
+            zipped.writestr(from_system(name), read(folder / name))
     return content.getvalue()
 
 
 def originals(folder: Path) -> dict[str, bytes]:
-    with zipfile.ZipFile(io.BytesIO((folder / ORIGINAL).read_bytes())) as zipped:
+    with zipfile.ZipFile(io.BytesIO(read(folder / ORIGINAL))) as zipped:
         return {to_system(name): zipped.read(name) for name in zipped.namelist()}
 
 

@@ -55,7 +55,7 @@ class SharedImages:
             places[pack].append(place)
         found: Arrays = {}
         for pack, left in places.items():
-            for file in self._files(key, pack):
+            for file in self._files(key, pack, are_needed=True):
                 rows = [file.rows.get(addresses[place][1]) for place in left]
                 here = {n: row for n, row in zip(left, rows, strict=True) if row is not None}
                 for name, chosen, values in file.read(here, names) if here else ():
@@ -83,12 +83,16 @@ class SharedImages:
     def _path(self, key: str, pack: int, place: int) -> Path:
         return self.folder / key / f"{pack}.{place}" / FILE
 
-    def _files(self, key: str, pack: int) -> Iterator[PackFile]:
+    def _files(self, key: str, pack: int, *, are_needed: bool = False) -> Iterator[PackFile]:
+        """To miss one that is not needed costs only time, and listing their folder costs more."""
         for place in count():
             try:
-                yield self._file(key, pack, place)
+                file = self._file(key, pack, place)
             except FileNotFoundError:
-                return
+                if not (are_needed and location.exists(self._path(key, pack, place))):
+                    return
+                file = self._file(key, pack, place)
+            yield file
 
 
 def check_file(path: Path) -> None:

@@ -17,9 +17,10 @@ from dfm.data.columns import TEXT
 from dfm.data.manifest import History, Manifest, PairList
 from dfm.data.names import to_system
 from dfm.errors import DamagedStoreError, DfmError, InputError
-from dfm.store import arrays
+from dfm.remote import as_path, reached_path
+from dfm.store import arrays, location
 from dfm.store.config import ConfigStore, create_config
-from dfm.store.location import METADATA, remove_group, spare_copy, staged_group, store_path
+from dfm.store.location import METADATA, remove_group, spare_copy, staged_group
 from dfm.store.schema import (
     AXES,
     FORMAT_VERSION,
@@ -68,8 +69,8 @@ def _edition_folder(store: Path, number: int) -> Path:
 
 class Store:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = store_path(path)
-        if not self.path.exists():
+        self.path = reached_path(path)
+        if not location.exists(self.path):
             raise InputError(f"there is no store at {path}")
         try:
             version = arrays.read_attributes(self.path)["dfm_format"]
@@ -113,7 +114,7 @@ class Store:
     @cached_property
     def _editions(self) -> list[Path]:
         first = self.path / MANIFEST
-        if not first.is_dir():
+        if not location.exists(first):
             raise DamagedStoreError(f"{first} is missing")
         names = {name.split("/")[1] for name in self._listed if name.startswith(f"{MANIFEST}/")}
         present = (path for path in first.iterdir() if path.name.startswith(EDITION))
@@ -134,7 +135,7 @@ class Store:
 
     @cached_property
     def manifest(self) -> Manifest:
-        folder = Path(to_system(next(iter(self.all_configs().values())).run.folder))
+        folder = as_path(to_system(next(iter(self.all_configs().values())).run.folder))
         attributes = arrays.read_attributes(self.manifest_folder)
         history = pairs = None
         if "revision" in attributes:

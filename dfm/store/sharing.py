@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dfm.data.names import to_system
-from dfm.store import arrays
+from dfm.store import arrays, location
 from dfm.store.coordinates import coordinates
 from dfm.store.location import METADATA, files_below, staged_group
 from dfm.store.root import MANIFEST, Store
@@ -17,7 +17,7 @@ EARLIER = ".earlier"
 def keep_earlier_scores(store: Store, name: str) -> Path:
     """Copy a config's scores aside, before it starts again. Repeating it keeps the first copy."""
     config = store.config(name)
-    fitted_on = (config.folder / "model" / METADATA).read_bytes()
+    fitted_on = location.read(config.folder / "model" / METADATA)
     failures = "".join(config.image_notes("gallery", "failure").tolist()).encode()
     return keep_scores(store, name, mark=hashlib.sha256(fitted_on + failures).hexdigest()[:8])
 
@@ -48,5 +48,4 @@ def copy_scores(store: Store, names: Sequence[str], target: Path) -> None:
 
 def _copy(source: Path, target: Path, names: Sequence[str] = ()) -> None:
     for name in names or files_below(source):
-        (target / name).parent.mkdir(parents=True, exist_ok=True)
-        (target / name).write_bytes((source / name).read_bytes())
+        location.write(target / name, location.read(source / name))

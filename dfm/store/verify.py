@@ -137,7 +137,7 @@ def _against_original(folder: Path, *readers: Callable[[], object]) -> Iterator[
         yield Damage(f"{folder}: its spare copy is damaged", write)
     for name, content in originals.items():
         path = folder / name
-        if not path.exists() or path.read_bytes() != content:
+        if not location.exists(path) or location.read(path) != content:
             write = partial(location.write, path, content)
             yield Damage(f"{path} is damaged", write, hides_more=True)
 

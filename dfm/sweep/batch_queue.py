@@ -2,14 +2,17 @@
 
 import importlib
 import logging
-import shlex
+import os
+import re
 import shutil
 import signal
-import sys
+import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +20,32 @@ import dask
 from distributed import Security, Status
 
 from dfm.errors import DfmError, InputError
-from dfm.sweep.dashboard import NO_WORKER_PAGES
-from dfm.sweep.local import ALLOCATOR, LOOPBACK, UNHURRIED
+from dfm.sweep.job_scripts import ENDED, STARTED, Folders, job_options
+from dfm.sweep.local import LOOPBACK, UNHURRIED
 from dfm.sweep.profiles import Profile, plain
 
-SUBMITTERS = {"slurm": "sbatch", "pbs": "qsub", "sge": "qsub", "lsf": "bsub"}
 ROLES = ("client", "scheduler", "worker")
-ORPHAN_SECONDS = 60  # a worker that finds no scheduler for so long ends its job
+ANSWER_SECONDS = 20  # for a scheduler to say what a job is doing
+LOG_LINES = 2  # in a message: an error's last line, and often one of tidying up
+CLOCK_SLACK_SECONDS = 300  # between the driver and the file server
+
+
+@dataclass(frozen=True)
+class BatchSystem:
+    cluster: str  # dask-jobqueue's class
+    submit: str
+    describe: tuple[str, ...]  # a command that takes a job's id
+    state: str  # matches the lines of its answer that say why a job waits
+
+
+SYSTEMS = {
+    "slurm": BatchSystem("SLURMCluster", "sbatch", ("squeue", "-h", "-o", "%T %r", "-j"), r".+"),
+    "pbs": BatchSystem("PBSCluster", "qsub", ("qstat", "-f", "-w"), r"(?:job_state|comment) =.+"),
+    "sge": BatchSystem(
+        "SGECluster", "qsub", ("qstat", "-j"), r"(?:error reason|scheduling info).+(?:\n\s.+)*"
+    ),
+    "lsf": BatchSystem("LSFCluster", "bsub", ("bjobs", "-noheader", "-p"), r".+"),
+}
 
 
 def cluster_class(profile: Profile) -> Any:
@@ -32,65 +54,27 @@ def cluster_class(profile: Profile) -> Any:
     handler = signal.getsignal(signal.SIGINT)
     module = importlib.import_module("dask_jobqueue")  # which makes Ctrl-C exit with status 0
     signal.signal(signal.SIGINT, handler)
-    classes = module.SLURMCluster, module.PBSCluster, module.SGECluster, module.LSFCluster
-    return dict(zip(SUBMITTERS, classes, strict=True))[profile.scheduler]
+    kind = getattr(module, SYSTEMS[profile.scheduler].cluster)
+    if profile.scheduler != "lsf":
+        return kind
 
+    class Job(kind.job_cls):  # type: ignore[name-defined]
+        # LSF reads directives only from a script on its standard input.
+        submit_command = """sh -c 'exec bsub < "$0"'"""
 
-def job_options(profile: Profile, logs: Path, device: str) -> dict[str, Any]:
-    hours, minutes = divmod(profile.wall_minutes, 60)
-    # Staggered, so that the jobs do not all return to the queue at once.
-    stagger = profile.retire_seconds // 4
-    lifetime = 60 * profile.wall_minutes - profile.retire_seconds - stagger
-    megabytes = round(1000 * profile.memory_gb)
-    settings = UNHURRIED | NO_WORKER_PAGES
-    options = {
-        "job_name": "dfm",
-        "cores": profile.cores,
-        "processes": 1 if device == "cuda" else profile.cores,
-        "memory": f"{megabytes}MB",
-        "walltime": f"{hours:02}:{minutes:02}" + ("" if profile.scheduler == "lsf" else ":00"),
-        "queue": profile.queue,
-        "account" if profile.scheduler in ("slurm", "pbs") else "project": profile.account,
-        "interface": profile.interface,
-        "python": shlex.quote(sys.executable),
-        "log_directory": str(logs),
-        "death_timeout": ORPHAN_SECONDS,
-        "job_extra_directives": list(profile.directives),
-        "job_script_prologue": [
-            *(f"export {name}={value}" for name, value in ALLOCATOR.items()),
-            *(f"export {_variable(key)}={value}" for key, value in settings.items()),
-            *profile.prologue,
-        ],
-        "worker_extra_args": [
-            *("--lifetime", f"{lifetime}s", "--lifetime-stagger", f"{stagger}s"),
-            *("--dashboard-address", f"{LOOPBACK}:0", "--no-dashboard"),
-        ],
-    }
-    if profile.scheduler == "sge":  # dask-jobqueue asks it for no memory
-        options["resource_spec"] = f"m_mem_free={megabytes // profile.cores}M"
-    return options
-
-
-def _variable(key: str) -> str:
-    """The environment variable for a key of Dask's configuration."""
-    return "DASK_" + key.upper().replace(".", "__").replace("-", "_")
+    return type(kind.__name__, (kind,), {"job_cls": Job})
 
 
 class BatchQueue:
-    def __init__(self, cluster: Any, jobs: int, logs: Path) -> None:
-        self.cluster, self.logs = cluster, logs
-        self._started: set[str] = set()
-        self._submit(jobs)
+    def __init__(self, cluster: Any, system: BatchSystem, folders: Folders) -> None:
+        self.cluster, self._system, self._folders = cluster, system, folders
+        self.job_ids: list[str] = []  # of all that were submitted
+        self._working: set[str] = set()
+        self._began = time.time()
 
-    def replace_ended(self, worker_names: Iterable[str]) -> None:
-        """A job that has had workers and now has none has ended. Dask does not notice that."""
-        jobs, names = set(self.cluster.worker_spec), set(worker_names)
-        running = jobs & (names | {name.rpartition("-")[0] for name in names})
-        ended, self._started = self._started - running, running
-        if ended:
-            self._submit(len(jobs), ended)
+    def submit(self, jobs: int, ended: Collection[str] = ()) -> None:
+        """Keep so many, of which some take the place of those that have `ended`."""
 
-    def _submit(self, jobs: int, ended: Collection[str] = ()) -> None:
         async def submit() -> None:
             # In this order, so that no new job gets the name of an old one.
             self.cluster.scale(jobs=jobs + len(ended))
@@ -102,12 +86,65 @@ class BatchQueue:
                 for job in self.cluster.workers.values():
                     if job.status == Status.created:  # the cluster could not close with it so
                         job.status = Status.failed
+                    elif job.job_id and job.job_id not in self.job_ids:
+                        self.job_ids.append(job.job_id)
 
         try:
             self.cluster.sync(submit)
-        except RuntimeError as error:
-            reason = str(error).rpartition("stderr:")[2].strip()
+        except (RuntimeError, ValueError) as error:  # the latter if it gave no id, but status 0
+            answer = re.split(r"stdout:|output is:", str(error))[-1].replace("stderr:", "")
+            reason = " ".join(answer.split())
             raise DfmError(f"the batch scheduler refused a job: {reason}") from error
+
+    def replace_ended(self, worker_names: Iterable[str]) -> None:
+        """A job that has had workers and now has none has ended. Dask does not notice that."""
+        jobs, names = set(self.cluster.worker_spec), set(worker_names)
+        working = jobs & (names | {name.rpartition("-")[0] for name in names})
+        ended, self._working = self._working - working, working
+        if ended:
+            self.submit(len(jobs), ended)
+
+    @property
+    def has_started(self) -> bool:
+        return self._count(STARTED) > 0
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether every job has, as far as they could say so."""
+        return self._count(ENDED) >= len(self.job_ids)
+
+    def _count(self, mark: str) -> int:
+        return sum(1 for _ in self._folders.private.glob(f"{mark}*"))
+
+    def account(self) -> str:
+        """What the scheduler and the log say of the newest job."""
+        job = self.job_ids[-1]
+        sayings = {"the scheduler says": self._state(job), "its log ends": self._log_end(job)}
+        said = "".join(f"{who} '{text}'; " for who, text in sayings.items() if text)
+        return f"of job {job}, {said}" * bool(said) + f"see the logs in {self._folders.logs}"
+
+    def _state(self, job: str) -> str:
+        with suppress(OSError, subprocess.TimeoutExpired):
+            answer = subprocess.run(
+                [*self._system.describe, job],
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=ANSWER_SECONDS,
+            )
+            return " ".join(" ".join(re.findall(self._system.state, answer.stdout)).split())
+        return ""
+
+    def _log_end(self, job: str) -> str:
+        """Errors have the last word, where they have a file of their own."""
+        logs = (log for log in self._folders.logs.iterdir() if job in re.findall(r"\d+", log.name))
+        for log in sorted(logs, key=lambda log: log.suffix not in (".err", ".ER")):
+            with suppress(OSError):
+                if log.stat().st_mtime > self._began - CLOCK_SLACK_SECONDS:  # ids are used again
+                    lines = log.read_text(errors="replace").strip().splitlines()
+                    if lines:
+                        return " ".join(lines[-LOG_LINES:])
+        return ""
 
 
 def _temporary_keys(folder: Path) -> Security:
@@ -120,25 +157,50 @@ def _temporary_keys(folder: Path) -> Security:
     return Security(require_encryption=True, tls_ca_file=str(folder / "cert"), **files)
 
 
+def _shared_folder(profile: Profile) -> Path:
+    """By default in HOME, or in the working folder if HOME is absent or full."""
+    names = [profile.shared_folder] if profile.shared_folder else ["~/.cache/dfm", ".dfm"]
+    problem: object = "there is no such home"
+    for name in map(os.path.expanduser, names):
+        if name.startswith("~"):
+            continue
+        try:
+            folder = Path(plain(str(Path(name).resolve())))
+            (folder / "logs").mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(dir=folder) as probe:
+                probe.write(b"\n")
+                probe.flush()
+                os.fsync(probe.fileno())
+        except (OSError, ValueError) as error:
+            problem = error
+        else:
+            return folder
+    raise InputError(f"the profile's shared_folder cannot be {' or '.join(names)}: {problem}")
+
+
 @contextmanager
 def start_queue(profile: Profile, useful_workers: int, device: str) -> Iterator[BatchQueue]:
-    if not shutil.which(SUBMITTERS[profile.scheduler]):
-        raise InputError(f"this machine has no {SUBMITTERS[profile.scheduler]} to submit jobs with")
-    shared = Path(profile.shared_folder).expanduser().resolve()
+    system = SYSTEMS[profile.scheduler]
+    if not shutil.which(system.submit):
+        raise InputError(f"this machine has no {system.submit} to submit jobs with")
+    shared = _shared_folder(profile)
+    with tempfile.TemporaryDirectory(
+        prefix="keys-", dir=shared, ignore_cleanup_errors=True
+    ) as keys:
+        folders = Folders(logs=shared / "logs", private=Path(keys))
+        with dask.config.set(UNHURRIED), _cluster(profile, folders, device) as cluster:
+            queue = BatchQueue(cluster, system, folders)
+            queue.submit(min(profile.jobs, -(-useful_workers // profile.cores)))
+            yield queue
+
+
+def _cluster(profile: Profile, folders: Folders, device: str) -> Any:
     try:
-        plain(str(shared))
-    except ValueError as error:
-        raise InputError(f"the profile's shared_folder: {error}") from error
-    logs = shared / "logs"
-    logs.mkdir(parents=True, exist_ok=True)
-    with (
-        tempfile.TemporaryDirectory(prefix="keys-", dir=shared) as keys,  # only its owner can enter
-        dask.config.set(UNHURRIED),
-        cluster_class(profile)(
-            security=_temporary_keys(Path(keys)),
+        return cluster_class(profile)(
+            security=_temporary_keys(folders.private),
             scheduler_options={"dashboard_address": f"{LOOPBACK}:0"},
             silence_logs=logging.CRITICAL,
-            **job_options(profile, logs, device),
-        ) as cluster,
-    ):
-        yield BatchQueue(cluster, min(profile.jobs, -(-useful_workers // profile.cores)), logs)
+            **job_options(profile, folders, device),
+        )
+    except RuntimeError as error:  # as for an `interface` that this host lacks
+        raise DfmError(f"Dask's scheduler cannot start: {error.__cause__ or error}") from error

@@ -104,25 +104,34 @@ class Connection:
         self, options: ClusterOptions, client: "Client", queue: "BatchQueue | None", dashboard: str
     ) -> None:
         self.dashboard = dashboard
-        self.client, self._options, self._queue = client, options, queue
-        self._last_worker = time.monotonic()
+        self.client, self._options, self.queue = client, options, queue
+        self._last_at_work = time.monotonic()
 
     def watch(self) -> dict[str, int]:
-        """The threads of each worker now. Raises when it is time to stop."""
+        """The threads of each worker that is not paused. Raises when it is time to stop."""
         options, now = self._options, time.monotonic()
         if options.max_time is not None and now - options.started >= seconds(options.max_time, ""):
             raise OutOfTimeError(f"the time limit of {options.max_time} is reached")
         try:
-            threads: dict[str, int] = self.client.nthreads()
+            threads: dict[str, int] = self.client.sync(self.client.scheduler.ncores_running)
+            paused = [name for name in self.client.nthreads() if name not in threads]
+            # Dask leaves a paused worker its tasks, and no other may ever get them.
+            holds_up = paused and (not threads or any(self.client.processing(paused).values()))
         except (OSError, AttributeError, RuntimeError) as error:  # as a client fails and closes
             raise StoppedError("the scheduler was lost") from error
-        if self._queue is not None:
-            workers = list(self._queue.cluster.scheduler.workers.values())
-            self._queue.replace_ended(str(worker.name) for worker in workers)
-        if threads:
-            self._last_worker = now
-        elif now - self._last_worker >= seconds(options.patience, ""):
-            hint = f": see the queue, and the logs in {self._queue.logs}" if self._queue else ""
+        if self.queue is not None:
+            workers = list(self.queue.cluster.scheduler.workers.values())
+            self.queue.replace_ended(str(worker.name) for worker in workers)
+            if not threads and self.queue.has_ended:
+                raise StoppedError(f"the jobs have ended without a worker; {self.queue.account()}")
+        if threads and not holds_up:
+            self._last_at_work = now
+        elif now - self._last_at_work >= seconds(options.patience, ""):
+            if holds_up:
+                raise StoppedError(
+                    f"Dask has paused {paused[0]} for {options.patience}: give workers more memory"
+                )
+            hint = f"; {self.queue.account()}" if self.queue else ""
             raise StoppedError(f"there has been no worker for {options.patience}{hint}")
         return threads
 

@@ -15,7 +15,7 @@ from distributed import Future, KilledWorker
 from distributed.protocol import pickle
 
 from dfm.errors import DfmError, StoppedError
-from dfm.store.location import io_errors
+from dfm.remote import io_errors
 from dfm.sweep.cluster import WATCH_SECONDS, Connection
 from dfm.sweep.jobs import Job
 from dfm.sweep.tasks import perform

@@ -1,7 +1,7 @@
 """The digests of a manifest's files. A store remembers them, so that a resume reads few files.
 
 A file counts as unchanged while its name, inode, size and two times are. The second time is that
-of its last change of any kind, which copying tools cannot set back.
+of its last change of any kind, which copying tools cannot set back. On S3, its ETag counts.
 """
 
 import hashlib
@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 from dfm.data import images
 from dfm.data.manifest import Manifest
 from dfm.data.names import find_file
+from dfm.remote import S3, as_path, file_system, io_errors, is_remote, reaching
 from dfm.store import location
 from dfm.store.pack_file import DAMAGE
 from dfm.store.schema import in_pieces
@@ -42,7 +43,7 @@ def current_digests(manifest: Manifest, rows: Sequence[int] | None = None) -> li
 
     def attempt(path: str, _label: str) -> str:
         try:
-            return images.file_digest(Path(path))
+            return images.file_digest(as_path(path))
         except OSError:  # a worker tries again, and reports it
             return ""
 
@@ -54,6 +55,8 @@ def are_present(manifest: Manifest, rows: Sequence[int]) -> list[bool]:
 
     @cache
     def listing(folder: str) -> set[str]:
+        if is_remote(folder):
+            return set(_object_facts(folder))
         try:
             return set(os.listdir(folder))  # noqa: PTH208  (no Path for each of a million)
         except OSError:
@@ -61,9 +64,25 @@ def are_present(manifest: Manifest, rows: Sequence[int]) -> list[bool]:
 
     def is_present(path: str, _label: str) -> bool:
         folder, _, name = path.rpartition("/")
-        return name in listing(folder) or os.access(path, os.R_OK)
+        if name in listing(folder):
+            return True
+        return (
+            bool(images.file_digest(as_path(path))) if is_remote(path) else os.access(path, os.R_OK)
+        )
 
     return list(_for_each_file(is_present, manifest, rows))
+
+
+def _object_facts(folder: str) -> dict[str, str]:
+    """By name, for the objects in a folder on S3. Some users may read those, but not list them."""
+    path = as_path(folder)
+    with reaching(path), suppress(FileNotFoundError, PermissionError):
+        listed = (each for each in file_system(path).ls(folder, detail=True) if "ETag" in each)
+        return {
+            each["name"].rpartition("/")[2]: f"{each['ETag']} {each['size']} {each['LastModified']}"
+            for each in listed
+        }
+    return {}
 
 
 def _for_each_file[Result](
@@ -71,9 +90,11 @@ def _for_each_file[Result](
 ) -> Iterator[Result]:
     labels, folder = manifest.columns["path"], str(manifest.folder)
     labels = labels if rows is None else labels[np.array(rows, np.intp)]
+    is_local = not is_remote(folder)
 
     def path(label: str) -> str:
-        is_plain = label.isascii() and label[0] != "/"  # a Path takes longer than the system call
+        # A Path takes longer than the system call.
+        is_plain = is_local and label.isascii() and label[0] != "/" and not label.startswith(S3)
         return f"{folder}/{label}" if is_plain else str(find_file(manifest.folder, label))
 
     def look_at(part: slice) -> list[Result]:
@@ -98,7 +119,7 @@ class KnownFiles:
     def in_store(cls, store: Path) -> "KnownFiles":
         """None are known if the record is missing or damaged, which costs only time."""
         with suppress(FileNotFoundError, *DAMAGE):
-            saved = np.load(io.BytesIO((store / KNOWN_FILES).read_bytes()))
+            saved = np.load(io.BytesIO(location.read(store / KNOWN_FILES)))
             return cls(saved["stamps"], saved["digests"])
         return cls.none()
 
@@ -109,7 +130,7 @@ class KnownFiles:
     def save(self, store: Path) -> None:
         content = io.BytesIO()
         np.savez(content, stamps=self.stamps, digests=self.digests)
-        with suppress(*location.io_errors()):  # a store that can only be read may have no work
+        with suppress(*io_errors()):  # a store that can only be read may have no work
             location.write(store / KNOWN_FILES, content.getbuffer())
 
     def look_up(self, manifest: Manifest, rows: NDArray[np.intp]) -> tuple[list[str], "KnownFiles"]:
@@ -140,15 +161,24 @@ class KnownFiles:
 def _stamps(manifest: Manifest, rows: NDArray[np.intp]) -> NDArray[np.uint64]:
     latest = time.time_ns() - SETTLED_NANOSECONDS
 
-    def stamp(path: str, label: str) -> bytes:
+    objects = cache(_object_facts)
+
+    def facts_of(path: str) -> str | None:
+        if path.startswith(S3):
+            folder, _, name = path.rpartition("/")
+            return objects(folder).get(name)
         try:
             file = os.stat(path)  # noqa: PTH116
         except OSError:
-            return NO_STAMP
+            return None
         if file.st_ctime_ns > latest:
+            return None
+        return f"{file.st_ino} {file.st_size} {file.st_mtime_ns} {file.st_ctime_ns}"
+
+    def stamp(path: str, label: str) -> bytes:
+        if (facts := facts_of(path)) is None:
             return NO_STAMP
-        facts = f"{file.st_ino} {file.st_size} {file.st_mtime_ns} {file.st_ctime_ns} {label}"
-        return hashlib.blake2s(facts.encode(), digest_size=STAMP_BYTES).digest()
+        return hashlib.blake2s(f"{facts} {label}".encode(), digest_size=STAMP_BYTES).digest()
 
     found = b"".join(_for_each_file(stamp, manifest, rows.tolist()))
     return np.frombuffer(found, np.uint64).reshape(-1, 2)

@@ -1,7 +1,9 @@
 """A cluster of worker processes on this machine."""
 
 import logging
+import multiprocessing
 import os
+import resource
 import signal
 import sys
 import threading
@@ -12,15 +14,18 @@ from multiprocessing import resource_tracker
 from typing import Any
 
 import dask
+import psutil
 from dask.system import CPU_COUNT
 from distributed import LocalCluster
 from distributed.system import MEMORY_LIMIT
 
+from dfm.errors import DfmError
 from dfm.sweep.dashboard import NO_WORKER_PAGES
 
 LOOPBACK = "127.0.0.1"
 GPU_THREADS = 8  # of a worker: while one matches, the others prepare, read and write
 WORKER_BYTES = 2 * 10**9
+OWN_FILES, WORKER_FILES = 64, 16  # that the driver holds open: twice as many as were counted
 # Dask makes glibc hand freed memory back at once, and then every temporary array faults in anew.
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**28, "MALLOC_MMAP_THRESHOLD_": 2**25}
 # By default Dask's watch over itself takes 5% of a core in each process. Our tasks take seconds.
@@ -46,6 +51,7 @@ def start_local(workers: int | None, useful_workers: int, device: str) -> Iterat
         fitting, visible = count_gpus(), os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = visible.split(",") if visible else list(map(str, range(fitting)))
         threads = max(2, min(GPU_THREADS, CPU_COUNT // (workers or fitting)))
+    _check_can_start(workers or fitting)
     settings = {key: dask.config.get(key) | ALLOCATOR, "dfm.gpus": gpus}
     with (
         _main_module_not_rerun(),
@@ -53,7 +59,7 @@ def start_local(workers: int | None, useful_workers: int, device: str) -> Iterat
         dask.config.set(settings | UNHURRIED | ALWAYS_RESTARTED | NO_WORKER_PAGES),
         ExitStack() as stack,
     ):
-        with _interrupts_held():
+        with _interrupts_held(), _naming_cause():
             cluster = LocalCluster(
                 n_workers=workers or fitting,
                 threads_per_worker=threads,
@@ -69,6 +75,36 @@ def start_local(workers: int | None, useful_workers: int, device: str) -> Iterat
             )
             stack.enter_context(cluster)
         yield cluster
+
+
+def _check_can_start(workers: int) -> None:
+    if multiprocessing.current_process().daemon:
+        raise DfmError(
+            "a daemon process, as in a multiprocessing.Pool, cannot start workers: call dfm from "
+            "the main process or a concurrent.futures.ProcessPoolExecutor, or give it a client"
+        )
+    needed = psutil.Process().num_fds() + OWN_FILES + WORKER_FILES * workers
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if allowed == resource.RLIM_INFINITY or allowed >= needed:
+        return
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (needed, most))
+    except (ValueError, OSError) as error:
+        raise DfmError(
+            f"a local cluster of {workers} needs {needed} open files, and `ulimit -n` allows {most}"
+        ) from error
+
+
+@contextmanager
+def _naming_cause() -> Iterator[None]:
+    """Dask wraps it in "Nanny failed to start" and "Cluster failed to start"."""
+    try:
+        yield
+    except (RuntimeError, OSError) as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise DfmError(f"the local cluster cannot start: {cause}") from error
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from dfm.methods.pipeline import Pipeline
 from dfm.methods.spec import MethodSpec
 from dfm.methods.stored import continue_method
 from dfm.methods.users.code import Code
+from dfm.remote import as_path
 from dfm.store.config import ConfigStore
 from dfm.store.root import MANIFEST, Store
 from dfm.store.schema import READING_VERSION, SHARED, Lineage, Status
@@ -166,7 +167,7 @@ def plan_resume(store: Store, folder: Path | None, code: Code) -> list[Plan]:
     for name, config in store.configs().items():
         if config.spec.imported:
             continue
-        home = folder or Path(to_system(config.run.folder))
+        home = folder or as_path(to_system(config.run.folder))
         if home not in inputs:
             manifest = replace(store.manifest, folder=home)
             inputs[home] = Inputs.of(manifest, {}, store)

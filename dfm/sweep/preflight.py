@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from rich.filesize import decimal
 
 from dfm.errors import InputError
-from dfm.store.location import is_remote
+from dfm.remote import is_remote
 from dfm.sweep.cluster import Connection
 from dfm.sweep.estimates import Costs, Work
 from dfm.sweep.plan import Plan

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -42,9 +43,29 @@ class Profile(BaseModel):
     queue: Plain | None = None
     account: Plain | None = None
     interface: Plain | None = None
-    shared_folder: str = "~/.cache/dfm"
+    shared_folder: str | None = None
+    memory_resource: Plain = "mem_free"  # of SGE
+    resources: list[Plain] = []  # of PBS
     directives: list[Annotated[str, AfterValidator(_one_line)]] = []
     prologue: list[str] = []
+
+    @property
+    def megabytes(self) -> int:
+        return round(1000 * self.memory_gb)
+
+    def contradictions(self) -> Iterator[str]:
+        if 2 * self.retire_seconds > 60 * self.wall_minutes:
+            yield "retire_seconds must be at most half the wall time"
+        for key, scheduler in (("memory_resource", "sge"), ("resources", "pbs")):
+            if key in self.model_fields_set and self.scheduler != scheduler:
+                yield f"{key} is only for {scheduler}: use directives"
+        for directive in self.directives:
+            slots = re.search(r"-pe +\S+ +(\d+)(?!\S)", directive)
+            if self.scheduler == "sge" and slots and int(slots[1]) != self.cores:
+                yield f"{directive!r} asks for {slots[1]} slots, but cores is {self.cores}"
+            gpus = re.match(r"-l +(ngpus=\d+)", directive)
+            if self.scheduler == "pbs" and gpus:
+                yield f'PBS refuses {directive!r} beside `select`: write resources = ["{gpus[1]}"]'
 
 
 def read_profile(name: str) -> Profile:
@@ -63,6 +84,6 @@ def read_profile(name: str) -> Profile:
         raise InputError(f"{path}: {fault['loc'][0]}: {fault['msg']}") from error
     except ValueError as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}") from error
-    if 2 * profile.retire_seconds > 60 * profile.wall_minutes:
-        raise InputError(f"{path}: retire_seconds must be at most half the wall time")
+    for contradiction in profile.contradictions():
+        raise InputError(f"{path}: {contradiction}")
     return profile

@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from dfm.errors import DfmError
+from dfm.remote import io_errors
 from dfm.store.config import ConfigStore
-from dfm.store.location import io_errors
 from dfm.store.schema import Heartbeat
 from dfm.sweep.worker_state import TaskResult
 

@@ -18,9 +18,10 @@ from dfm.methods.pipeline import Pipeline
 from dfm.methods.spec import MethodSpec
 from dfm.methods.users.code import Code
 from dfm.named_arrays import Arrays
+from dfm.remote import io_errors
 from dfm.store.config import ConfigStore
 from dfm.store.frozen import SharedStates
-from dfm.store.location import io_errors, is_vacant
+from dfm.store.location import is_vacant
 from dfm.store.revising import revise
 from dfm.store.root import Store
 from dfm.store.schema import SHARED, Run

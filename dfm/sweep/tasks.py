@@ -1,5 +1,6 @@
 """The tasks that match pairs. Each reads what is left from the store, so it is safe to repeat."""
 
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from dfm.errors import DfmError
 from dfm.methods.pair_values import Matches
+from dfm.remote import io_errors, is_outage
 from dfm.solvers.simd.device import CPU
 from dfm.store.cells import Cells, Mask, are_among, cells_of, some
 from dfm.store.schema import Status, Tile
@@ -30,6 +32,8 @@ from dfm.sweep.worker_state import ConfigRun, TaskResult, WorkerState, worker_st
 
 LISTED_AT_ONCE = 128  # measured: 32 and 64 were a tenth slower
 LISTED_AT_ONCE_ON_GPU = 1024  # their images take about 300 MB
+# Seconds before a task starts again. Together they outlast a file server's restart.
+OUTAGE_WAITS = (0.1, 0.3, 1, 3, 10, 15, 30, 30, 30, 30, 30)
 
 
 class Traced(NamedTuple):
@@ -48,9 +52,15 @@ def perform(
 ) -> TaskResult:
     """Every task starts here, so a worker that joins late is checked like the first."""
     cv2.setNumThreads(1)  # it ignores the thread limits that Dask sets
-    worker = worker_state(run)
-    worker.check()
-    return task(worker, *arguments)
+    worker, waits = worker_state(run), iter(OUTAGE_WAITS)
+    while True:
+        try:
+            worker.check()
+            return task(worker, *arguments)
+        except io_errors(DfmError) as error:
+            if not (is_outage(error) and (wait := next(waits, 0))):
+                raise
+        time.sleep(wait)
 
 
 def check_worker(_worker: WorkerState) -> TaskResult:

@@ -18,6 +18,7 @@ from dfm.methods.pipeline import Pipeline
 from dfm.methods.stored import continue_method
 from dfm.methods.users.code import Code
 from dfm.named_arrays import Arrays
+from dfm.remote import io_errors
 from dfm.solvers.simd.device import CPU, Device
 from dfm.store import location
 from dfm.store.cells import Cells
@@ -126,7 +127,7 @@ class WorkerState:
             _ = self.config.run
             location.write(probe, b"")
             probe.unlink()
-        except location.io_errors(DamagedStoreError) as error:
+        except io_errors(DamagedStoreError) as error:
             raise DfmError(f"{worker_name()} cannot write to the store: {error}") from error
         try:
             _ = self.unfitted_method(), self.device

@@ -1,18 +1,14 @@
 """What a release stored opens whole, and goes on wherever today's code would have done the same."""
 
-import os
 import pickle
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
 from random_edits import assert_same_results
 from release_stores import KINDS, contents, options_of
-from support import ROOT, rows_of, save_rows, snapshot
+from support import released_stores, rows_of, save_rows, snapshot
 
 import dfm
 from dfm.analysis.page import render_page
@@ -20,28 +16,12 @@ from dfm.errors import DamagedStoreError
 from dfm.methods import configs
 from dfm.store.root import Store
 
-FORMAT_1 = "12a0a2f"
 WRONG = {
     "blank": "the face is blank",
     "deep": r"misread 0001-3\.png",
     "copy": "with its copy in the gallery",
     "leak": "shaped the prototypes",
 }
-
-
-def released_stores(tmp_path_factory, kinds):
-    """The folder of the stores that the release's own code has made."""
-    folder, code = tmp_path_factory.mktemp("released"), tmp_path_factory.mktemp("code")
-    here = Path(__file__).parent
-    source = subprocess.run(["git", "archive", FORMAT_1], cwd=ROOT, capture_output=True)
-    if source.returncode:
-        pytest.skip(f"this checkout lacks the commit {FORMAT_1}")
-    subprocess.run(["tar", "-x", "-C", code], input=source.stdout, check=True)
-    settings = {"PYTHONPATH": str(code), "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"}
-    settings["NUMBA_OPT"] = "0"  # compiling takes far longer than these few pairs
-    script = [sys.executable, here / "release_stores.py", folder, *kinds]
-    subprocess.run(script, env=os.environ | settings, check=True)
-    return folder
 
 
 def assert_open_whole(released, kinds):
@@ -54,14 +34,14 @@ def assert_open_whole(released, kinds):
         assert dfm.verify(store) == []
 
 
-def test_a_store_of_format_1_opens_whole(tmp_path_factory):
-    assert_open_whole(released_stores(tmp_path_factory, ["failed"]), ["failed"])
+def test_a_store_of_format_1_opens_whole(tmp_path):
+    assert_open_whole(released_stores(tmp_path, ["failed"]), ["failed"])
 
 
 @pytest.mark.slow
 def test_every_kind_of_store_of_format_1(tmp_path_factory, client, tmp_path, monkeypatch):
     """One test, since each test worker would have to make the stores again."""
-    released = released_stores(tmp_path_factory, KINDS)
+    released = released_stores(tmp_path_factory.mktemp("released"), KINDS)
     monkeypatch.syspath_prepend(released)
     assert_open_whole(released, KINDS)
 

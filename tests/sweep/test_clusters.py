@@ -1,30 +1,26 @@
 import asyncio
 import errno
-import itertools
+import multiprocessing
 import os
-import shlex
-import shutil
 import signal
 import subprocess
 import time
 from collections import namedtuple
-from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import dask
 import psutil
 import pytest
-from distributed import Client, LocalCluster, Security
-from support import FAULTY, assert_same_bits, edit, listeners, until
+from distributed import Client, LocalCluster, Security, Status
+from support import FAULTY, assert_same_bits, listeners, until
 
 import dfm
 from dfm.methods.matching import Matching
 from dfm.store import config as stored
 from dfm.store import location
-from dfm.sweep import batch_queue, preflight
+from dfm.sweep import cluster_check, local, preflight
 from dfm.sweep.cluster import ClusterOptions, seconds
-from dfm.sweep.profiles import SHIPPED, read_profile
 
 pytestmark = pytest.mark.usefixtures("remembered_poses")
 
@@ -64,46 +60,6 @@ def test_a_local_cluster_is_on_loopback_and_closed_to_strangers():
             browser.open(f"http://127.0.0.1:{worker}/metrics")
 
 
-@pytest.mark.parametrize(
-    ("name", "lines"),
-    [
-        ("slurm", ["#SBATCH -t 01:00:00", "#SBATCH -A lab", "#SBATCH --cpus-per-task=8"]),
-        ("pbs", ["#PBS -l walltime=01:00:00", "#PBS -A lab"]),
-        ("sge", ["#$ -l h_rt=01:00:00", "#$ -P lab", "#$ -pe smp 8", "#$ -l m_mem_free=2000M"]),
-        ("lsf", ["#BSUB -W 01:00", '#BSUB -P "lab"', "#BSUB -n 8"]),
-    ],
-)
-def test_each_profile_gives_a_job_script(name, lines, tmp_path, monkeypatch):
-    monkeypatch.setattr("sys.executable", "/my envs/$(python)")
-    profile = read_profile(name).model_copy(update={"account": "lab"})
-    handler = signal.getsignal(signal.SIGINT)
-    options = batch_queue.job_options(profile, tmp_path, "cpu")
-    script = batch_queue.cluster_class(profile).job_cls("tls://a:1", **options).job_script()
-    assert signal.getsignal(signal.SIGINT) is handler
-    assert set(lines) <= set(script.splitlines())
-    words = shlex.split(script.splitlines()[-1])
-    value = dict(itertools.pairwise(words))
-    assert words[0] == "/my envs/$(python)" and value["--dashboard-address"] == "127.0.0.1:0"
-    assert int(value["--lifetime"][:-1]) + int(value["--lifetime-stagger"][:-1]) == 3300
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "message"),
-    [
-        ('# queue = "normal"', 'queue = "a\\nrm -r x"', "queue: .*only letters"),
-        ('# queue = "normal"', 'qeue = "a"', "qeue: Extra"),
-        ("wall_minutes = 60", 'wall_minutes = "1:00:00"', "wall_minutes"),
-        ("wall_minutes = 60", "wall_minutes = 5", "at most half the wall time"),
-        ("jobs = 10", "jobs: 10", "is not TOML"),
-    ],
-)
-def test_a_bad_profile_is_refused_by_its_cause(tmp_path, old, new, message):
-    path = Path(shutil.copy(SHIPPED / "slurm.toml", tmp_path))
-    edit(path, old, new)
-    with pytest.raises(dfm.InputError, match=message):
-        ClusterOptions(cluster=str(path))
-
-
 def test_durations_are_never_guessed():
     spellings = ("90m", "1h30m", "1.5 H", "90min", "01:30:00", "0-01:30:00", "5400s")
     assert {seconds(text, "") for text in spellings} == {5400}
@@ -113,8 +69,8 @@ def test_durations_are_never_guessed():
 
 
 def test_no_workers_and_a_time_limit_stop_a_run_that_resumes(sweep, manifest, clean, call):
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=0, **local) as empty:
+    places = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, **places) as empty:
         run = "run", manifest, "--out", sweep.out, "--cluster", empty.scheduler_address
         status, _, errors = call(*run, "--patience", "0.3s")
         assert status == 1 and "no worker for 0.3s. To go on: dfm resume" in errors
@@ -168,6 +124,42 @@ def test_a_run_that_would_not_fit_is_refused(sweep, monkeypatch):
     with pytest.raises(dfm.InputError, match=r"needs about .* MB at .* 1\.0 MB are free"):
         sweep()
     assert not sweep.out.exists()
+
+
+def test_a_paused_worker_counts_as_none(client):
+    def set_status(status, dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = False  # or it would undo this
+        dask_worker.status = status
+
+    options = ClusterOptions(client=client, patience="0.1s")
+    try:
+        client.run(set_status, Status.paused)
+        with options.connect(1) as connection, pytest.raises(dfm.DfmError, match="has paused"):
+            until(lambda: connection.watch() is None, 10)
+    finally:
+        client.run(set_status, Status.running)
+
+
+def test_a_check_names_the_step_that_fails(client, heads, tmp_path, call, monkeypatch):
+    line = "check", heads, "--out", tmp_path / "a/b.zarr", "--cluster", client.scheduler.address
+    status, output, _ = call(*line)
+    assert status == 0 and "images: the workers read the same 8 files" in output
+    assert not any(tmp_path.iterdir())
+    monkeypatch.setattr(cluster_check, "__version__", "0.0.1")
+    status, output, errors = call(*line)
+    assert status == 1 and "the step 'dfm' failed" in errors and "images" not in output
+
+
+def test_a_local_cluster_that_cannot_start_says_why(monkeypatch):
+    def starting(message):
+        with pytest.raises(dfm.DfmError, match=message), ClusterOptions(workers=1).connect(1):
+            pass
+
+    with monkeypatch.context() as patch:
+        patch.setitem(multiprocessing.current_process()._config, "daemon", True)
+        starting("a daemon process")
+    monkeypatch.setattr(local, "OWN_FILES", 2**40)
+    starting("open files, and `ulimit -n` allows")
 
 
 def test_a_local_worker_that_keeps_dying_is_always_restarted():
