@@ -86,7 +86,7 @@ def all_edits(folder, manifest, clean):
     old = released / "whole.zarr", edited(released / "whole/faces.csv")
 
     def importing(store):
-        return ["import", store, scores, "--name=imported", "--format=bob", "--replace"]
+        return ["import", store, scores, "--name=imported", "--format=bob", "--update"]
 
     return [
         Edit("update", store, folder, updating(edited(manifest), "--fields=best:2")),

@@ -63,7 +63,15 @@ def test_a_link_is_slowed_cut_and_restored(heads, clean, tmp_path, monkeypatch):
     ):
         source, out = f"{upload(heads.parent, f'{bucket}/heads')}/{heads.name}", f"{bucket}/a.zarr"
         own = {host: settle(host, tmp_path / host.name, heads.parent) for host in (head, near, far)}
-        head.start(*DASK, "scheduler", "--host", SCHEDULER, *NO_PAGES, env=own[head])
+        head.start(
+            *DASK,
+            "scheduler",
+            "--host",
+            SCHEDULER,
+            "--preload=dfm.sweep.tls",
+            *NO_PAGES,
+            env=own[head],
+        )
         workers = {host: start_worker(host, own[host]) for host in (near, far)}
         slow = "root", "tbf", "rate", "2mbit", "burst", "16kb", "latency", "400ms"
         shell("tc", "qdisc", "add", "dev", "far", *slow)

@@ -124,7 +124,7 @@ def _deep_tiff(content: bytes) -> NDArray[Any] | None:
         channels = known.get(page.photometric)
         if channels is None or page.imagedepth > 1 or page.samplesperpixel > channels + 1:
             raise ImageError("cannot decode: a TIFF of over 8 bits must be grey or RGB")
-        samples = page.asarray(maxworkers=1)
+        samples = _whole_samples(page)
         orientation = page.tags.valueof("Orientation", 1)
 
     if "S" in page.axes:
@@ -137,6 +137,14 @@ def _deep_tiff(content: bytes) -> NDArray[Any] | None:
     if any(page.extrasamples):  # 0 is a sample that is no opacity
         levels = _on_white(levels, opacity=samples[..., channels:] / full_scale)
     return _upright(levels[..., 0] if channels == 1 else levels, orientation)
+
+
+def _whole_samples(page: Any) -> NDArray[Any]:
+    """tifffile fills in what a file lacks, so a whole one is one that ignores the filling."""
+    first, second = (page.asarray(maxworkers=1, fillvalue=filling) for filling in (0, 1))
+    if not np.array_equal(first, second, equal_nan=True):
+        raise ImageError("cannot decode: the file is cut short")
+    return np.asarray(first)
 
 
 def _on_white(levels: NDArray[Any], opacity: NDArray[Any]) -> NDArray[Any]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from dfm.defaults import DEFAULT_PATIENCE
 from dfm.errors import DfmError, InputError, OutOfTimeError, StoppedError
 from dfm.sweep.profiles import read_profile
+from dfm.sweep.tls import keep_errors_apart
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -73,6 +74,7 @@ class ClusterOptions:
     def connect(self, useful_workers: int) -> Iterator["Connection"]:
         from distributed import Client
 
+        keep_errors_apart()
         with ExitStack() as stack:
             client, queue, dashboard = self.client, None, ""
             if client is None:

@@ -18,6 +18,7 @@ from dfm.store.schema import Status, Tile
 from dfm.sweep.best_pairs import match_best
 from dfm.sweep.fields import FieldPolicy, missing_fields
 from dfm.sweep.shortlists import Shortlists
+from dfm.sweep.tls import keep_errors_apart
 from dfm.sweep.verdicts import (
     Faulty,
     RegionImages,
@@ -52,6 +53,7 @@ def perform(
 ) -> TaskResult:
     """Every task starts here, so a worker that joins late is checked like the first."""
     cv2.setNumThreads(1)  # it ignores the thread limits that Dask sets
+    keep_errors_apart()
     worker, waits = worker_state(run), iter(OUTAGE_WAITS)
     while True:
         try:

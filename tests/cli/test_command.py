@@ -182,7 +182,8 @@ def test_ctrl_c_while_workers_start_gets_one_line(heads, tmp_path):
         os.killpg(driver.pid, signal.SIGINT)
         time.sleep(0.1)
     errors = driver.communicate()[1]
-    assert driver.returncode == 130 and errors.startswith("Interrupted") and errors.count("\n") == 1
+    assert driver.returncode == 130, errors
+    assert errors.startswith("Interrupted") and errors.count("\n") == 1
 
 
 def test_a_full_disk_leaves_the_old_page(clean, tmp_path):

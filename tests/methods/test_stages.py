@@ -11,7 +11,7 @@ from support import QUICK, ROOT, command, edit, fitted, image_of, rows_of, save_
 import dfm
 from dfm.methods.catalogue import CATALOGUE, offered
 from dfm.methods.configs import expand_configs
-from dfm.methods.users.code import refer_to
+from dfm.methods.users.code import CodeReference, UserClass, refer_to
 
 PAGE = (ROOT / "docs/stages.md").read_text()
 EXAMPLES = [
@@ -278,7 +278,9 @@ def test_a_broken_contract_stops_a_sweep_until_it_is_mended(heads, quick, tmp_pa
 
 def test_a_class_may_name_types_that_are_never_imported():
     kind = cell("class Mine:\n def __init__(self, bins: Count = 8): pass", "Mine")
-    assert refer_to(kind).load().arguments_type().bins == 8
+    assert UserClass(CodeReference("Mine"), kind).arguments_type().bins == 8
+    with pytest.raises(dfm.InputError, match="'Count' is not defined"):
+        refer_to(kind)  # a cell's class must be pickled
 
 
 def test_a_class_sees_its_notebooks_later_edits(heads, quick, tmp_path):

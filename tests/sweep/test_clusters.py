@@ -3,9 +3,13 @@ import errno
 import multiprocessing
 import os
 import signal
+import socket
+import ssl
 import subprocess
 import time
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from urllib.error import HTTPError
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
@@ -19,7 +23,7 @@ import dfm
 from dfm.methods.matching import Matching
 from dfm.store import config as stored
 from dfm.store import location
-from dfm.sweep import cluster_check, local, preflight
+from dfm.sweep import cluster_check, local, preflight, tls
 from dfm.sweep.cluster import ClusterOptions, seconds
 
 pytestmark = pytest.mark.usefixtures("remembered_poses")
@@ -58,6 +62,32 @@ def test_a_local_cluster_is_on_loopback_and_closed_to_strangers():
         (worker,) = client.run(lambda dask_worker: dask_worker.http_server.port).values()
         with pytest.raises(HTTPError, match="404"):
             browser.open(f"http://127.0.0.1:{worker}/metrics")
+
+
+def test_a_broken_connection_leaves_the_others_of_its_thread_whole():
+    keys = Security.temporary()
+    server = keys.get_listen_args("scheduler")["ssl_context"]
+    caller = keys.get_connection_args("client")["ssl_context"]
+
+    def connected():
+        near, far = socket.socketpair()
+        with ThreadPoolExecutor() as pool:
+            served = pool.submit(server.wrap_socket, far, server_side=True)
+            return caller.wrap_socket(near), served.result()
+
+    tls.keep_errors_apart()
+    (_, healthy), (dead, broken) = held = connected(), connected()
+    healthy.setblocking(False)
+    dead.sendall(b"x")
+    broken.sendall(b"y")
+    assert (dead.recv(1), broken.recv(1)) == (b"y", b"x")
+    dead.close()
+    with suppress(OSError):
+        broken.recv(1)
+    with pytest.raises(ssl.SSLWantReadError):
+        healthy.recv(1)
+    for end in (*held[0], broken):
+        end.close()
 
 
 def test_durations_are_never_guessed():

@@ -170,6 +170,8 @@ def refer_to(named: Named) -> CodeReference:
             f"{named.__name__} cannot be sent to workers ({error}): "
             "make what it uses in its constructor"
         ) from error
+    except NameError as error:
+        raise InputError(f"an annotation of {named.__name__} fails ({error}): quote it") from error
     if len(pickled) > MOST_PICKLED_BYTES:
         raise InputError(
             f"{named.__name__} and the variables that it uses take over "
