@@ -12,7 +12,7 @@ from support import FAULTY, QUICK, assert_same_bits, command, free_port, rows_of
 
 import dfm
 from dfm.data import images
-from dfm.remote import reached_path
+from dfm.remote import objects_below, reached_path
 from dfm.store import location
 
 
@@ -78,7 +78,7 @@ def test_a_store_is_updated_lends_its_model_and_takes_scores_in(bucket, manifest
     save_rows(rows[4:].drop(columns="roll"), manifest)
     ds = dfm.run(manifest, out, update=True, **options)
     assert_same_bits(ds, dfm.run(manifest, tmp_path / "fresh", model=out, **options), EVERYTHING)
-    assert not [path for path in reached_path(out).iterdir() if "update" in path.name]
+    assert not [name for name in objects_below(reached_path(out)) if name.startswith(".update")]
     ds.dfm.export("bob", tmp_path / "bob.csv")
     back = dfm.import_scores(out, tmp_path / "bob.csv", name="bob", format="bob", quiet=True)
     assert (back.score[0] == back.score[1]).all() and dfm.verify(out) == []

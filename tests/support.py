@@ -135,7 +135,7 @@ def released_stores(folder, kinds):
     subprocess.run(["tar", "-x", "-C", code], input=source.stdout, check=True)
     settings = {"PYTHONPATH": str(code), "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"}
     settings["NUMBA_OPT"] = "0"  # compiling takes far longer than these few pairs
-    script = [sys.executable, ROOT / "tests/store/release_stores.py", folder, *kinds]
+    script = [sys.executable, "-Wignore", ROOT / "tests/store/release_stores.py", folder, *kinds]
     subprocess.run(script, env=os.environ | settings, check=True)
     return folder
 

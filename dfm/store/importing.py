@@ -1,8 +1,10 @@
 """Another system's scores as a config of a store."""
 
 import re
+import tempfile
 import uuid
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from dfm.data.path_identity import file_codes
 from dfm.data.score_files import ScoreFile
 from dfm.data.score_table import Examples, ScoreTable
 from dfm.errors import InputError
-from dfm.store import arrays
+from dfm.store import arrays, location
 from dfm.store.config import ConfigStore, create_pair_arrays
 from dfm.store.coordinates import image_counts
 from dfm.store.location import METADATA
@@ -173,7 +175,7 @@ class ScoreImport:
         config.forget_chunk_counts()
         if self._replaces or config.pairs["score"].dtype < np.dtype(dtype):
             config.pairs.erase_all(("status", "score"))
-            create_pair_arrays(config.folder, spec, self.status.shape, dtype)
+            self._renew_arrays(config, spec, dtype)
             config = ConfigStore(config.folder, run.id)
         arrays.write_attributes(config.folder, spec.model_dump(mode="json"))
         config.pairs["score"][...] = self.score
@@ -181,6 +183,14 @@ class ScoreImport:
         config.save_chunk_counts()
         arrays.consolidate(config.folder)
         Store(store.path).consolidate(always=True)
+
+    def _renew_arrays(self, config: ConfigStore, spec: ConfigSpec, dtype: str) -> None:
+        """Zarr would delete each array first, and a kill would then leave the store damaged."""
+        with tempfile.TemporaryDirectory() as staged:
+            create_pair_arrays(Path(staged), spec, self.status.shape, dtype)
+            for name in location.files_below(Path(staged)):
+                content = Path(staged, name).read_bytes()
+                location.write(config.folder / name, content, config.check_owner)
 
     def _spec(self, position: int) -> ConfigSpec:
         return ConfigSpec(

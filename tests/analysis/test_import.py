@@ -7,6 +7,7 @@ import pytest
 from support import QUICK, rows_of, save_rows, snapshot
 
 import dfm
+from dfm.store import location
 
 OUT = {"csv": "scores.csv", "bob": "bob.csv", "bee": "scores.mtx"}
 
@@ -158,3 +159,18 @@ def test_imported_scores_follow_the_manifests_edits(store, manifest, quick, tmp_
     np.testing.assert_array_equal(
         *(s.drop_sel(probe="0000-2.png") for s in (after.score, before[:, 1:]))
     )
+
+
+def test_a_replacement_that_is_stopped_leaves_a_store_that_opens(store, tmp_path, monkeypatch):
+    round_trip(store, "bob", tmp_path)
+    write = location.write
+
+    def stopping(path, *rest):
+        if path.parent.name == "score":
+            raise InterruptedError
+        write(path, *rest)
+
+    monkeypatch.setattr(location, "write", stopping)
+    with pytest.raises(InterruptedError):
+        dfm.import_scores(store, tmp_path / "bob.csv", name="bob", format="bob", update=True)
+    assert dfm.open(store).score.sel(config="bob").isnull().all() and dfm.verify(store) == []
