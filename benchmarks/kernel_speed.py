@@ -31,7 +31,7 @@ from dfm.methods.matching import Matching
 from dfm.solvers.simd import device
 from dfm.solvers.simd.lanes import load, store
 from dfm.solvers.simd.work import local_array
-from dfm.solvers.trws.multilevel import WIDE
+from dfm.solvers.trws.problem import WIDE
 from dfm.sweep.local import ALLOCATOR
 
 CHAINS, STEPS = 16, 10**6  # enough chains that no operation waits for another
@@ -183,12 +183,17 @@ def kernels(args) -> None:
             row(f"`{name}`", f"`{kernel.strip('_')}`", 1e3 * took / len(arguments[2][0]), *shares)
 
 
-def avx2(args) -> None:
+def without_avx512() -> str:
+    """A value for NUMBA_CPU_FEATURES."""
     features = get_host_cpu_features()
-    if not features.get("avx512bw"):
+    features.update({name: False for name in features if name.startswith(("avx512", "avx10"))})
+    return features.flatten()
+
+
+def avx2(args) -> None:
+    if not get_host_cpu_features().get("avx512bw"):
         print("This CPU has no AVX-512.")
         return
-    features.update({name: False for name in features if name.startswith(("avx512", "avx10"))})
     heading("Config", "F with AVX-512", "F without", "Times as long", "Same bits")
     usual = os.environ | {name: str(value) for name, value in ALLOCATOR.items()}
     papers = [f"{solver}@paper" for solver in SOLVERS]
@@ -196,7 +201,7 @@ def avx2(args) -> None:
         task = pickle.dumps((name, problem(args.folder, name), args.repeats))
         (wide, bits), (narrow, other_bits) = (
             pickle.loads(subprocess.check_output([sys.executable, __file__], input=task, env=env))
-            for env in (usual, usual | {"NUMBA_CPU_FEATURES": features.flatten()})
+            for env in (usual, usual | {"NUMBA_CPU_FEATURES": without_avx512()})
         )
         row(f"`{name}`", wide, narrow, narrow / wide, "yes" if bits == other_bits else "NO")
 

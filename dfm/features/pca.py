@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dfm.features.sift import RUN_PIXELS
 from dfm.jit import kernel
 
 UNIT = 127  # the L1 length of a reduced descriptor: two are at most 254 apart, which fits a byte
@@ -20,11 +21,16 @@ class Projection(NamedTuple):
     mean: NDArray[np.int16]  # (channels,)
     basis: NDArray[np.int16]  # (channels, components)
 
-    def apply(self, descriptors: NDArray[np.float32]) -> NDArray[np.int8]:
-        basis = self.basis.astype(np.float32)
-        reduced = descriptors.reshape(-1, len(basis)) @ basis
-        reduced -= self.mean @ basis
-        return to_unit_length(reduced).reshape(*descriptors.shape[:-1], -1)
+    def apply(
+        self, runs: Iterable[tuple[slice, NDArray[np.float32]]], out: NDArray[np.int8]
+    ) -> None:
+        """From runs of descriptors (channels, pixels) to their rows of `out`."""
+        basis = self.basis.T.astype(np.float32, order="C")
+        centre = (basis @ self.mean)[:, None]
+        for pixels, descriptors in runs:
+            reduced = basis @ descriptors
+            reduced -= centre
+            _planes_to_unit_length(reduced, out[pixels])
 
 
 def fit_projection(
@@ -49,22 +55,37 @@ def fit_projection(
 
 def to_unit_length(vectors: NDArray[Any]) -> NDArray[np.int8]:
     """Whole numbers whose magnitudes sum to exactly UNIT along the last axis, or all 0."""
-    rows = np.ascontiguousarray(vectors, np.float32).reshape(-1, vectors.shape[-1])
+    rows = vectors.reshape(-1, vectors.shape[-1])
     out = np.empty(rows.shape, np.int8)
-    _round_running_sums(rows, out)
+    for start in range(0, len(rows), RUN_PIXELS):
+        run = slice(start, start + RUN_PIXELS)
+        _planes_to_unit_length(rows[run].T.astype(np.float32, order="C"), out[run])
     return out.reshape(vectors.shape)
 
 
+def _planes_to_unit_length(planes: NDArray[np.float32], out: NDArray[np.int8]) -> None:
+    _round_running_sums(planes, np.zeros((3, len(out)), np.float32), out)
+
+
 @kernel
-def _round_running_sums(rows: NDArray[np.float32], out: NDArray[np.int8]) -> None:
-    """Rounding the running sum, not each value, keeps the total."""
-    for n in range(len(rows)):
-        row, total = rows[n], np.float32(0)
-        for c in range(len(row)):
-            total += abs(row[c])
-        gain, total, before = np.float32(UNIT) / max(total, np.float32(1)), np.float32(0), 0
-        for c in range(len(row)):
-            total += abs(row[c])
-            reached = int(np.rint(total * gain))
-            out[n, c] = (reached - before) * (1 - 2 * (row[c] < 0))
-            before = reached
+def _round_running_sums(
+    planes: NDArray[np.float32], zeros: NDArray[np.float32], out: NDArray[np.int8]
+) -> None:
+    """Rounding the running sum, not each value, keeps the total. It spoils the planes."""
+    pixels, (gains, totals, before) = len(out), (zeros[0], zeros[1], zeros[2])
+    for c in range(len(planes)):
+        plane = planes[c]
+        for n in range(pixels):
+            gains[n] += abs(plane[n])
+    for n in range(pixels):
+        gains[n] = np.float32(UNIT) / max(gains[n], np.float32(1))
+    for c in range(len(planes)):
+        plane = planes[c]
+        for n in range(pixels):
+            totals[n] += abs(plane[n])
+            reached = np.rint(totals[n] * gains[n])
+            plane[n] = before[n] - reached if plane[n] < 0 else reached - before[n]
+            before[n] = reached
+    for n in range(pixels):
+        for c in range(len(planes)):
+            out[n, c] = np.int8(planes[c, n])

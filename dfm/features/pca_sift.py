@@ -12,7 +12,6 @@ from dfm.features.pca import Projection, fit_projection
 from dfm.features.photometric import remove_shading, unit_exposure
 from dfm.named_arrays import Arrays
 
-BAND_PIXELS = 2**15  # described at once: each takes 512 bytes until it is reduced
 SAMPLES = 1000  # about as many descriptors of each image go into the PCA
 
 
@@ -50,15 +49,11 @@ class PcaSift:
     ) -> NDArray[np.int8]:
         """Descriptors (rows, columns, components) of a crop, less its border."""
         projection = Projection(model[f"{prefix}_mean"], model[f"{prefix}_basis"])
-        levels, both = self._levels(crop), 2 * self.border
-        rows = stride * max(1, BAND_PIXELS // levels.shape[1])
-        bands = (levels[top : top + rows + both] for top in range(0, len(levels) - both, rows))
-        return np.concatenate(
-            [
-                projection.apply(sift.dense_sift(b, self.cell, root=self.root_sift, stride=stride))
-                for b in bands
-            ]
-        )
+        runs = sift.SiftRuns(self._levels(crop), self.cell, root=self.root_sift, stride=stride)
+        (rows, columns), components = runs.shape, projection.basis.shape[1]
+        lines = np.empty((rows, runs.line * components), np.int8)
+        projection.apply(runs, out=lines.reshape(-1, components))
+        return lines[:, : columns * components].copy().reshape(rows, columns, components)
 
     def _levels(self, crop: Grey) -> Grey:
         levels = unit_exposure(crop)

@@ -19,6 +19,9 @@ from dfm.solvers.simd.lanes import Lanes, LaneTable, load, store
 from dfm.solvers.simd.work import spread
 from dfm.solvers.trws import multilevel
 from dfm.solvers.trws.graph import MAX_MESSAGE, Scratch
+from dfm.solvers.trws.inference import energy_of, infer
+from dfm.solvers.trws.problem import WIDE, DataTerm, Level
+from dfm.solvers.trws.problem import Problem as GridProblem
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,8 @@ class Constraints:
     sharpen: bool = False
 
     @property
-    def level(self) -> multilevel.Level:
-        return multilevel.Level(
+    def level(self) -> Level:
+        return Level(
             block=1,
             radius=self.warp_range,
             iterations=self.iterations,
@@ -50,7 +53,7 @@ class Problem:
     """The sizes of a match, and the memory that follows from them."""
 
     data: p2dw.Problem
-    model: multilevel.Problem
+    model: GridProblem
 
     @classmethod
     def of(cls, template: tuple[int, ...], constraints: Constraints) -> "Problem":
@@ -67,17 +70,17 @@ class Problem:
             fields=False,
             in_stages=True,
         )
-        model = multilevel.Problem(
+        model = GridProblem(
             shape=(data.rows.template, data.columns.template),
             channels=channels,
-            data=multilevel.DataTerm(data.weights.threshold),
+            data=DataTerm(data.weights.threshold),
             levels=[constraints.level],
             reach=reach,
         )
         return cls(data, model)
 
     def choose_lanes(self, pairs: int) -> Lanes:
-        return self.model.choose_lanes(pairs, besides=self.data.pair_bytes(multilevel.WIDE))
+        return self.model.choose_lanes(pairs, besides=self.data.pair_bytes(WIDE))
 
 
 @kernel
@@ -135,11 +138,11 @@ def solve(
             items=grid.rows * grid.columns,
         )
         lower = device.xp.zeros(count if bound else 0, np.int64)
-        multilevel.infer(batch, grid=grid, level=level, scratch=scratch, bound=lower)
+        infer(batch, grid=grid, level=level, scratch=scratch, bound=lower)
         shifts = scratch.shifts.reshape(grid.rows, grid.columns, 2, batch.width)
         yield multilevel.Solution(
             batch=part,
-            energy=multilevel.energy_of(batch, grid, level, scratch, count),
+            energy=energy_of(batch, grid, level, scratch, count),
             field=multilevel.by_pair(shifts.copy(), count),
             bound=lower if bound else None,
         )

@@ -57,9 +57,10 @@ def test_unit_length_is_exact_and_close():
     assert np.abs(unit - UNIT * vectors / np.abs(vectors).sum(-1, keepdims=True)).max() <= 1.001
 
 
-def test_describing_in_bands_changes_nothing(monkeypatch):
-    settings = pca_sift.PcaSift()
-    model = settings.fit([IMAGE])
-    whole = settings.describe(IMAGE, model)
-    monkeypatch.setattr(pca_sift, "BAND_PIXELS", 45 * 7)
-    np.testing.assert_array_equal(settings.describe(IMAGE, model), whole)
+@pytest.mark.parametrize(("cell", "root", "stride"), [(2, True, 1), (2, True, 2), (4, False, 2)])
+def test_describing_in_runs_equals_projecting_each_descriptor(cell, root, stride):
+    settings = pca_sift.PcaSift(cell=cell, root_sift=root)
+    model, dense = settings.fit([IMAGE]), settings.sift(IMAGE, 1)[::stride, ::stride]
+    expected = to_unit_length((dense.astype(int) - model["pca_mean"]) @ model["pca_basis"])
+    np.testing.assert_array_equal(settings.describe(IMAGE, model, stride=stride), expected)
+    np.testing.assert_array_equal(settings.sift(IMAGE, stride), dense)

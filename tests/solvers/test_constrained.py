@@ -13,7 +13,7 @@ from test_p2dw import descriptors
 import dfm
 from dfm.solvers.constrained import Constraints, solve
 from dfm.solvers.p2dw import warping as p2dw
-from dfm.solvers.trws.multilevel import NARROW, WIDE
+from dfm.solvers.trws.problem import NARROW, WIDE
 
 
 def constraints(most_range):

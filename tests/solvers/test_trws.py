@@ -9,7 +9,8 @@ from support import fitted, image_of
 from test_p2dw import descriptors
 
 from dfm.methods.configs import expand_configs
-from dfm.solvers.trws.multilevel import NARROW, WIDE, DataTerm, Level, solve
+from dfm.solvers.trws.multilevel import solve
+from dfm.solvers.trws.problem import NARROW, WIDE, DataTerm, Level
 
 SQUARED, L1 = DataTerm(200, shift=4), DataTerm(170)
 
@@ -123,6 +124,28 @@ def test_lane_width_and_lane_mates_change_nothing(data):
         alone = run(templates, targets, [side[[n]] for side in pairs], data, levels, 9, NARROW)
         np.testing.assert_array_equal(alone.field[0], together.field[n])
         assert (alone.energy[0], alone.bound[0]) == (together.energy[n], together.bound[n])
+
+
+@settings(max_examples=60)
+@given(
+    st.integers(0, 2**16),
+    st.tuples(st.integers(1, 40), st.sampled_from([1, 2, 7, 32, 64, 65, 128, 131])),
+    schedules(),
+    st.sampled_from(["plain", "adapted", "hard"]),
+)
+@pytest.mark.slow
+def test_one_pair_in_strips_equals_it_in_one_lane(seed, shape, levels, kind):
+    templates, targets = random_problem(seed, shape, SQUARED, 13)
+    if kind == "adapted":
+        centres = np.random.default_rng(seed).integers(-5, 6, (1, *shape, 2))
+        levels[-1] = replace(levels[-1], guide=lambda *_: centres, adapted=True)
+    if kind == "hard":
+        levels = [replace(levels[0], jump=900, forbids_jumps=True)]
+    pair = [0], [1]
+    (found,) = solve(templates, targets, pair, SQUARED, levels, reach=13, origin=(13, 13))
+    expected = run(templates, targets, pair, SQUARED, levels, 13)
+    np.testing.assert_array_equal(found.field, expected.field)
+    assert found.energy == expected.energy
 
 
 def test_adapted_blocks_follow_each_pixels_centre():

@@ -19,7 +19,7 @@ from dfm.features.pca_sift import PcaSift
 from dfm.features.photometric import remove_shading, unit_exposure
 from dfm.named_arrays import Arrays
 from dfm.solvers.trws import multilevel
-from dfm.solvers.trws.multilevel import DataTerm, Level
+from dfm.solvers.trws.problem import DataTerm, Level
 
 LEAST_FACES, MOST_FACES = 4, 64
 DESCRIPTORS = PcaSift()

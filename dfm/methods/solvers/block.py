@@ -7,7 +7,7 @@ from pydantic import Field
 from dfm.methods.pair_values import PairBatch
 from dfm.methods.settings import Usage, rounded_away
 from dfm.methods.solvers.two_layer import TwoLayerSettings, TwoLayerSolver
-from dfm.solvers.trws.multilevel import Level
+from dfm.solvers.trws.problem import Level
 
 
 class BlockSettings(TwoLayerSettings):

@@ -9,7 +9,7 @@ from pydantic import Field
 from dfm.methods.pair_values import PairBatch
 from dfm.methods.solvers.two_layer import TwoLayerSettings, TwoLayerSolver
 from dfm.scoring.projective import projective_motion
-from dfm.solvers.trws.multilevel import Level
+from dfm.solvers.trws.problem import Level
 
 Radius = Annotated[int, Field(ge=0, le=100)]
 

@@ -6,7 +6,7 @@ from dfm.methods.pair_values import PairBatch
 from dfm.methods.settings import Usage
 from dfm.methods.solvers.landmark_start import Start, StartSettings
 from dfm.methods.solvers.two_layer import TwoLayerSolver
-from dfm.solvers.trws.multilevel import Level
+from dfm.solvers.trws.problem import Level
 
 # Each level's share of the iterations, by its block's side: the coarse levels settle soonest.
 EFFORTS = {8: 0.375, 4: 0.375, 2: 0.75, 1: 1}

@@ -12,7 +12,7 @@ from dfm.methods.settings import Usage
 from dfm.methods.solvers.two_layer import TwoLayerSettings
 from dfm.scoring.projective import NODE
 from dfm.solvers.simd.device import active
-from dfm.solvers.trws.multilevel import Level
+from dfm.solvers.trws.problem import Level
 
 NARROWED = 0.4  # of the range: 14 pixels at the thesis's size, well above a landmark's error
 

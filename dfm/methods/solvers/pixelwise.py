@@ -2,7 +2,7 @@
 
 from dfm.methods.pair_values import PairBatch
 from dfm.methods.solvers.two_layer import TwoLayerSettings, TwoLayerSolver
-from dfm.solvers.trws.multilevel import Level
+from dfm.solvers.trws.problem import Level
 
 
 class Pixelwise(TwoLayerSolver[TwoLayerSettings]):

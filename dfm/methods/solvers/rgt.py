@@ -15,7 +15,7 @@ from dfm.methods.solvers.landmark_start import Start, StartSettings
 from dfm.methods.solvers.two_layer import TwoLayerSolver
 from dfm.named_arrays import Arrays
 from dfm.scoring.projective import projective_motion
-from dfm.solvers.trws.multilevel import Guide, Level
+from dfm.solvers.trws.problem import Guide, Level
 
 
 class RgtSettings(StartSettings):

@@ -13,7 +13,7 @@ from dfm.methods.contracts import Solver
 from dfm.methods.pair_values import PairBatch, Solution
 from dfm.methods.settings import THRESHOLD, Settings, Threshold, Usage, rounded_away
 from dfm.solvers.trws import multilevel
-from dfm.solvers.trws.multilevel import DataTerm, Level
+from dfm.solvers.trws.problem import DataTerm, Level, Problem
 
 FACE_RANGE = 8  # enough for faces that are turned to the front
 WHOLE_RANGE = 36  # the thesis's
@@ -121,8 +121,8 @@ class TwoLayerSolver[Own: TwoLayerSettings](Solver[Own]):
             yield Solution(found.batch, found.energy, rows * columns * self.cost_unit, found.field)
 
     @property
-    def _problem(self) -> multilevel.Problem:
-        return multilevel.Problem(
+    def _problem(self) -> Problem:
+        return Problem(
             shape=self.layout.shape,
             channels=self.layout.features.channels,
             data=self.data,

@@ -40,6 +40,7 @@ class Lanes:
     width: int
     bits: int
     threaded: bool = False  # many threads share the work of these pairs, as on a GPU
+    in_strips: bool = False  # the lanes hold parts of one pair, and not a pair each
 
     @property
     def infinity(self) -> int:

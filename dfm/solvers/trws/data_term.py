@@ -43,6 +43,7 @@ def sum_distances(
     grid: Grid,
     layout: Layout,
     templates: LaneTable,
+    thresholds: LaneTable,
     patch: LaneTable,
     corner: int,
     stride: int,
@@ -69,6 +70,8 @@ def sum_distances(
                 pixel, under = (part.top + y) * layout.columns + part.left, corner + y * stride
                 for x in range(part.columns):
                     mine = load_descriptor(lanes, templates, pixel + x, words)
+                    if lanes.in_strips:
+                        threshold = load(lanes, thresholds, pixel + x)
                     for r in range(run.value):
                         other = load_descriptor(lanes, patch, under + x + moves[r], words)
                         if squared.value:
@@ -91,6 +94,7 @@ def fill_costs(
     grid: Grid,
     layout: Layout,
     templates: LaneTable,
+    thresholds: LaneTable,
     targets: NDArray[Any],
     corners: NDArray[Any],
     centres: NDArray[Any],
@@ -102,6 +106,8 @@ def fill_costs(
     `corners` gives, for each lane, the word of `targets` under the template's first pixel when
     nothing moves. `centres` (y, x, 2, lane) gives the middle of each cell's window. As lanes look
     at different places, each cell first gathers its own patch of the targets.
+
+    Only strips read `thresholds`, which has a row for each pixel. It is 0 outside the template.
     """
     cell, starts, mine = layout.cell, local_array(0, lanes), own(lanes, templates)
     span = grid.labels // 2 * grid.step  # from a window's middle to its edge
@@ -137,6 +143,7 @@ def fill_costs(
                             grid,
                             layout,
                             mine,
+                            thresholds,
                             patch,
                             y * stride + x,
                             stride,

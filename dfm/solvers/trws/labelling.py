@@ -42,11 +42,15 @@ def read_label(
     coupling: Coupling,
     scratch: Scratch,
     costs: LaneTable,
+    linked: tuple[Any, Any],
     y: int,
     x: int,
     layer: int,
 ) -> None:
-    """Ties go to the label nearest the window's centre."""
+    """Ties go to the label nearest the window's centre.
+
+    `linked` is 0 in the lanes that must ignore their left neighbour, and their upper one.
+    """
     labels, radius, messages = grid.labels, grid.labels // 2, scratch.messages
     site = y * grid.columns + x
     node, joint = 2 * site + layer, edge(grid, site, JOINT)
@@ -65,7 +69,8 @@ def read_label(
 
     offset, right = load(lanes, scratch.offsets, node), edge(grid, site, 2 * layer)
     to_left = to_up = offset
-    if x:
+    has_left, unlinked = (site if lanes.in_strips else x) > 0, splat(lanes, 0)
+    if has_left:
         to_left -= load(lanes, scratch.offsets, node - 2) + load(lanes, scratch.shifts, node - 2)
     if y:
         up = node - 2 * grid.columns
@@ -77,10 +82,12 @@ def read_label(
         moved, cost = splat(lanes, (a - radius) * grid.step), load(lanes, costs, a)
         total = cost + splat(lanes, -BIAS) + load(lanes, messages, right + a)
         total += load(lanes, messages, right + labels + a)
-        if x:
-            total = with_neighbour(lanes, coupling, total, to_left + moved)
+        if has_left:
+            coupled = with_neighbour(lanes, coupling, total, to_left + moved)
+            total = where_equal(linked[0], unlinked, total, coupled)
         if y:
-            total = with_neighbour(lanes, coupling, total, to_up + moved)
+            coupled = with_neighbour(lanes, coupling, total, to_up + moved)
+            total = where_equal(linked[1], unlinked, total, coupled)
         best = min(best, total)
         best_shift = where_equal(best, total, moved, best_shift)
         data = where_equal(best, total, cost, data)
@@ -93,13 +100,14 @@ def read_labels(
     lanes: Lanes, grid: Grid, coupling: Coupling, scratch: Scratch, private: Buffers
 ) -> None:
     """Eq. 4.11, after a backward pass: fix each node given those before it."""
+    linked = splat(lanes, 1), splat(lanes, 1)
     for front in range(fronts(lanes, grid)):
         first, count = front_span(lanes, grid, front)
         for n in spread(count):
             y = front - lanes.threaded * (first + n)
             for layer in range(2):
                 costs = own(lanes, private.given)
-                read_label(lanes, grid, coupling, scratch, costs, y, first + n, layer)
+                read_label(lanes, grid, coupling, scratch, costs, linked, y, first + n, layer)
         barrier()
 
 

@@ -213,8 +213,11 @@ def visit(
 
     offset = load(lanes, scratch.offsets, 2 * site + layer)
     prefetch(lanes, scratch.offsets, 2 * (site + way * grid.columns + lead) + layer, 1)
+    sends_across = 0 <= x + way < grid.columns
+    if lanes.in_strips:  # a row goes on in the next lane
+        sends_across = 0 <= site + way < grid.rows * grid.columns
     for vertical in range(2):
-        if 0 <= y + way < grid.rows if vertical else 0 <= x + way < grid.columns:
+        if 0 <= y + way < grid.rows if vertical else sends_across:
             neighbour = site + way * (grid.columns if vertical else 1)
             gap = offset - load(lanes, scratch.offsets, 2 * neighbour + layer)
             row = edge(grid, min(site, neighbour), 2 * layer + vertical)
