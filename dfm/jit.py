@@ -14,8 +14,9 @@ from numba.core.runtime import rtsys
 from dfm import kernel_cache
 
 CACHE_LINE = 64
-_FEATURES = numba.config.CPU_FEATURES
-HAS_AVX512 = "+avx512bw" in (get_host_cpu_features() if _FEATURES is None else _FEATURES)
+_CHOSEN_FEATURES = numba.config.CPU_FEATURES
+_FEATURES = (get_host_cpu_features() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES).split(",")
+HAS_AVX2, HAS_AVX512 = "+avx2" in _FEATURES, "+avx512bw" in _FEATURES
 
 # Kernels are handed their scratch memory, so they can do without reference counting.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from dfm.data.images import Grey
@@ -22,6 +21,7 @@ from dfm.faces.framing import Frame
 from dfm.faces.transforms import Affine, Pose, similarity
 from dfm.features.pca_sift import PcaSift
 from dfm.named_arrays import Arrays
+from dfm.solvers.simd.products import Twins, padded, products, twins
 
 FILE = Path(__file__).with_name("views.npz")
 FRAME = Frame(rows=36, columns=32, face_height=48, drop=0.09)
@@ -89,20 +89,29 @@ class Views:
         filters = model["views"].astype(np.float32)
         squares = np.square(filters).sum(axis=(2, 3)).sum(axis=1, dtype=float)
         self._lengths = np.maximum(np.sqrt(squares), 1)
-        patches = (filters[:, y : y + PATCH_ROWS, x : x + PATCH_COLUMNS] for y, x in CORNERS)
-        self._patches = [patch.reshape(len(filters), -1).T.copy() for patch in patches]
+        self._patches = [self._patch(model["views"], y, x) for y, x in CORNERS]
+
+    @staticmethod
+    def _patch(views: NDArray[np.int8], y: int, x: int) -> Twins:
+        """(place in the patch, view)."""
+        own = twins(views[:, y : y + PATCH_ROWS, x : x + PATCH_COLUMNS]).reshape(len(views), -1)
+        table = np.zeros((own.shape[1], padded(len(views))), np.int32)
+        table[:, : len(views)] = own.T
+        return table
 
     def likeness(self, face: Face, reach: Sequence[int]) -> NDArray[np.float64]:
         """(patch, y, x, view), for patches moved by up to `reach` descriptors down and across."""
-        # Whole numbers with sums below 2**24, which BLAS gives exactly.
-        described = describe_face(face, self._model, reach).astype(np.float32)
-        windows = sliding_window_view(described, (PATCH_ROWS, PATCH_COLUMNS, described.shape[-1]))
+        described = twins(describe_face(face, self._model, reach))
+        places = np.arange(described.size).reshape(described.shape)
         rows, columns = 2 * reach[0] + 1, 2 * reach[1] + 1
+        starts, offsets = places[:rows, :columns, 0], places[:PATCH_ROWS, :PATCH_COLUMNS]
+        values, starts, offsets = described.ravel(), starts.ravel(), offsets.ravel()
         sums = [
-            windows[y : y + rows, x : x + columns].reshape(rows * columns, -1) @ patch
+            products(values[places[y, x, 0] :], starts, offsets, patch)
             for (y, x), patch in zip(CORNERS, self._patches, strict=True)
         ]
-        return np.asarray(np.reshape(sums, (len(CORNERS), rows, columns, -1)) / self._lengths)
+        by_place = np.reshape(sums, (len(CORNERS), rows, columns, -1))
+        return np.asarray(by_place[..., : len(self._lengths)] / self._lengths)
 
 
 def peak(values: NDArray[Any]) -> float:

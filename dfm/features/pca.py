@@ -1,7 +1,7 @@
 """Reducing SIFT descriptors to a few signed bytes.
 
-Descriptors and basis are whole numbers whose products sum to less than 2**24. So BLAS multiplies
-them exactly in float32, whatever its instruction set and number of threads.
+Descriptors and basis are whole numbers whose products sum to less than 2**24. So the projection is
+exact, also as float32.
 """
 
 from collections.abc import Iterable
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from dfm.features.sift import RUN_PIXELS
 from dfm.jit import kernel
+from dfm.solvers.simd.products import Twins, products, twins
 
 UNIT = 127  # the L1 length of a reduced descriptor: two are at most 254 apart, which fits a byte
 BASIS_LENGTH = 2**13
@@ -21,16 +22,14 @@ class Projection(NamedTuple):
     mean: NDArray[np.int16]  # (channels,)
     basis: NDArray[np.int16]  # (channels, components)
 
-    def apply(
-        self, runs: Iterable[tuple[slice, NDArray[np.float32]]], out: NDArray[np.int8]
-    ) -> None:
-        """From runs of descriptors (channels, pixels) to their rows of `out`."""
-        basis = self.basis.T.astype(np.float32, order="C")
-        centre = (basis @ self.mean)[:, None]
+    def apply(self, runs: Iterable[tuple[slice, Twins]], out: NDArray[np.int8]) -> None:
+        """From runs of descriptors (channel, pixel) to their rows of `out`."""
+        basis, centre = twins(self.basis.T), self.mean.astype(np.int32) @ self.basis
+        starts, offsets = basis.shape[1] * np.arange(len(basis)), np.arange(basis.shape[1])
         for pixels, descriptors in runs:
-            reduced = basis @ descriptors
-            reduced -= centre
-            _planes_to_unit_length(reduced, out[pixels])
+            reduced = products(basis.ravel(), starts, offsets, descriptors)
+            reduced -= centre[:, None]
+            _planes_to_unit_length(reduced.astype(np.float32), out[pixels])
 
 
 def fit_projection(

@@ -10,13 +10,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from dfm.jit import kernel, step
+from dfm.solvers.simd.products import Twins, padded
 
 BINS, CELLS = 8, 4
 DIMENSIONS = BINS * CELLS**2
 LENGTH = 512  # the L2 length to which descriptors are scaled before they are rounded
 CLIP = 0.2
 FLAT = 1e-4  # a gradient below this is rounding noise, in an image of mean level 1
-RUN_PIXELS = 1008  # described at once, in half a megabyte; no power of two, which caches dislike
+RUN_PIXELS = 1056  # at once, in the second cache: whole blocks of `products`, and no power of two
 WAYS = 4  # a length is summed in so many parts. Stored results depend on that order
 
 Floats = NDArray[np.float32]
@@ -39,14 +40,14 @@ def dense_sift(levels: Floats, cell: int, *, root: bool, stride: int = 1) -> Flo
     planes = cells[:, ::stride, ::stride, ::cell, ::cell].transpose(3, 4, 0, 1, 2)
     shape, pixels = planes.shape[3:], planes[0, 0, 0].size
     found = _normalised(planes.flatten(), pixels * np.arange(DIMENSIONS), pixels, root=root)
-    return found.T.reshape(*shape, DIMENSIONS)
+    return found[:, :pixels].T.copy().view(np.int16).astype(np.float32).reshape(*shape, DIMENSIONS)
 
 
 class SiftRuns:
     """`dense_sift` without its copying, for a `stride` that divides `cell`.
 
-    Iterating gives (128, pixels) for one run of pixels after another. They go along lines of `line`
-    pixels, of which only the first `shape[1]` mean anything.
+    Iterating gives twins (64, pixels) for one run of pixels after another. They go along lines of
+    `line` pixels, of which only the first `shape[1]` mean anything.
     """
 
     def __init__(self, levels: Floats, cell: int, *, root: bool, stride: int) -> None:
@@ -57,7 +58,7 @@ class SiftRuns:
         self.shape = height - (CELLS - 1) * apart, self.line - (CELLS - 1) * apart
         self._starts = (_BINS * height + _CELL_ROWS * apart) * self.line + _CELL_COLUMNS * apart
 
-    def __iter__(self) -> Iterator[tuple[slice, Floats]]:
+    def __iter__(self) -> Iterator[tuple[slice, Twins]]:
         values, pixels = self._maps.ravel(), (self.shape[0] - 1) * self.line + self.shape[1]
         for start in range(0, pixels, RUN_PIXELS):
             count = min(RUN_PIXELS, pixels - start)
@@ -116,22 +117,23 @@ def _pool(
                     target[x] = source[np.uintp(x * stride)]
 
 
-def _normalised(values: Floats, starts: NDArray[np.intp], pixels: int, *, root: bool) -> Floats:
-    """(128, pixels), from the channels that begin at `starts`."""
-    found, sums = np.empty((DIMENSIONS, pixels), np.float32), np.empty((WAYS, pixels), np.float32)
+def _normalised(values: Floats, starts: NDArray[np.intp], pixels: int, *, root: bool) -> Twins:
+    """A right factor for `products`, from the channels that begin at `starts`."""
+    found = np.empty((DIMENSIONS // 2, padded(pixels)), np.int32)
+    sums = np.empty((WAYS, pixels), np.float32)
     if not root:
-        unit = np.empty_like(found)
-        _scale_to(values, starts, 1, False, sums, unit)
+        _find_gains(values, starts, 1, sums)
+        unit = sliding_window_view(values, pixels)[starts] * sums[0]
         values, starts = np.minimum(unit, CLIP, out=unit).ravel(), pixels * np.arange(DIMENSIONS)
-    _scale_to(values, starts, LENGTH, True, sums, found)
+    _find_gains(values, starts, LENGTH, sums)
+    _round_twins(values, starts, sums[0], found)
     return found
 
 
 @kernel
-def _scale_to(
-    values: Floats, starts: NDArray[np.intp], length: int, rounds: bool, sums: Floats, out: Floats
-) -> None:
-    pixels, gains = out.shape[1], sums[0]
+def _find_gains(values: Floats, starts: NDArray[np.intp], length: int, sums: Floats) -> None:
+    """Leave in `sums[0]` what scales each descriptor to that length."""
+    pixels, gains = sums.shape[1], sums[0]
     for way in range(WAYS):
         total = sums[way]
         for n in range(pixels):
@@ -144,7 +146,13 @@ def _scale_to(
     for n in range(pixels):
         norm = np.sqrt((gains[n] + sums[1, n]) + (sums[2, n] + sums[3, n]))
         gains[n] = np.float32(length) / max(norm, np.float32(FLAT))
-    for channel in range(DIMENSIONS):
-        source, target = values[starts[channel] :], out[channel]
-        for n in range(pixels):
-            target[n] = np.rint(source[n] * gains[n]) if rounds else source[n] * gains[n]
+
+
+@kernel
+def _round_twins(values: Floats, starts: NDArray[np.intp], gains: Floats, out: Twins) -> None:
+    for twin in range(len(out)):
+        low, high = values[starts[2 * twin] :], values[starts[2 * twin + 1] :]
+        target = out[twin]
+        for n in range(len(gains)):
+            upper = np.int32(np.rint(high[n] * gains[n]))
+            target[n] = np.int32(np.rint(low[n] * gains[n])) | upper << 16

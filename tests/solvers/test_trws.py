@@ -148,6 +148,17 @@ def test_one_pair_in_strips_equals_it_in_one_lane(seed, shape, levels, kind):
     assert found.energy == expected.energy
 
 
+def test_so_many_labels_that_their_table_is_streamed():
+    templates, targets = random_problem(5, (8, 12), SQUARED, 25)
+    levels = [Level(4, 25, 2, 3), Level(4, 24, 1, 40, jump=900)]
+    found = run(templates, targets, ([0], [1]), SQUARED, levels, 25)
+    field, energy, *_ = reference.solve(
+        templates[0, 0], targets[1, 0], (25, 25), SQUARED, levels, 25
+    )
+    np.testing.assert_array_equal(found.field[0], field)
+    assert found.energy[0] == energy
+
+
 def test_adapted_blocks_follow_each_pixels_centre():
     templates, targets = random_problem(2, (10, 9), SQUARED, 8)
     centres = np.random.default_rng(3).integers(-5, 6, (1, 10, 9, 2))

@@ -8,6 +8,7 @@ overflow. The code is generic LLVM, so the bits do not depend on the instruction
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -82,10 +83,11 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, llvm_type(vector.lanes))
 
 
+_type_of = cache(CompileTime)  # making it takes longer than a small kernel
 register_model(CompileTime)(models.OpaqueModel)
 unbox(CompileTime)(lambda typ, obj, c: NativeValue(c.context.get_dummy_value()))
 for _class in (Lanes, Constant):
-    typeof_impl.register(_class)(lambda known, _: CompileTime(known))
+    typeof_impl.register(_class)(lambda known, _: _type_of(known))
 
 
 @infer_getattr

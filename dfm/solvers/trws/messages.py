@@ -34,6 +34,7 @@ from dfm.solvers.trws.graph import (
 CHAINS = 3
 ONE_THIRD = 21846  # in 65536ths: it divides every 15-bit number exactly
 LEAD_ROWS = 48  # of the data table: about how far ahead memory is fetched
+STREAMED_LABELS = 48  # with more, two sites' data tables overflow a second-level cache of 512 kB
 SPARE = 2  # rows past the labels in a buffer: messages are made three labels at a time
 
 
@@ -84,7 +85,8 @@ def fetch_ahead(
     triples = (labels + 2) // 3
     share = (labels * labels + SLOTS * triples - 1) // (SLOTS * triples)
     first = (site + lead) * labels * labels + (send * triples + b // 3) * share
-    prefetch(lanes, scratch.costs, first, share)
+    if labels <= STREAMED_LABELS:
+        prefetch(lanes, scratch.costs, first, share)
     prefetch(lanes, scratch.messages, row + lead * SLOTS * labels + b, 3)
 
 
@@ -133,6 +135,29 @@ def send_along(
 
 
 @step
+def least_by_rows(lanes: Lanes, labels: int, scratch: Scratch, buffers: Buffers, site: int) -> None:
+    """The message to the second layer. The data table is read in its order, three rows at once."""
+    given, sent, costs, last = buffers.given, buffers.sent, scratch.costs, labels - 1
+    for b in range(labels):
+        store(sent, b, splat(lanes, lanes.infinity))
+    for a in range(0, labels, 3):
+        rows = a, min(a + 1, last), min(a + 2, last)
+        values = (
+            load(lanes, given, rows[0]),
+            load(lanes, given, rows[1]),
+            load(lanes, given, rows[2]),
+        )
+        for b in range(labels):
+            least = load(lanes, sent, b)
+            for r in range(3):
+                cell = (site * labels + rows[r]) * labels + b
+                least = min(least, values[r] + load(lanes, costs, cell))
+            store(sent, b, least)
+    for b in range(labels):
+        store(sent, b, load(lanes, sent, b) << splat(lanes, scratch.precision.cost_shift))
+
+
+@step
 def send_across(
     lanes: Lanes,
     labels: int,
@@ -149,6 +174,9 @@ def send_across(
     shift = splat(lanes, scratch.precision.cost_shift)
     for a in range(labels):
         store(given, a, (load(lanes, given, a) + splat(lanes, -BIAS)) >> shift)
+    if not (lanes.threaded or layer) and labels > STREAMED_LABELS:
+        least_by_rows(lanes, labels, scratch, buffers, site)
+        return deliver(lanes, labels, scratch, sent, row) + splat(lanes, BIAS)
     own_stride, other_stride = (1, labels) if layer else (labels, 1)
     for b in range(0, labels, 3):
         fetch_ahead(lanes, labels, scratch, row, (site, lead, 2), b)
