@@ -4,7 +4,7 @@ import errno
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, cast
@@ -13,6 +13,7 @@ from dfm.errors import InputError, OutageError
 
 S3 = "s3://"
 OUTAGES = (errno.ESTALE, errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH)
+SPECIAL = ("::", "?versionId=")  # fsspec and s3fs take these in a name as instructions
 SERVER_FAULT = 500  # the least status of HTTP that says nothing against the request
 
 
@@ -27,6 +28,10 @@ def as_path(name: str | os.PathLike[str]) -> Path:
         return Path(os.path.expanduser(text))  # noqa: PTH111  (it accepts an unknown user)
     if not is_remote(text):
         raise InputError(f"{text}: give a path, or s3://BUCKET/PREFIX")
+    if not _bucket(text):
+        raise InputError(f"{text} names no bucket")
+    if special := next((part for part in SPECIAL if part in text), ""):
+        raise InputError(f"{text} cannot be addressed on S3, since it holds '{special}': rename it")
     if not (find_spec("s3fs") and find_spec("upath")):
         raise InputError(f"{text} needs the extra: pip install '.[s3]' in dfm's checkout")
     from upath import UPath
@@ -41,10 +46,34 @@ def reached_path(name: str | os.PathLike[str]) -> Path:
     if not is_remote(path):
         return path.resolve()
     try:
-        path.exists()
-    except io_errors() as error:  # whose message may be no more than "Forbidden"
+        if not (path.exists() or _may_have_bucket(path)):
+            raise InputError(f"{name}: there is no bucket {_bucket(path)}")
+    except PermissionError as error:  # whose message may be no more than "Forbidden"
+        raise OutageError(f"cannot reach {name}: {error}; check the AWS keys") from error
+    except io_errors() as error:
         raise OutageError(f"cannot reach {name}: {error}") from error
     return path
+
+
+def local_output(name: str | os.PathLike[str]) -> Path:
+    """Of a report or an export. As a `Path`, a URL has lost one of its slashes."""
+    if os.fspath(name).startswith("s3:/"):
+        raise InputError("only a store can be written to S3: name a local file, and then copy it")
+    return Path(name).expanduser()
+
+
+def _bucket(path: object) -> str:
+    return str(path).removeprefix(S3).partition("/")[0]
+
+
+def _may_have_bucket(path: Path) -> bool:
+    """Some servers make a bucket at its first write, which would hide a slip in its name."""
+    try:
+        with suppress(PermissionError):  # a user may have rights to one prefix alone
+            file_system(path).call_s3("head_bucket", Bucket=_bucket(path))
+    except FileNotFoundError:
+        return False
+    return True
 
 
 def file_system(path: Path) -> Any:

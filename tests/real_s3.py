@@ -104,6 +104,7 @@ def test_what_is_not_ours_and_what_cannot_be_reached_are_clear_errors(bucket, he
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     for out, variables, message in (
         (f"{bucket}/thesis", {}, "not a dfm store"),
+        ("s3://resluts/b.zarr", {}, "there is no bucket resluts"),
         (f"{bucket}/b.zarr", {"AWS_SECRET_ACCESS_KEY": "wrong"}, "s3://results/b.zarr"),
         (f"{bucket}/b.zarr", {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}"}, "connect"),
     ):

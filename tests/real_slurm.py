@@ -109,7 +109,7 @@ def test_a_refused_job_and_one_that_never_works_are_explained(slurm, heads, tmp_
     assert done.returncode == 1 and "nvalid partition" in done.stderr.splitlines()[-1]
     done = command(*run, write_profile(tmp_path, prologue=["echo No module; exit 1"]))
     assert done.returncode == 1 and "ended without a worker" in done.stderr
-    assert "its log ends 'No module'" in done.stderr
+    assert "its log says 'No module'" in done.stderr
     done = command(*run, write_profile(tmp_path, directives=["--hold"]))
     assert done.returncode == 1 and "no worker for 10s" in done.stderr and "JobHeld" in done.stderr
     done = command("check", heads, "--cluster", write_profile(tmp_path))

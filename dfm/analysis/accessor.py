@@ -8,7 +8,6 @@ They use finished test probes only: the coordinates `probes` and `pending_probes
 import os
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from dfm.analysis.report import Report
 from dfm.analysis.stored import StoredDetails
 from dfm.analysis.trials import Trials
 from dfm.analysis.verification import CURVE_POINTS
+from dfm.remote import local_output
 
 if TYPE_CHECKING:
     from dfm.analysis.plots import Plots
@@ -175,7 +175,7 @@ class Accessor(StoredDetails):
 
     def export(self, format: str, out: str | os.PathLike[str], config: str | None = None) -> str:
         """As `dfm export`. Returns the coverage, in words."""
-        return export.export(self._ds, format, Path(out).expanduser(), config)
+        return export.export(self._ds, format, local_output(out), config)
 
     @property
     def plot(self) -> "Plots":

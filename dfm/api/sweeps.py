@@ -1,7 +1,7 @@
 """Running, resuming and opening sweeps."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
@@ -18,7 +18,7 @@ from dfm.methods.descriptors.embedding import Embedding
 from dfm.methods.settings import Usage
 from dfm.methods.spec import MethodSpec
 from dfm.methods.users.code import Named
-from dfm.remote import reached_path
+from dfm.remote import is_remote, reached_path, reaching
 from dfm.store.location import is_vacant
 from dfm.store.revising import finish_update
 from dfm.store.root import Store
@@ -292,7 +292,8 @@ def execute(
             lines.extend([*failure_lines(outcome), *unfitted_lines(store, names)])
             lines.extend([NO_FIGURES] if spares_figures else _figure_lines(store, names, by))
 
-    sweep.execute(options, Console(stderr=True, quiet=quiet), summarise)
+    with reaching(sweep.path) if is_remote(sweep.path) else nullcontext():
+        sweep.execute(options, Console(stderr=True, quiet=quiet), summarise)
     if not quiet:
         print("\n".join(lines))
     return not (outcome["failed_images"] or outcome["pairs_failed"])

@@ -82,6 +82,8 @@ def check(
     found = None
     if source is not None:
         found = open_source(source, data, pattern, enrolled, faces, detect, pairs)
+    elif data or pattern or gallery or faces or pairs:
+        raise InputError("give the SOURCE that those options describe")
     if cluster is not None:
         from dfm.remote import reached_path
         from dfm.sweep.cluster import ClusterOptions
@@ -102,11 +104,19 @@ def check(
 
 def _own_code(solvers: list[str], settings: dict[str, list[str]]) -> "Code":
     """A run's other settings may be given too, and are passed over."""
+    from dfm.methods.catalogue import offered
+    from dfm.methods.recipes import RECIPES
     from dfm.methods.spec import STAGES
     from dfm.methods.users.code import code_of, is_users, refer_to
 
-    stages = (name for key in STAGES for name in settings.get(key, []))
-    code = code_of(refer_to(name) for name in (*solvers, *stages) if is_users(name))
+    named: list[tuple[str, str, list[str]]] = [("solver", name, list(RECIPES)) for name in solvers]
+    named += [(key, name, offered(key)) for key in STAGES for name in settings.get(key, [])]
+    for stage, name, ours in named:
+        if not (name in ours or is_users(name)):
+            raise InputError(
+                f"there is no {stage} {name!r}: give MODULE:CLASS, or {', '.join(ours)}"
+            )
+    code = code_of(refer_to(name) for _, name, _ in named if is_users(name))
     for reference in code.values():
         reference.load()  # before any job is submitted
     return code

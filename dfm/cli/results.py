@@ -12,6 +12,7 @@ from dfm.cli.options import Cluster, StoreArgument
 from dfm.data.names import from_system
 from dfm.errors import InputError
 from dfm.files import replace_file
+from dfm.remote import local_output
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -43,6 +44,7 @@ def report(
         raise InputError("give only one of --json, --markdown and --latex")
     if with_faces and html is None:
         raise InputError("--with-faces is for the page: give --html too")
+    html = None if html is None else local_output(html)
     if html is not None and (
         html.suffix.lower() not in (".html", ".htm") or not html.parent.is_dir()
     ):

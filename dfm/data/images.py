@@ -30,7 +30,8 @@ def read_bytes(path: Path) -> bytes:
     except (FileNotFoundError, NotADirectoryError) as error:
         raise AbsentImageError("file not found") from error
     except PermissionError as error:
-        raise AbsentImageError("permission denied") from error
+        advice = ": check the AWS keys" if is_remote(path) else ""
+        raise AbsentImageError(f"permission denied{advice}") from error
 
 
 def _read_file(path: Path) -> bytes:

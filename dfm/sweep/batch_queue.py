@@ -1,9 +1,11 @@
 """Workers as jobs of SLURM, PBS, SGE or LSF, replaced as they retire."""
 
+import asyncio
 import importlib
 import logging
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -26,25 +28,49 @@ from dfm.sweep.profiles import Profile, plain
 
 ROLES = ("client", "scheduler", "worker")
 ANSWER_SECONDS = 20  # for a scheduler to say what a job is doing
-LOG_LINES = 2  # in a message: an error's last line, and often one of tidying up
+LOG_LINES = 30  # at the end, among which is the cause of a job's end
+COMPLAINT = re.compile(r"(?i)error|fatal|not found|memory")
 CLOCK_SLACK_SECONDS = 300  # between the driver and the file server
 
 
 @dataclass(frozen=True)
 class BatchSystem:
     cluster: str  # dask-jobqueue's class
-    submit: str
+    submit: str  # a shell command on the script "$0"
+    accepted: str  # matches the line of its answer that has the job's id. Sites add others
     describe: tuple[str, ...]  # a command that takes a job's id
     state: str  # matches the lines of its answer that say why a job waits
 
 
 SYSTEMS = {
-    "slurm": BatchSystem("SLURMCluster", "sbatch", ("squeue", "-h", "-o", "%T %r", "-j"), r".+"),
-    "pbs": BatchSystem("PBSCluster", "qsub", ("qstat", "-f", "-w"), r"(?:job_state|comment) =.+"),
-    "sge": BatchSystem(
-        "SGECluster", "qsub", ("qstat", "-j"), r"(?:error reason|scheduling info).+(?:\n\s.+)*"
+    "slurm": BatchSystem(
+        cluster="SLURMCluster",
+        submit='sbatch "$0"',
+        accepted=r"(?m)^(Submitted batch job )?(?P<job_id>\d+)(;\S+| on cluster \S+)?\s*$",
+        describe=("squeue", "-h", "-o", "%T %r", "-j"),
+        state=r".+",
     ),
-    "lsf": BatchSystem("LSFCluster", "bsub", ("bjobs", "-noheader", "-p"), r".+"),
+    "pbs": BatchSystem(
+        cluster="PBSCluster",
+        submit='qsub "$0"',
+        accepted=r"(?m)^(?P<job_id>\d+)(\.\S+)?\s*$",
+        describe=("qstat", "-f", "-w"),
+        state=r"(?:job_state|comment) =.+",
+    ),
+    "sge": BatchSystem(
+        cluster="SGECluster",
+        submit='qsub "$0"',
+        accepted=r"(?m)^(Your job )?(?P<job_id>\d+)( \(|\s*$)",
+        describe=("qstat", "-j"),
+        state=r"(?:error reason|scheduling info).+(?:\n\s.+)*",
+    ),
+    "lsf": BatchSystem(
+        cluster="LSFCluster",
+        submit='bsub < "$0"',  # it reads directives only from its standard input
+        accepted=r"Job <(?P<job_id>\d+)>",
+        describe=("bjobs", "-noheader", "-p"),
+        state=r".+",
+    ),
 }
 
 
@@ -54,13 +80,13 @@ def cluster_class(profile: Profile) -> Any:
     handler = signal.getsignal(signal.SIGINT)
     module = importlib.import_module("dask_jobqueue")  # which makes Ctrl-C exit with status 0
     signal.signal(signal.SIGINT, handler)
-    kind = getattr(module, SYSTEMS[profile.scheduler].cluster)
-    if profile.scheduler != "lsf":
-        return kind
+    system = SYSTEMS[profile.scheduler]
+    kind = getattr(module, system.cluster)
 
     class Job(kind.job_cls):  # type: ignore[name-defined]
-        # LSF reads directives only from a script on its standard input.
-        submit_command = """sh -c 'exec bsub < "$0"'"""
+        # Ctrl-C must not cut off the answer, or the job could never be cancelled.
+        submit_command = shlex.join(["sh", "-c", f"trap '' INT; exec {system.submit}"])
+        job_id_regexp = system.accepted
 
     return type(kind.__name__, (kind,), {"job_cls": Job})
 
@@ -89,8 +115,11 @@ class BatchQueue:
                     elif job.job_id and job.job_id not in self.job_ids:
                         self.job_ids.append(job.job_id)
 
+        async def despite_ctrl_c() -> None:
+            await asyncio.shield(submit())  # closing waits for it, and then cancels the jobs
+
         try:
-            self.cluster.sync(submit)
+            self.cluster.sync(despite_ctrl_c)
         except (RuntimeError, ValueError) as error:  # the latter if it gave no id, but status 0
             answer = re.split(r"stdout:|output is:", str(error))[-1].replace("stderr:", "")
             reason = " ".join(answer.split())
@@ -119,7 +148,7 @@ class BatchQueue:
     def account(self) -> str:
         """What the scheduler and the log say of the newest job."""
         job = self.job_ids[-1]
-        sayings = {"the scheduler says": self._state(job), "its log ends": self._log_end(job)}
+        sayings = {"the scheduler says": self._state(job), "its log says": self._log_end(job)}
         said = "".join(f"{who} '{text}'; " for who, text in sayings.items() if text)
         return f"of job {job}, {said}" * bool(said) + f"see the logs in {self._folders.logs}"
 
@@ -143,7 +172,8 @@ class BatchQueue:
                 if log.stat().st_mtime > self._began - CLOCK_SLACK_SECONDS:  # ids are used again
                     lines = log.read_text(errors="replace").strip().splitlines()
                     if lines:
-                        return " ".join(lines[-LOG_LINES:])
+                        complaints = filter(COMPLAINT.search, reversed(lines[-LOG_LINES:]))
+                        return next(complaints, lines[-1]).strip()
         return ""
 
 
@@ -181,8 +211,8 @@ def _shared_folder(profile: Profile) -> Path:
 @contextmanager
 def start_queue(profile: Profile, useful_workers: int, device: str) -> Iterator[BatchQueue]:
     system = SYSTEMS[profile.scheduler]
-    if not shutil.which(system.submit):
-        raise InputError(f"this machine has no {system.submit} to submit jobs with")
+    if not shutil.which(program := system.submit.split()[0]):
+        raise InputError(f"this machine has no {program} to submit jobs with")
     shared = _shared_folder(profile)
     with tempfile.TemporaryDirectory(
         prefix="keys-", dir=shared, ignore_cleanup_errors=True

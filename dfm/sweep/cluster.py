@@ -55,7 +55,7 @@ class ClusterOptions:
             raise InputError(f"workers must be at least 1, not {self.workers}")
         if self.device not in DEVICES:
             raise InputError(f"device must be {' or '.join(DEVICES)}, not {self.device!r}")
-        if self.cluster is not None and not self._is_address:
+        if self.cluster is not None and not self.is_address:
             read_profile(self.cluster)
         seconds(self.patience, "patience")
         if self.max_time is not None:
@@ -67,7 +67,7 @@ class ClusterOptions:
                 raise InputError(f"each worker takes a GPU, and this machine has {gpus}")
 
     @property
-    def _is_address(self) -> bool:
+    def is_address(self) -> bool:
         return bool(re.fullmatch(r".+:\d+", str(self.cluster)))
 
     @contextmanager
@@ -84,19 +84,24 @@ class ClusterOptions:
 
                     local = start_local(self.workers, useful_workers, self.device)
                     scheduler = stack.enter_context(local)
-                elif not self._is_address:
+                elif not self.is_address:
                     from dfm.sweep.batch_queue import start_queue
 
                     jobs = start_queue(read_profile(self.cluster), useful_workers, self.device)
                     queue = stack.enter_context(jobs)
                     scheduler = queue.cluster
-                if not self._is_address:
+                if not self.is_address:
                     from dfm.sweep.dashboard import guard_dashboard
 
                     dashboard = guard_dashboard(scheduler.scheduler)
                 try:
                     client = stack.enter_context(Client(scheduler, set_as_default=False))
-                except (OSError, ValueError, TypeError) as error:
+                except TypeError as error:  # as Dask answers a TLS address without keys
+                    raise DfmError(
+                        f"cannot reach a scheduler at {scheduler}: give the client's keys under "
+                        f"`distributed.comm.tls` in Dask's configuration ({error})"
+                    ) from error
+                except (OSError, ValueError) as error:
                     raise DfmError(f"cannot reach a scheduler at {scheduler}: {error}") from error
             yield Connection(self, client, queue, dashboard or client.dashboard_link)
 

@@ -16,6 +16,7 @@ from dfm.faces.framing import evenly_spaced
 from dfm.methods.users.code import Code, CodeReference
 from dfm.remote import io_errors, is_remote
 from dfm.store import location
+from dfm.store.root import Store
 from dfm.sweep.cluster import ClusterOptions, Connection, seconds
 
 CHECKED_IMAGES = 8
@@ -34,7 +35,7 @@ class Needs:
 def check_cluster(options: ClusterOptions, needs: Needs, say: Callable[[str], None]) -> None:
     """`say` gets a line for each step that passes. The first that fails raises, with its name."""
     with ExitStack() as stack:
-        with _step("submit"):
+        with _step("connect" if options.is_address else "submit"):
             connection = stack.enter_context(options.connect(useful_workers=1))
         check = _Check(connection, needs, seconds(options.patience, "patience"))
         steps = {"start": check.start, "connect": check.connect, "dfm": check.release}
@@ -86,7 +87,11 @@ class _Check:
             return f"workers on {', '.join(self._workers)} reach {self._client.scheduler.address}"
         if queue and queue.has_ended:
             raise DfmError(f"the job ended before a worker connected; {queue.account()}")
-        hint = f". The profile may need an `interface`; {queue.account()}" if queue else ""
+        hint = (
+            f". The job may be slow to begin, or need another `interface`; {queue.account()}"
+            if queue
+            else ""
+        )
         raise DfmError(
             f"no worker reached {self._client.scheduler.address} in {self._patience:.0f} s{hint}"
         )
@@ -127,6 +132,8 @@ class _Check:
         store = self._needs.store
         if store is None:
             return "not checked; give --out"
+        if not location.is_vacant(store):
+            Store(store)  # refuses what a run would
         folder = store
         if not is_remote(store):
             folder = next(path for path in (store, *store.parents) if path.is_dir())
@@ -167,7 +174,8 @@ class _Check:
         answers = {}
         for host, future in futures.items():
             if not self._wait(future.done):
-                raise DfmError(f"{host} has not answered in {self._patience:.0f} s")
+                hint = f"; {self._queue.account()}" if self._queue else ""
+                raise DfmError(f"{host} has not answered in {self._patience:.0f} s{hint}")
             try:
                 answers[host] = future.result()
             except Exception as error:  # whatever a broken installation raises

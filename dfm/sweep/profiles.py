@@ -81,7 +81,10 @@ def read_profile(name: str) -> Profile:
         profile = Profile(**tomllib.loads(path.read_text("utf-8-sig")))
     except ValidationError as error:
         fault = error.errors()[0]
-        raise InputError(f"{path}: {fault['loc'][0]}: {fault['msg']}") from error
+        problem = fault["msg"]
+        if fault["type"] == "extra_forbidden":
+            problem = f"there is no such key; a profile has {', '.join(Profile.model_fields)}"
+        raise InputError(f"{path}: {fault['loc'][0]}: {problem}") from error
     except ValueError as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}") from error
     for contradiction in profile.contradictions():

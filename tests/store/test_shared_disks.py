@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import re
 import stat
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -12,8 +13,8 @@ from botocore.exceptions import ClientError, EndpointConnectionError
 from s3fs.errors import translate_boto_error
 
 from dfm import files, shared_disk
-from dfm.errors import OutageError
-from dfm.remote import is_outage, reaching
+from dfm.errors import InputError, OutageError
+from dfm.remote import as_path, is_outage, reaching
 from dfm.store import location
 from dfm.sweep import tasks
 
@@ -79,3 +80,9 @@ def test_a_task_outlasts_an_outage_and_nothing_else(monkeypatch):
     with pytest.raises(OutageError):
         tasks.perform(None, failing(None, *outages, unread.value), ())
     assert not any(map(is_outage, [answer(403, "AccessDenied"), OSError(errno.ENOSPC, "full")]))
+
+
+@pytest.mark.parametrize("url", ["s3://", "s3://a/b::c.png", "s3://a/b?versionId=3.png", "gs://a"])
+def test_a_url_that_would_reach_something_else_is_refused(url):
+    with pytest.raises(InputError, match=re.escape(url)):
+        as_path(url)

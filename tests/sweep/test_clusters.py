@@ -175,6 +175,8 @@ def test_a_check_names_the_step_that_fails(client, heads, tmp_path, call, monkey
     status, output, _ = call(*line)
     assert status == 0 and "images: the workers read the same 8 files" in output
     assert not any(tmp_path.iterdir())
+    assert "no solver 'p2dww'" in call(*line, "--solver", "p2dww")[2]
+    assert "is not a dfm store" in call("check", "--out", heads, *line[-2:])[2]
     monkeypatch.setattr(cluster_check, "__version__", "0.0.1")
     status, output, errors = call(*line)
     assert status == 1 and "the step 'dfm' failed" in errors and "images" not in output

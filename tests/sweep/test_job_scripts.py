@@ -7,7 +7,7 @@ import signal
 import subprocess
 
 import pytest
-from support import edit, write_profile
+from support import FAULTY, edit, until, write_profile
 
 import dfm
 from dfm.sweep import batch_queue
@@ -58,6 +58,37 @@ def test_a_job_takes_the_drivers_variables_and_folder_but_not_its_hosts(tmp_path
     assert (done.stdout, done.stderr) == (f"a'$(b)\nc,1,{work}\n", "")
 
 
+@pytest.mark.parametrize(
+    ("name", "answer"),
+    [
+        ("slurm", "Submitted batch job 17"),
+        ("slurm", "17;cluster"),
+        ("pbs", "17.head.example.org"),
+        ("sge", 'Your job 17 ("dfm") has been submitted'),
+        ("lsf", "Job <17> is submitted to default queue <normal>."),
+    ],
+)
+def test_a_sites_banner_is_not_taken_for_a_jobs_id(name, answer):
+    job = batch_queue.cluster_class(read_profile(name)).job_cls
+    printed = f"Project 4711 has\n300 hours left\n{answer}\n"
+    assert job._job_id_from_submit_output(job, printed) == "17"
+
+
+@pytest.mark.slow
+def test_ctrl_c_while_a_job_is_being_accepted_cancels_it(tmp_path, monkeypatch):
+    for name, script in {"qsub": "touch asked; sleep 2; echo 17", "qdel": "touch gone-$1"}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), os.pathsep)
+    line = [*FAULTY, "none", "check", "--cluster", write_profile(tmp_path, scheduler="pbs")]
+    options = {"cwd": tmp_path, "start_new_session": True, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(line, **options) as driver:
+        until((tmp_path / "asked").exists)
+        os.killpg(driver.pid, signal.SIGINT)
+        assert "Traceback" not in driver.communicate(timeout=60)[1]
+    assert driver.returncode == 130 and (tmp_path / "gone-17").exists()
+
+
 @pytest.mark.parametrize("answer", ["echo $REASON >&2; exit 255", "echo $REASON"])
 def test_a_refused_job_shows_the_schedulers_reason(tmp_path, monkeypatch, answer):
     (tmp_path / "bsub").write_text(f"#!/bin/sh\ngrep -q '#BSUB -n' || exit 9\n{answer}")
@@ -73,7 +104,7 @@ def test_a_refused_job_shows_the_schedulers_reason(tmp_path, monkeypatch, answer
     ("changes", "message"),
     [
         ({"queue": "a\nrm -r x"}, "queue: .*only letters"),
-        ({"qeue": "a"}, "qeue: Extra"),
+        ({"qeue": "a"}, "qeue: there is no such key"),
         ({"wall_minutes": "1:00:00"}, "wall_minutes"),
         ({"retire_seconds": 31}, "at most half the wall time"),
         ({"resources": ["ngpus=1"]}, "only for pbs"),
