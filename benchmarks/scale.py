@@ -64,7 +64,7 @@ def faiss(folder: Path, store: Path, gallery: int = 10**5, probes: int = 4096) -
 
     manifest, original, timed = write_crowd(folder, gallery, probes), Driver.run, []
 
-    def prepared_first(driver: Driver, jobs: list[Job]) -> None:
+    def prepared_first(driver: Driver, jobs: list[Job], **_: object) -> None:
         jobs = list(jobs)
         original(driver, (job for job in jobs if job.function is not tasks.match_tile))
         began = time.perf_counter()

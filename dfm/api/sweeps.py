@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
@@ -293,10 +294,15 @@ def execute(
             lines.extend([NO_FIGURES] if spares_figures else _figure_lines(store, names, by))
 
     with reaching(sweep.path) if is_remote(sweep.path) else nullcontext():
-        sweep.execute(options, Console(stderr=True, quiet=quiet), summarise)
+        sweep.execute(options, Console(stderr=True, quiet=quiet), summarise, _import_analysis)
     if not quiet:
         print("\n".join(lines))
     return not (outcome["failed_images"] or outcome["pairs_failed"])
+
+
+def _import_analysis() -> None:
+    """It takes a second, which is free while the workers fit."""
+    import_module("dfm.analysis.dataset")
 
 
 def _figure_lines(store: Store, names: Sequence[str], by: str | None) -> Iterator[str]:

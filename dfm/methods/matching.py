@@ -18,6 +18,8 @@ from dfm.solvers.simd.device import active
 
 PROTOTYPE = "prototype"  # the one prepared array that depends on labels
 SIDE = "side"
+REHEARSED_PAIRS = 4  # fewer would take the kernels for single pairs
+MOST_REHEARSED_SECONDS = 0.01  # of a pair: its batch must not outlast the fit that it runs beside
 
 Positions = NDArray[np.intp]  # of some pairs among all that were asked for
 
@@ -71,6 +73,22 @@ class Matching:
     def match_batch(self, batch: PairBatch, *, fields: bool) -> Matches:
         solutions = self._solver.solve(batch, fields=fields or not self._score.is_energy)
         return self._scored(batch, solutions, fields=fields and self._solver.has_fields)
+
+    def rehearse(self) -> None:
+        """Solve some blank pairs, to have the solver's kernels compiled. It needs no fit."""
+        solver, pipeline = self._solver, self._pipeline
+        is_plain = not pipeline.programs and "solver_descriptor" not in pipeline.descriptors
+        if not (is_plain and solver.has_fields and solver.pair_seconds < MOST_REHEARSED_SECONDS):
+            return
+
+        def blank(margin: int) -> Images:
+            rows, columns = (n + 2 * (margin + solver.context) for n in solver.layout.shape)
+            shape = 1, len(solver.blurs), rows, columns, solver.layout.features.channels
+            return Images(features=np.zeros(shape, np.int8), score_features=np.zeros(0))
+
+        first = np.zeros(REHEARSED_PAIRS, np.intp)
+        batch = self._batch(blank(0), blank(solver.margin), (first, first))
+        list(solver.solve(replace(batch, uses_shape_model=False), fields=True))
 
     def learning_batch(self, templates: Arrays, targets: Arrays, pairs: Pairs) -> PairBatch:
         """Of images with only their `compared_parts`, matched without any model of shape."""

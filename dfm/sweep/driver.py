@@ -37,8 +37,8 @@ class Driver:
         self.transient_errors: list[str] = []  # the faults that left work pending
         self.failed_pairs: list[str] = []  # one from each job that had any
 
-    def run(self, jobs: Iterator[Job]) -> None:
-        """Run the jobs, and those that follow from them."""
+    def run(self, jobs: Iterator[Job], meanwhile: Callable[[], object] | None = None) -> None:
+        """Run the jobs, and those that follow from them. `meanwhile` is called once some run."""
         looked, threads = -WATCH_SECONDS, 0
         try:
             while True:
@@ -47,6 +47,9 @@ class Driver:
                 self._top_up(jobs, JOBS_PER_THREAD * max(2, threads))
                 if not self._flying:
                     return
+                if meanwhile:
+                    meanwhile()
+                    meanwhile = None
                 with suppress(Empty):
                     self._collect(self._finished.get(timeout=WATCH_SECONDS))
         finally:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -86,9 +87,16 @@ class Sweep:
             yield ("--set", f"{parts[name]}={name}") if is_stage else ("--solver", name)
 
     def execute(
-        self, options: ClusterOptions, console: Console, summarise: Callable[[Store], None]
+        self,
+        options: ClusterOptions,
+        console: Console,
+        summarise: Callable[[Store], None],
+        get_ready: Callable[[], object] = lambda: None,
     ) -> None:
-        """`summarise` is called at the end. For large results, Dask then uses the run's workers."""
+        """`summarise` is called at the end. For large results, Dask then uses the run's workers.
+
+        `get_ready` may do some of its work early, while a model is being fitted.
+        """
         for plan in self.plans:
             if plan.pairs_left and options.device == "cuda" and not plan.method.runs_on_gpu:
                 raise InputError(f"{plan.name} does not run on device cuda")
@@ -123,7 +131,9 @@ class Sweep:
                 if self.update:
                     runs, busy = self.config_runs(options.device), list(self.plans)
                 try:
-                    for phase in self.phases(runs, memory):
+                    fits, *later = self.phases(runs, memory)
+                    driver.run(_with_rehearsals(fits, workers), meanwhile=get_ready)
+                    for phase in later:
                         driver.run(phase)
                     for plan in () if driver.transient_errors else busy:
                         if plan.chooses_all and not plan.fields.keeps_none:
@@ -308,6 +318,14 @@ def lacking_supplies(
             if key and not is_taken and key not in found and not stored.holds(key):
                 found[key] = stage.supplied_state()
     return found
+
+
+def _with_rehearsals(fits: Iterator[Job], workers: Sequence[str]) -> Iterator[Job]:
+    for first in islice(fits, 1):
+        first.worker = workers[0]
+        yield first
+        yield from (Job(first.run, tasks.rehearse, (), worker=name) for name in workers[1:])
+    yield from fits
 
 
 def _jobs(

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dfm.errors import DfmError
+from dfm.methods.matching import Matching
 from dfm.methods.pair_values import Matches
 from dfm.remote import io_errors, is_outage
 from dfm.solvers.simd.device import CPU
@@ -66,6 +67,13 @@ def perform(
 
 
 def check_worker(_worker: WorkerState) -> TaskResult:
+    return TaskResult()
+
+
+def rehearse(worker: WorkerState) -> TaskResult:
+    """For the workers that are idle while another one fits the model."""
+    with worker.device.in_use():
+        Matching(worker.unfitted_method()).rehearse()
     return TaskResult()
 
 
