@@ -10,6 +10,8 @@ from dfm.solvers.simd.lanes import Constant, Lanes, LaneTable, load, splat, stor
 from dfm.solvers.simd.work import first_lane, local_array, own, spread
 from dfm.solvers.trws.graph import Grid
 
+CACHED_LABELS = 15  # up to so many, all that a site reads fits a second-level cache
+
 
 class Layout(NamedTuple):
     rows: int  # of the template
@@ -48,9 +50,10 @@ def sum_distances(
     corner: int,
     stride: int,
     part: Square,
+    down: tuple[int, int],
     costs: LaneTable,
 ) -> None:
-    """Add a part of a site to its costs, `run` labels at a time.
+    """Add a part of a site to its costs for a span of labels `down`, and `run` across at a time.
 
     `corner` is the patch's pixel under the part's first, at the first label.
     """
@@ -60,9 +63,12 @@ def sum_distances(
     totals, moves = local_array(threshold, run), local_array(0, run)
     site = part.top // block * grid.columns + part.left // block
     begins = part.top % block == 0 and part.left % block == 0
-    for a in range(labels):
+    for a in range(down[0], down[1]):
         out = (site * labels + a) * labels
         for b in range(0, labels, run.value):
+            # A run stays in registers if its length is fixed. Descriptors leave a CPU none for it.
+            is_fixed = lanes.threaded or words.value == 1
+            length = run.value if is_fixed else min(run.value, labels - b)
             for r in range(run.value):
                 totals[r] = splat(lanes, 0)
                 moves[r] = (a * stride + min(b + r, labels - 1)) * grid.step
@@ -72,7 +78,7 @@ def sum_distances(
                     mine = load_descriptor(lanes, templates, pixel + x, words)
                     if lanes.in_strips:
                         threshold = load(lanes, thresholds, pixel + x)
-                    for r in range(run.value):
+                    for r in range(length):
                         other = load_descriptor(lanes, patch, under + x + moves[r], words)
                         if squared.value:
                             distance = squared_distance(mine, other, shift)
@@ -114,6 +120,8 @@ def fill_costs(
     line = layout.target_columns * words.value
     large, small = max(cell, layout.block), min(cell, layout.block)
     across = -(-layout.columns // large)
+    # Sites side by side read nearly the same rows of a patch, which should still be in the cache.
+    together = grid.labels if lanes.threaded or grid.labels <= CACHED_LABELS else 1
     for item in spread(-(-layout.rows // large) * across):
         region = square(layout, item // across * large, item % across * large, large)
         for top in range(region.top, region.top + region.rows, cell):
@@ -134,19 +142,23 @@ def fill_costs(
                 )
                 stride //= words.value
                 for y in range(0, whole.rows, small):
-                    for x in range(0, whole.columns, small):
-                        sum_distances(
-                            lanes,
-                            words,
-                            squared,
-                            run,
-                            grid,
-                            layout,
-                            mine,
-                            thresholds,
-                            patch,
-                            y * stride + x,
-                            stride,
-                            square(layout, top + y, left + x, small),
-                            costs,
-                        )
+                    for first in range(0, grid.labels, together):
+                        down = first, min(first + together, grid.labels)
+                        for x in range(0, whole.columns, small):
+                            part = square(layout, top + y, left + x, small)
+                            sum_distances(
+                                lanes,
+                                words,
+                                squared,
+                                run,
+                                grid,
+                                layout,
+                                mine,
+                                thresholds,
+                                patch,
+                                y * stride + x,
+                                stride,
+                                part,
+                                down,
+                                costs,
+                            )

@@ -16,6 +16,7 @@ from dfm.solvers.trws.problem import NARROW, Level, Problem
 from dfm.solvers.trws.strip_kernels import gather_strips
 from dfm.solvers.trws.strips import STRIPS, Strips
 
+LONGEST_RUN = 20  # of descriptors on a CPU, whose first cache then holds its pixels
 Moves = NDArray[np.int16]  # displacements (y, x, 2, pair)
 
 
@@ -69,7 +70,7 @@ class _LevelSolver:
             fill_costs,
             words=Constant(self._words),
             squared=Constant(int(data.shift is not None)),
-            run=Constant(_labels_at_once(grid.labels, self._batch.lanes)),
+            run=Constant(_labels_at_once(grid.labels, self._batch.lanes, self._words)),
             grid=grid,
             layout=layout,
             patches=self._patches,
@@ -187,8 +188,10 @@ class PairInStrips(_LevelSolver):
         return table
 
 
-def _labels_at_once(labels: int, lanes: Lanes) -> int:
+def _labels_at_once(labels: int, lanes: Lanes, words: int) -> int:
     """Each run reads the templates again. On a GPU, whose lanes read apart, that costs the most."""
+    if words > 1 and not lanes.threaded:
+        return LONGEST_RUN
     runs = (3, 5, 9, 13) if lanes.threaded else (3, 5, 9)
     overhead = 16 if lanes.threaded else 0.5
     return min(runs, key=lambda n: -(-labels // n) * (overhead + n))
