@@ -5,9 +5,10 @@ import time
 import uuid
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from dataclasses import replace
 from queue import Empty, SimpleQueue
 from weakref import WeakSet
 
@@ -43,7 +44,9 @@ class Driver:
         try:
             while True:
                 if time.monotonic() - looked >= WATCH_SECONDS:
-                    threads, looked = sum(self._connection.watch().values()), time.monotonic()
+                    workers, looked = self._connection.watch(), time.monotonic()
+                    threads = sum(workers.values())
+                    self._free_jobs_of_lost(workers)
                 self._top_up(jobs, JOBS_PER_THREAD * max(2, threads))
                 if not self._flying:
                     return
@@ -79,7 +82,16 @@ class Driver:
             job.arguments = ()  # later jobs may name it for as long as the run lasts
             future.add_done_callback(lambda _, job=job: self._finished.put(job))
 
+    def _free_jobs_of_lost(self, workers: Collection[str]) -> None:
+        """If no worker is left at that moment, Dask never gives them to one that joins later."""
+        for job in [job for job in self._flying if job.worker and job.worker not in workers]:
+            with suppress(OSError):  # the next look reports a lost scheduler
+                self._flying.pop(job).cancel()
+            self._follow_ups.append(replace(job, worker=None))
+
     def _collect(self, job: Job) -> None:
+        if job not in self._flying:  # it has been freed
+            return
         try:
             result = self._flying.pop(job).result()
         except CancelledError as error:

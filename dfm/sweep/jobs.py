@@ -14,7 +14,7 @@ class Job:
     arguments: tuple[Any, ...]
     after: Sequence["Job"] = ()
     then: Callable[[TaskResult], Iterator["Job"]] = field(default=lambda _: iter(()))  # on success
-    worker: str | None = None
+    worker: str | None = None  # only for a job that has no arguments, and that none waits for
 
     def __str__(self) -> str:
         return f"{self.function.__name__} of {self.run.config.name}"

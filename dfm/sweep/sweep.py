@@ -322,9 +322,8 @@ def lacking_supplies(
 
 def _with_rehearsals(fits: Iterator[Job], workers: Sequence[str]) -> Iterator[Job]:
     for first in islice(fits, 1):
-        first.worker = workers[0]
-        yield first
         yield from (Job(first.run, tasks.rehearse, (), worker=name) for name in workers[1:])
+        yield first  # to the worker that is left
     yield from fits
 
 

@@ -10,6 +10,7 @@ import time
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
@@ -23,8 +24,11 @@ import dfm
 from dfm.methods.matching import Matching
 from dfm.store import config as stored
 from dfm.store import location
-from dfm.sweep import cluster_check, local, preflight, tls
+from dfm.store.config import ConfigStore
+from dfm.sweep import cluster_check, driver, local, preflight, tls
 from dfm.sweep.cluster import ClusterOptions, seconds
+from dfm.sweep.jobs import Job
+from dfm.sweep.worker_state import ConfigRun, TaskResult
 
 pytestmark = pytest.mark.usefixtures("remembered_poses")
 
@@ -114,12 +118,12 @@ def test_no_workers_and_a_time_limit_stop_a_run_that_resumes(sweep, manifest, cl
 def test_status_shows_a_live_rate_and_sigterm_stops_cleanly(heads, tmp_path, call):
     out = tmp_path / "run.zarr"
     arguments = ["slow:1", "run", heads, "--out", out, "--workers", "1"]
-    with subprocess.Popen([*FAULTY, *map(str, arguments)], stderr=subprocess.PIPE) as driver:
+    with subprocess.Popen([*FAULTY, *map(str, arguments)], stderr=subprocess.PIPE) as process:
         until(lambda: (out / "p2dw-fose/run" / stored.HEARTBEAT).exists())
         assert "pairs/s, 0:" in call("status", out)[1]
-        driver.terminate()
-        errors = driver.communicate()[1].decode()
-    assert driver.returncode == 130 and "Traceback" not in errors
+        process.terminate()
+        errors = process.communicate()[1].decode()
+    assert process.returncode == 130 and "Traceback" not in errors
     assert errors.endswith(f"To go on: dfm resume {out} --workers 1\n")
     assert dfm.status(out)["configs"]["p2dw-fose"]["pairs_per_second"] is None
 
@@ -154,6 +158,25 @@ def test_a_run_that_would_not_fit_is_refused(sweep, monkeypatch):
     with pytest.raises(dfm.InputError, match=r"needs about .* MB at .* 1\.0 MB are free"):
         sweep()
     assert not sweep.out.exists()
+
+
+def test_a_job_for_a_lost_worker_goes_to_one_that_joins_later(monkeypatch):
+    monkeypatch.setattr(driver, "perform", lambda *_: TaskResult())
+    places = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
+    run, done = ConfigRun(ConfigStore(Path("config")), ("", "")), []
+    with (
+        LocalCluster(n_workers=0, processes=False, **places) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        ClusterOptions(client=client, max_time="10s").connect(1) as connection,
+    ):
+        job = Job(run, abs, (), worker="tcp://127.0.0.1:1")
+
+        def join():
+            until(lambda: cluster.scheduler.unrunnable)
+            cluster.scale(1)
+
+        driver.Driver(connection, lambda name, _: done.append(name)).run(iter([job]), join)
+    assert done == ["config"]
 
 
 def test_a_paused_worker_counts_as_none(client):
