@@ -1,6 +1,6 @@
 """Splitting probes by the values of some of their coordinates."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from math import prod
 from typing import Any
@@ -15,7 +15,8 @@ from dfm.analysis.trials import Trials
 from dfm.data.table import column_name
 from dfm.errors import InputError
 
-By = str | Sequence[str] | None
+Bins = int | Sequence[float] | None  # how many of equal width, or their edges, or each value
+By = str | Sequence[str] | Mapping[str, Bins] | None
 
 EMPTY = "(empty)"
 MOST_GROUPS = 100_000  # of crossed columns: more is a slip, such as crossing paths with subjects
@@ -41,6 +42,30 @@ def probe_coordinates(ds: xr.Dataset, by: By, *, columns_first: bool = False) ->
             raise InputError(f"the {dimension}s have no {name!r}; they have {names}")
         found.append(known[0])
     return list(dict.fromkeys(found))
+
+
+def with_bins(
+    ds: xr.Dataset, by: By, *, columns_first: bool = False
+) -> tuple[xr.Dataset, list[str]]:
+    """With a coordinate of intervals for each binned column; and the coordinates to group by."""
+    names = []
+    for given in by_names(by):
+        (name,) = probe_coordinates(ds, given, columns_first=columns_first)
+        if isinstance(by, Mapping) and (bins := by[given]) is not None:
+            ds = ds.assign_coords({f"{name}_bins": (ds[name].dims, _binned(ds, name, bins))})
+            name += "_bins"
+        names.append(name)
+    return ds, list(dict.fromkeys(names))
+
+
+def _binned(ds: xr.Dataset, name: str, bins: int | Sequence[float]) -> NDArray[Any]:
+    values = labels_along(ds, name)
+    if values.dtype.kind not in "iuf":
+        raise InputError(f"{name} does not hold numbers, so it has no bins")
+    try:
+        return np.asarray(pd.cut(values, bins), object)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{bins} are no bins of {name}: {error}") from error
 
 
 def distinct_values(ds: xr.Dataset, name: str) -> tuple[NDArray[Any], NDArray[np.intp]]:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from dfm.analysis import resampling
 from dfm.analysis.comparisons import Best, Comparisons
 from dfm.analysis.coordinates import config_names, coverage_names, require_matrix, with_dimensions
-from dfm.analysis.grouping import By, distinct_values, groups, probe_coordinates
+from dfm.analysis.grouping import By, distinct_values, groups, with_bins
 from dfm.analysis.matrix import Labels, loaded_if_small
 from dfm.analysis.tiles import added
 from dfm.analysis.trials import Trials, each_config
@@ -34,8 +34,7 @@ def evaluate(
     along: Mapping[str, Any] | None = None,
 ) -> xr.Dataset:
     """Figures over (config, by, along), with the coverage as coordinates."""
-    whole, along = with_dimensions(ds), dict(along or {})
-    columns = probe_coordinates(whole, by)
+    (whole, columns), along = with_bins(with_dimensions(ds), by), dict(along or {})
     rows: list[Figures] = []
     finished, pending = coverage_names(whole)
     for _, trials in each_config(loaded_if_small(whole)):

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 GRID_LINES = 20
+SHOWN_PIXELS = 520  # across, at least: a figure of one column would be tiny on a screen
 PANELS = ("template", "target", "target, warped back", "deformation")
 
 
@@ -19,15 +20,19 @@ class ShownFigure(Figure):
 
     def _repr_png_(self) -> bytes:
         file = io.BytesIO()
-        self.savefig(file, format="png")
+        self.savefig(file, format="png", dpi=max(self.dpi, SHOWN_PIXELS / self.get_figwidth()))
         return file.getvalue()
 
 
 def pair_figure(
-    template: NDArray[Any], target: NDArray[Any], field: NDArray[np.float32], margin: int
+    template: NDArray[Any],
+    target: NDArray[Any],
+    field: NDArray[np.float32],
+    margin: int,
+    figsize: tuple[float, float] | None = None,
 ) -> Figure:
     """The template, the target, the target warped back, and the template's grid on the target."""
-    figure = ShownFigure(figsize=(11, 3.8), layout="constrained")
+    figure = ShownFigure(figsize=figsize or (7, 2.3), layout="constrained")
     draw_pair(figure.subplots(1, len(PANELS)), template, target, field, margin)
     return figure
 
@@ -47,7 +52,7 @@ def draw_pair(
     images = template, target, np.where(np.isnan(x), np.nan, warped), target
     for axes, title, image in zip(row, PANELS, images, strict=True):
         axes.imshow(image, cmap="gray", vmin=0, vmax=255)
-        axes.set_title(title)
+        axes.set_title(title, fontsize="medium")
         axes.set_axis_off()
     step = max(1, round(max(x.shape) / GRID_LINES))
     axes.plot(x[:, ::step], y[:, ::step], x[::step].T, y[::step].T, color="gold", linewidth=0.7)

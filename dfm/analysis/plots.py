@@ -1,9 +1,9 @@
 """`ds.dfm.plot`: each method gives a Matplotlib figure that states its coverage."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import cycle, product
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,32 +14,25 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
-from dfm.analysis import metrics
+from dfm.analysis import labelling, metrics
+from dfm.analysis.canvas import COLUMN, Canvas, Size, as_plain_text, coverage_of
 from dfm.analysis.comparisons import Comparisons, runs_of
-from dfm.analysis.coordinates import coverage_names, require_matrix, with_dimensions
-from dfm.analysis.grouping import By, probe_coordinates, spelled
-from dfm.analysis.pair_figure import ShownFigure, pair_figure
+from dfm.analysis.coordinates import config_names, coverage_names, require_matrix, with_dimensions
+from dfm.analysis.grouping import By, spelled, with_bins
+from dfm.analysis.labelling import Names, heading_of
+from dfm.analysis.named_metrics import metric_named
+from dfm.analysis.pair_figure import PANELS, ShownFigure, draw_pair, pair_figure
+from dfm.analysis.setting_grid import in_order
 from dfm.analysis.trials import Trials
 from dfm.errors import InputError
 
-DET_TICKS = np.array([0.001, 0.01, 0.1, 1, 5, 20, 50, 80, 95])
-LINE_LENGTH = 56  # of a config's name, so that it fits the figure
+Config = str | Mapping[str, Any] | None  # its name, or settings that pick it
+
+DET_TICKS = np.array([0.001, 0.1, 1, 5, 20, 50, 90])  # they fit one column's width
 SHEET_COLUMNS, CAPTION_LENGTH = 6, 20
-# On a side of the matrix, so that each cell has a pixel. Beyond that it shows its block's best.
-MOST_CELLS = 320
-
-
-def as_plain_text(label: object) -> str:
-    """Users' names stay text: not mathematics between dollars, nor hidden for a leading `_`."""
-    text = str(label).replace("$", r"\$")
-    return f" {text}" if text.startswith("_") else text
-
-
-def _labelled(name: object, found: Any) -> str:
-    unit = "pairs" if hasattr(found, "pairs") else "probes"
-    finished, pending = (int(np.sum(found[name])) for name in (unit, f"pending_{unit}"))
-    label = as_plain_text(textwrap.fill(str(name), LINE_LENGTH, break_on_hyphens=False))
-    return label + f" ({finished:,} {unit}" + (f", {pending:,} pending)" if pending else ")")
+MOST_CELLS = 256  # on a side of the matrix, so that each has a pixel. Past it, a block's best shows
+MOST_NUMBERED = 11  # columns of a heat map whose cells have room for their figures
+MOST_UPRIGHT_LETTERS = 36  # of all the labels under an axis
 
 
 def pair_pictures(
@@ -75,185 +68,360 @@ def _least_in_cells(
     return picture
 
 
+def _set_ticks(axes: Axes, places: Sequence[Any], labels: Sequence[str]) -> None:
+    is_crowded = len(labels) * max(map(len, labels)) > MOST_UPRIGHT_LETTERS
+    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+    axes.set_xticks(places, list(map(as_plain_text, labels)), **slant)  # type: ignore[arg-type]
+
+
+def _with_bars(canvas: Canvas, x: Any, rates: xr.DataArray, *named: Any, **usual: Any) -> None:
+    line = canvas.line(x, 100 * rates, *named, **usual)
+    if "low" in rates.coords:
+        ends = 100 * rates.low, 100 * rates.high
+        canvas.axes.vlines(x, *ends, line.get_color(), alpha=0.5, linewidth=line.get_linewidth())
+
+
 class Plots:
+    """Each plot follows your `rcParams`, and is one column wide unless those say otherwise.
+
+    All take `ax`, to draw in axes of yours, or `figsize`. Those of several configs take `labels`:
+    your name for each config to show, in your order. Other keywords go to Matplotlib's `plot`,
+    `stairs` or `imshow`.
+    """
+
     def __init__(self, ds: xr.Dataset) -> None:
         self._ds = with_dimensions(ds)
 
-    def cmc(self, ranks: int | None = 50, by: By = None) -> Figure:
-        figure, axes = self._start("rank", "identified, %")
-        for name, curve in self._curves(self._ds.dfm.cmc(ranks, by), by):
-            axes.plot(curve["rank"], 100 * curve, ".-", label=_labelled(name, curve))
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        return self._finish(figure, axes)
+    def cmc(
+        self,
+        ranks: int | None = 50,
+        by: By = None,
+        *,
+        labels: Names | None = None,
+        ax: Axes | None = None,
+        figsize: Size | None = None,
+        **style: Any,
+    ) -> Figure:
+        """Rank-k against k, up to `ranks`, for each config and each group of `by`."""
+        canvas = Canvas("rank", "identified, %", ax, figsize)
+        for name, curve in self._curves(lambda ds, by: ds.dfm.cmc(ranks, by), by, labels):
+            canvas.line(curve["rank"], 100 * curve, name, coverage_of(curve), style)
+        canvas.axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+        return self._finish(canvas)
 
-    def distractors(self, ranks: Sequence[int] = (1, 10)) -> Figure:
+    def distractors(
+        self,
+        ranks: Sequence[int] = (1, 10),
+        *,
+        labels: Names | None = None,
+        ax: Axes | None = None,
+        figsize: Size | None = None,
+        **style: Any,
+    ) -> Figure:
         """Rank-k against the number of distractors."""
-        figure, axes = self._start("distractors", "identified, %")
-        for name, curves in self._curves(self._ds.dfm.rank_by_distractors(ranks), None):
-            colour = None
-            for curve, style in zip(curves, cycle(("o-", "s--", "^:"))):
-                label = _labelled(f"{name}, rank-{curve['rank'].item()}", curve)
-                (line,) = axes.plot(curve.distractors, 100 * curve, style, c=colour, label=label)
-                colour = line.get_color()
-        axes.set_xscale("symlog", linthresh=10)  # so that 0 has a place
-        return self._finish(figure, axes)
+        canvas = Canvas("distractors", "identified, %", ax, figsize)
+        for name, curves in self._curves(
+            lambda ds, _: ds.dfm.rank_by_distractors(ranks), None, labels
+        ):
+            for curve in curves:
+                own = f"{name}, rank-{curve['rank'].item()}"
+                canvas.line(curve.distractors, 100 * curve, own, coverage_of(curve), style)
+        canvas.axes.set_xscale("symlog", linthresh=10)  # so that 0 has a place
+        return self._finish(canvas)
 
-    def roc(self, by: By = None) -> Figure:
-        figure, axes = self._start("false match rate", "true match rate, %")
-        for name, curve in self._curves(self._ds.dfm.roc(by), by):
-            axes.plot(
-                curve.fmr.where(curve.fmr > 0), 100 - 100 * curve.fnmr, label=_labelled(name, curve)
-            )
-        axes.set(
-            xscale="log",
-            xlim=(None, 1)
-            if any(np.isfinite(n.get_xdata()).any() for n in axes.lines)
-            else (1e-3, 1),
-        )
-        return self._finish(figure, axes)
+    def roc(
+        self,
+        by: By = None,
+        *,
+        labels: Names | None = None,
+        ax: Axes | None = None,
+        figsize: Size | None = None,
+        **style: Any,
+    ) -> Figure:
+        """The true match rate against the false match rate."""
+        canvas = Canvas("false match rate", "true match rate, %", ax, figsize)
+        for name, curve in self._curves(lambda ds, by: ds.dfm.roc(by), by, labels):
+            rates = curve.fmr.where(curve.fmr > 0), 100 - 100 * curve.fnmr
+            canvas.line(*rates, name, coverage_of(curve), style)
+        has_points = any(np.isfinite(line.get_xdata()).any() for line in canvas.axes.lines)
+        canvas.axes.set(xscale="log", xlim=(None if has_points else 1e-3, 1))
+        return self._finish(canvas)
 
-    def det(self, by: By = None) -> Figure:
-        figure, axes = self._start("false match rate, %", "false non-match rate, %")
-        scale = (lambda p: ndtri(np.clip(p / 100, 1e-7, 1 - 1e-7)), lambda z: 100 * ndtr(z))
-        for name, curve in self._curves(self._ds.dfm.roc(by), by):
+    def det(
+        self,
+        by: By = None,
+        *,
+        labels: Names | None = None,
+        ax: Axes | None = None,
+        figsize: Size | None = None,
+        **style: Any,
+    ) -> Figure:
+        """The two error rates against each other, on the scale of normal deviates."""
+        canvas = Canvas("false match rate, %", "false non-match rate, %", ax, figsize)
+        axes, least = canvas.axes, np.array([1.0, 1.0])
+        for name, curve in self._curves(lambda ds, by: ds.dfm.roc(by), by, labels):
             # A rate of 0 would be drawn at the edge, through rates that no trial has measured.
-            measured = (curve.fmr > 0) & (curve.fnmr > 0)
-            axes.plot(
-                100 * curve.fmr.where(measured), 100 * curve.fnmr, label=_labelled(name, curve)
-            )
+            is_measured = ((curve.fmr > 0) & (curve.fnmr > 0)).values
+            rates = 100 * np.array([curve.fmr, curve.fnmr])[:, is_measured]
+            least = np.minimum(least, rates.min(axis=1, initial=100))
+            own = name if is_measured.any() or curve.fmr.isnull().all() else f"{name}: no errors"
+            canvas.line(rates[0], rates[1], own, coverage_of(curve), style)
+        scale = (lambda p: ndtri(np.clip(p / 100, 1e-7, 1 - 1e-7)), lambda z: 100 * ndtr(z))
         axes.set_xscale("function", functions=scale)
         axes.set_yscale("function", functions=scale)
-        for axis, ticks in ((axes.xaxis, DET_TICKS), (axes.yaxis, DET_TICKS[2:])):
-            axis.set_ticks(ticks, [f"{tick:g}" for tick in ticks])
-        axes.set(xlim=DET_TICKS[[0, -1]], ylim=DET_TICKS[[2, -1]])
-        return self._finish(figure, axes)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_ticks(DET_TICKS, [f"{tick:g}" for tick in DET_TICKS])
+        axes.set(xlim=(0.8 * least[0], 95), ylim=(0.8 * least[1], 95))
+        return self._finish(canvas)
 
-    def distributions(self, config: str | None = None) -> Figure:
-        tests, title = self._one(config)
-        figure, axes = self._start("score (lower is more alike)", "density")
+    def distributions(
+        self,
+        config: Config = None,
+        *,
+        ax: Axes | None = None,
+        figsize: Size | None = None,
+        **style: Any,
+    ) -> Figure:
+        """Histograms of one config's genuine and impostor scores."""
+        canvas = Canvas("score (lower is more alike)", "density", ax, figsize)
+        tests = self._tests(config, canvas)
         tally = tests.take(tests.complete).claims().scores.tally
         edges = np.histogram_bin_edges([*tally.bins.least, *tally.bins.greatest], 60)
         # As in NumPy's histograms, a bar includes its lower edge, and the last one both.
         passed = tally.accepted(np.append(np.nextafter(edges[:-1], -np.inf), edges[-1]))
-        for name, side in zip(("genuine", "impostor"), passed, strict=True):
+        looks: dict[str, dict[str, Any]] = {
+            "genuine": {"fill": True, "alpha": 0.55},
+            "impostor": {},
+        }
+        for (name, look), side in zip(looks.items(), passed, strict=True):
             density = np.diff(side) / max(1, side[-1]) / np.diff(edges)
-            axes.stairs(density, edges, fill=True, alpha=0.55, label=f"{name} ({side[-1]:,})")
-        axes.set_title(title, fontsize="medium")
-        return self._finish(figure, axes)
+            canvas.name(
+                canvas.axes.stairs(density, edges, **look | style), f"{name} ({side[-1]:,})"
+            )
+        return self._finish(canvas)
 
-    def matrix(self, config: str | None = None) -> Figure:
-        """Both axes are sorted by subject, so genuine pairs form a diagonal. Grey has no score."""
+    def matrix(
+        self,
+        config: Config = None,
+        *,
+        ax: Axes | None = None,
+        figsize: Size | None = None,
+        **style: Any,
+    ) -> Figure:
+        """Both axes are sorted by subject, so genuine pairs form a diagonal."""
         require_matrix(self._ds, "this plot")
-        tests, title = self._one(config)
-        figure, axes = self._start("gallery, by subject", "probes, by subject")
+        canvas = Canvas("gallery, by subject", "probes, by subject", ax, figsize)
+        tests = self._tests(config, canvas)
         labels = tests.matrix.labels
         down = np.zeros(len(labels.probes), np.intp)
         down[tests.row] = _cells_by_subject(tests.subject)
         least = partial(
             _least_in_cells, down=down, across=_cells_by_subject(labels.gallery["subject"])
         )
-        score = tests.tiles.map(least).reduce(np.minimum)
         extent = 0, len(labels.gallery), max(1, len(tests)), 0
-        image = axes.imshow(
-            np.ma.masked_invalid(score), aspect="auto", interpolation="nearest", extent=extent
-        )
-        axes.set(facecolor="0.7")
-        axes.set_title(title, fontsize="medium")
-        axes.grid(False)
-        figure.colorbar(image, label="score (lower is more alike)")
-        return figure
+        score = tests.tiles.map(least).reduce(np.minimum)
+        canvas.picture(score, "score (lower is more alike)", {"extent": extent} | style)
+        return self._finish(canvas)
 
-    def rank1(self, by: str) -> Figure:
-        """Rank-1 against a probe coordinate, such as the pose, with 95% intervals."""
-        rates = self._ds.dfm.rank1(by, interval=True)
-        if rates.ndim != 2:
-            raise InputError("this plot takes one coordinate")
-        by = str(rates.dims[1])
-        figure, axes = self._start(by.removeprefix("probe_"), "rank-1, %")
-        values = rates[by].values
-        numeric = values.dtype.kind in "if" and not np.isnan(values).any()
-        x = values if numeric else [as_plain_text(spelled(value)) for value in values]
-        style = "o" if isinstance(x, list) else "o-"
-        for name, rate in self._curves(rates, None):
-            (line,) = axes.plot(x, 100 * rate, style, label=_labelled(name, rate))
-            axes.vlines(x, 100 * rate.low, 100 * rate.high, line.get_color(), alpha=0.5)
-        return self._finish(figure, axes)
+    def metric(
+        self,
+        by: By,
+        metric: str = "rank1",
+        *,
+        interval: bool = True,
+        labels: Names | None = None,
+        ax: Axes | None = None,
+        figsize: Size | None = None,
+        **style: Any,
+    ) -> Figure:
+        """A metric against one probe column, such as the pose, or against its bins."""
+        named, (_, columns) = metric_named(metric), with_bins(self._ds, by)
+        if len(columns) != 1:
+            raise InputError("this plot takes one coordinate; `heatmap` takes two")
+        canvas = Canvas(heading_of(columns[0]), f"{named.heading}, %", ax, figsize)
+        for name, rates in self._curves(
+            lambda ds, _: named.of(ds, by, interval=interval), None, labels
+        ):
+            x, usual = rates[columns[0]].values, {}
+            if x.dtype.kind not in "iuf" or np.isnan(x).any():
+                _set_ticks(canvas.axes, range(len(x)), list(map(spelled, x)))
+                is_ordered = columns[0].endswith("_bins")
+                x, usual = np.arange(len(x)), {} if is_ordered else {"linestyle": "none"}
+            _with_bars(canvas, x, rates, name, coverage_of(rates), style, **usual)
+        return self._finish(canvas)
 
-    def setting(self, key: str) -> Figure:
-        """Rank-1 error against a swept setting. Configs that differ in it alone share a line."""
-        rates, settings = self._ds.dfm.rank1(), self._ds.dfm.settings()
+    def rank1(self, by: By, **options: Any) -> Figure:
+        """`metric` for rank-1."""
+        return self.metric(by, "rank1", **options)
+
+    def setting(
+        self,
+        key: str,
+        metric: str = "error",
+        *,
+        interval: bool = False,
+        ax: Axes | None = None,
+        figsize: Size | None = None,
+        **style: Any,
+    ) -> Figure:
+        """A metric against a swept setting. Configs that differ in it alone share a line."""
+        named, settings = metric_named(metric), self._ds.dfm.settings()
         if key not in settings:
             raise InputError(f"no selected config has a setting {key!r}")
-        lines: dict[str, list[tuple[Any, str]]] = {}
-        for name, row in settings[settings[key].notna()].iterrows():
-            lines.setdefault(row.drop(key).to_json(), []).append((row[key], str(name)))
-        values = sorted(
-            {v for line in lines.values() for v, _ in line}, key=lambda v: (isinstance(v, str), v)
-        )
-        numeric = not any(isinstance(value, str | bool) for value in values)
-        place = {value: value if numeric else n for n, value in enumerate(values)}
-        figure, axes = self._start(key, "rank-1 error, %")
-        for line in lines.values():
-            x, names = zip(*sorted((place[value], name) for value, name in line), strict=True)
-            solver, _, rest = names[0].partition("@")
-            kept = ",".join(part for part in rest.split(",") if not part.startswith(f"{key}="))
-            rate = rates.sel(config=list(names))
-            label = _labelled(
-                f"{solver}@{kept}".rstrip("@"), rate[int(np.argmin(rate.probes.values))]
+        own = settings[key].dropna()
+        ds = self._ds.sel(config=list(own.index))
+        rates, others = named.of(ds, interval=interval), labelling.differences(ds)
+        assert others is not None
+        others, values = others.drop(columns=key, errors="ignore"), in_order(own)
+        is_numeric = not any(isinstance(value, str | bool) for value in values)
+        place = {value: value if is_numeric else n for n, value in enumerate(values)}
+        lines: dict[str, list[tuple[float, str]]] = {}
+        for name, value in own.items():
+            words = labelling.in_words(others.loc[str(name)])  # type: ignore[arg-type]
+            lines.setdefault(words, []).append((place[value], str(name)))
+        canvas = Canvas(key, f"{named.heading}, %", ax, figsize)
+        for words, points in lines.items():
+            x, names = zip(*sorted(points), strict=True)
+            line = rates.sel(config=list(names))
+            fewest = line[int(np.argmin(line[coverage_names(ds)[0]].values))]
+            _with_bars(
+                canvas, x, line, words or names[0].partition("@")[0], coverage_of(fewest), style
             )
-            axes.plot(x, 100 - 100 * rate, "o-", label=label)
-        axes.set_xticks(list(place.values()), [as_plain_text(v).removesuffix(".0") for v in values])
-        return self._finish(figure, axes)
+        if not is_numeric or len(values) <= MOST_NUMBERED:
+            _set_ticks(canvas.axes, list(place.values()), list(map(labelling.value_text, values)))
+        return self._finish(canvas)
 
-    def pair(self, config: Any = None, probe: Any = None, gallery: Any = None) -> Figure:
-        """The template, the target, the target warped back, and the deformation grid."""
-        return pair_figure(*pair_pictures(self._ds, config, probe, gallery))
+    def heatmap(
+        self,
+        by: By,
+        metric: str = "rank1",
+        config: Config = None,
+        *,
+        ax: Axes | None = None,
+        figsize: Size | None = None,
+        **style: Any,
+    ) -> Figure:
+        """One config's metric over two probe columns: the first across, and the second upwards."""
+        named, name = metric_named(metric), labelling.chosen_config(self._ds, config)
+        rates = named.of(self._ds.sel(config=name), by)
+        if rates.ndim != 2:
+            raise InputError("a heat map takes two columns, such as by=['pan', 'tilt']")
+        across, upwards = map(str, rates.dims)
+        canvas = Canvas(heading_of(across), heading_of(upwards), ax, figsize)
+        canvas.title(labelling.short_names(self._ds)[name], coverage_of(rates))
+        is_numbered = rates.sizes[across] <= MOST_NUMBERED
+        style = {"origin": "lower"} | style
+        canvas.picture(100 * rates.values.T, f"{named.heading}, %", style, numbered=is_numbered)
+        ticks = [list(map(spelled, rates[side].values)) for side in (across, upwards)]
+        _set_ticks(canvas.axes, range(len(ticks[0])), ticks[0])
+        canvas.axes.set_yticks(range(len(ticks[1])), list(map(as_plain_text, ticks[1])))
+        return self._finish(canvas)
 
-    def faces(self, config: Any = None, most: int = 24) -> Figure:
-        """The crops that fit a face worst, as they are matched."""
+    def time(
+        self,
+        metric: str = "rank1",
+        *,
+        seconds: Mapping[str, float] | None = None,
+        interval: bool = False,
+        labels: Names | None = None,
+        ax: Axes | None = None,
+        figsize: Size | None = None,
+        **style: Any,
+    ) -> Figure:
+        """A metric against the time of a pair, with a point for each config.
+
+        It times each config here, by `ds.dfm.pair_seconds`, unless `seconds` has its name.
+        """
+        named, given = metric_named(metric), seconds or {}
+        canvas = Canvas("ms a pair, on one core", f"{named.heading}, %", ax, figsize)
+        for name, rate in self._curves(lambda ds, _: named.of(ds, interval=interval), None, labels):
+            config = rate.config.item()
+            taken = given[config] if config in given else self._ds.dfm.pair_seconds(config)
+            point = rate.expand_dims("point")
+            _with_bars(
+                canvas, [1e3 * taken], point, name, coverage_of(rate), style, linestyle="none"
+            )
+        times = np.concatenate([np.ravel(line.get_xdata()) for line in canvas.axes.lines])
+        if np.max(times) > 10 * np.min(times):
+            canvas.axes.set_xscale("log")
+            canvas.axes.xaxis.set_major_formatter("{x:g}")
+        return self._finish(canvas)
+
+    def pair(
+        self,
+        config: Any = None,
+        probe: Any = None,
+        gallery: Any = None,
+        *,
+        ax: Sequence[Axes] | None = None,
+        figsize: Size | None = None,
+    ) -> Figure:
+        """The template, the target, the target warped back, and the grid. `ax` is four axes."""
+        pictures = pair_pictures(self._ds, config, probe, gallery)
+        if ax is None:
+            return pair_figure(*pictures, figsize=figsize)
+        panels = _several(ax, len(PANELS))
+        draw_pair(panels, *pictures)
+        return panels[0].get_figure(root=True)  # type: ignore[no-any-return]
+
+    def faces(
+        self,
+        config: Any = None,
+        most: int = 24,
+        *,
+        ax: Sequence[Axes] | None = None,
+        figsize: Size | None = None,
+        **style: Any,
+    ) -> Figure:
+        """The crops that fit a face worst, as they are matched. `ax` is axes for `most`."""
         accessor = self._ds.dfm
         config = 0 if config is None else config
         worst = accessor.faces(config).dropna(subset="fit").nsmallest(most, "fit")
         if worst.empty:
             raise InputError("no face has a fit: only the aligners `pose` and `upright` measure it")
-        rows = -(-len(worst) // SHEET_COLUMNS)
-        figure = ShownFigure(figsize=(6.4, 1.4 * rows), layout="constrained")
-        for n, face in enumerate(worst.itertuples()):
-            image = {"gallery" if face.role == "gallery" else "probe": face.path}
-            axes = figure.add_subplot(rows, SHEET_COLUMNS, n + 1)
-            axes.imshow(accessor.prepared(config, **image)["picture"], cmap="gray")
-            name = "\n".join(textwrap.wrap(face.path[-2 * CAPTION_LENGTH :], CAPTION_LENGTH))
-            axes.set_title(f"{as_plain_text(name)}\nfit {face.fit:.2f}", fontsize=6)
+        if ax is None:
+            rows = -(-len(worst) // SHEET_COLUMNS)
+            size = figsize or (2 * COLUMN[0], 1.5 * rows)
+            panels = np.ravel(ShownFigure(size, layout="constrained").subplots(rows, SHEET_COLUMNS))
+        else:
+            panels = _several(ax, most)
+        for axes in panels:
             axes.set_axis_off()
-        return figure
+        for axes, face in zip(panels, worst.itertuples(), strict=False):
+            image = {"gallery" if face.role == "gallery" else "probe": face.path}
+            axes.imshow(accessor.prepared(config, **image)["picture"], **{"cmap": "gray"} | style)
+            name = "\n".join(textwrap.wrap(face.path[-2 * CAPTION_LENGTH :], CAPTION_LENGTH))
+            axes.set_title(f"{as_plain_text(name)}\nfit {face.fit:.2f}", fontsize="x-small")
+        return panels[0].get_figure(root=True)  # type: ignore[no-any-return]
 
-    def _one(self, config: str | None) -> tuple[Trials, str]:
-        one = metrics.pick_config(self._ds, config)
-        tests = Trials.of(one).tests()
-        finished, pending = coverage_names(one)
+    def _tests(self, config: Config, canvas: Canvas) -> Trials:
+        """Of one config, which the canvas then has as its title."""
+        name = labelling.chosen_config(self._ds, config)
+        one = metrics.pick_config(self._ds, name)
+        tests, (finished, pending) = Trials.of(one).tests(), coverage_names(one)
         coverage = xr.Dataset({finished: tests.complete.sum(), pending: (~tests.complete).sum()})
-        return tests, _labelled(one.config.item(), coverage)
+        canvas.title(labelling.short_names(self._ds)[name], coverage_of(coverage))
+        return tests
 
-    def _curves(self, found: Any, by: By) -> list[tuple[str, Any]]:
-        curves = [(str(name), found.isel(config=n)) for n, name in enumerate(found.config.values)]
-        columns = probe_coordinates(self._ds, by)
-        parts = []
-        for name, curve in curves:
+    def _curves(
+        self, compute: Callable[[xr.Dataset, By], Any], by: By, labels: Names | None
+    ) -> Iterator[tuple[str, Any]]:
+        """The figures of each config and group, with their name."""
+        ds, columns = with_bins(labelling.in_users_order(self._ds, labels), by)
+        found, names = compute(ds, columns), labels or labelling.short_names(ds)
+        is_named = len(names) > 1 or labels or not columns
+        for name in config_names(ds):
             for places in product(*(range(found.sizes[column]) for column in columns)):
-                part = curve.isel(dict(zip(columns, places, strict=True)))
-                values = (spelled(part[column].item()) for column in columns)
-                parts.append((", ".join([name, *values]), part))
-        return parts
+                part = found.sel(config=name).isel(dict(zip(columns, places, strict=True)))
+                words = [f"{heading_of(c)} {spelled(part[c].item())}" for c in columns]
+                if not columns or any(part[count].any() for count in coverage_names(ds)):
+                    yield ", ".join([names[name], *words] if is_named else words), part
 
-    def _start(self, x: str, y: str) -> tuple[Figure, Axes]:
-        figure = ShownFigure(figsize=(6.4, 4.4), layout="constrained")
-        axes = figure.subplots()
-        axes.set(xlabel=as_plain_text(x), ylabel=y)
-        axes.grid(alpha=0.3)
-        if self._ds.attrs.get("incomplete"):
-            figure.suptitle("incomplete database", color="firebrick", fontsize="medium")
-        return figure, axes
+    def _finish(self, canvas: Canvas) -> Figure:
+        return canvas.finish(is_incomplete=bool(self._ds.attrs.get("incomplete")))
 
-    def _finish(self, figure: Figure, axes: Axes) -> Figure:
-        axes.legend(fontsize="small")
-        return figure
+
+def _several(given: Any, count: int) -> Any:
+    if np.size(given) != count:
+        raise InputError(f"this plot has {count} panels, so `ax` must be as many axes")
+    return np.ravel(given)

@@ -9,8 +9,9 @@ import xarray as xr
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from dfm.analysis.canvas import as_plain_text
 from dfm.analysis.pair_figure import PANELS, ShownFigure, draw_pair, draw_points
-from dfm.analysis.plots import as_plain_text, pair_pictures
+from dfm.analysis.plots import pair_pictures
 from dfm.analysis.published import OURS, Line, Results
 from dfm.data.experiments import Cell, Experiment
 from dfm.errors import InputError

@@ -1,6 +1,7 @@
 """A sweep's figures, and their tables as text, Markdown and LaTeX."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ import xarray as xr
 from dfm.analysis import folds, metrics
 from dfm.analysis.coordinates import config_names, coverage_names, is_list, with_dimensions
 from dfm.analysis.distractors import Distractors, are_distractors, distractor_counts
-from dfm.analysis.grouping import By, groups, probe_coordinates, spelled
+from dfm.analysis.grouping import By, groups, spelled, with_bins
 from dfm.analysis.matrix import loaded_if_small
 from dfm.analysis.published import reported_tables
-from dfm.analysis.tables import ReportTable, latex_text, markdown_text, printable
+from dfm.analysis.tables import Printed, ReportTable
 from dfm.analysis.trials import MASKED, Trials, each_config
 from dfm.analysis.verification import trials_needed
 from dfm.data.manifest import FOLD
@@ -132,17 +133,18 @@ def _without_nan(value: Any) -> Any:
     return None if np.isnan(value) else value
 
 
-class Report:
+class Report(Printed):
     """`figures` is what `--json` prints: fractions by config, or None where there is none."""
 
     def __init__(self, ds: xr.Dataset, by: By = None) -> None:
         ds = with_dimensions(ds)
         config_names(ds)
-        self.ds = ds = loaded_if_small(ds)
+        ds = loaded_if_small(ds)
         self.protocol = ds.dfm.protocol()
         usual = [self.protocol.get("by"), *(p["by"] for p in self.protocol.get("published", ()))]
         compared = (name for name in usual if f"probe_{name}" in ds)
-        self.by = probe_coordinates(ds, by or next(compared, None), columns_first=True)
+        ds, self.by = with_bins(ds, by or next(compared, None), columns_first=True)
+        self.ds = ds
         self._group_names: dict[str, str] = {}  # for a table, by the key in the figures
         self.figures: dict[str, dict[str, Any]] = {}
         for name, trials in each_config(ds):
@@ -165,7 +167,10 @@ class Report:
 
     def _group_key(self, values: tuple[Any, ...]) -> str:
         named = zip(self.by, map(spelled, values), strict=True)
-        name = ", ".join(f"{column.removeprefix('probe_')} {value}" for column, value in named)
+        name = ", ".join(
+            f"{column.removeprefix('probe_').removesuffix('_bins')} {value}"
+            for column, value in named
+        )
         key = spelled(values[0]) if len(values) == 1 else name
         self._group_names[key] = name
         return key
@@ -234,13 +239,13 @@ class Report:
                 name,
                 label,
                 f"{found[unit]:,} of {found[unit] + found[pending]:,}",
-                *(_cell(found, key) for key in keys),
+                *(cell_text(found, key) for key in keys),
             ]
             for name, label, found in rows
         ]
         tables = [ReportTable(title, pd.DataFrame(cells, columns=headings))]
         distracted = [
-            [name, f"{int(count):,}", _cell(rates, "rank1"), _cell(rates, "rank10")]
+            [name, f"{int(count):,}", cell_text(rates, "rank1"), cell_text(rates, "rank10")]
             for name, found in self.figures.items()
             for count, rates in found.get(DISTRACTORS, {}).items()
         ]
@@ -288,20 +293,26 @@ class Report:
             )
         return rows if ours else []
 
-    def text(self) -> str:
-        return "\n\n".join(
-            [*(table.text() for table in self.tables()), *map(printable, self.notes())]
-        )
 
-    def markdown(self) -> str:
-        return "\n\n".join(
-            [*(table.markdown() for table in self.tables()), *map(markdown_text, self.notes())]
-        )
+class JointReport(Printed):
+    """Of several stores, by their names. Each is analysed by itself, so they may differ in all."""
 
-    def latex(self) -> str:
-        return "\n\n".join(
-            [*(table.latex() for table in self.tables()), *map(latex_text, self.notes())]
-        )
+    def __init__(self, reports: Mapping[str, Report]) -> None:
+        self.reports = reports
+        self.figures = {store: report.figures for store, report in reports.items()}
+
+    def tables(self) -> list[ReportTable]:
+        alike = defaultdict(list)
+        for store, report in self.reports.items():
+            for table in report.tables():
+                cells = table.cells.copy()
+                cells.insert(0, "store", store)
+                alike[table.title].append(cells)
+        joined = {title: pd.concat(parts, ignore_index=True) for title, parts in alike.items()}
+        return [ReportTable(title, cells.fillna("n/a")) for title, cells in joined.items()]
+
+    def notes(self) -> list[str]:
+        return [f"{store}: {note}" for store, own in self.reports.items() for note in own.notes()]
 
 
 def probe_sets(ds: xr.Dataset) -> list[str]:
@@ -310,7 +321,7 @@ def probe_sets(ds: xr.Dataset) -> list[str]:
     return [] if ds.attrs.get("impostors") else [n for n in names if f"probe_{n}" in ds.coords]
 
 
-def _cell(found: dict[str, Any], key: str) -> str:
+def cell_text(found: dict[str, Any], key: str) -> str:
     if key in found.get("needs_skipped_pairs", ()):
         return "skipped"
     if key in found.get("needs_trials", ()):

@@ -1,6 +1,7 @@
 """The part of `ds.dfm` that goes back to the store: fields, prepared images, settings."""
 
 import timeit
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from dfm.analysis.coordinates import config_names
 from dfm.analysis.faces import face_table
 from dfm.analysis.provenance import comes_from
+from dfm.analysis.setting_grid import as_configs
 from dfm.data.columns import cells_equal_to
 from dfm.errors import InputError
 from dfm.faces.framing import evenly_spaced
@@ -80,7 +82,11 @@ class StoredDetails:
     """Images are named by label, or by position in this dataset. An axis of one needs no name."""
 
     def __init__(self, ds: xr.Dataset) -> None:
-        self._ds = ds
+        self._given = ds
+
+    @cached_property
+    def _ds(self) -> xr.Dataset:
+        return as_configs(self._given)
 
     def settings(self) -> pd.DataFrame:
         """A row for each selected config that is stored."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
+from dfm.api.commands import run_command
 from dfm.api.naming_code import as_list, named_code
 from dfm.data.manifest_reading import data_folder
 from dfm.data.source import PathLike, Source, open_source
@@ -233,7 +234,10 @@ def plan(
     if any(is_default(config.method.spec) for config in configs):
         remarks.insert(0, detector.in_words)
     supplies = lacking_supplies(path, plans, {config.name: config.method for config, _ in narrowed})
-    return Sweep(path, plans, source, code, remarks, edit, supplies)
+    command = run_command(source, as_list(solver), preset, as_lists(settings), wanted, model)
+    return Sweep(
+        path, plans, source, code, remarks, edit, supplies, () if config_names else command
+    )
 
 
 def _methods(store: Store | None) -> list[MethodSpec | None]:

@@ -34,6 +34,7 @@ class Source:
     tallies: Sequence[Tally] = ()
     passed_over: Mapping[str, Sequence[str]] = field(default_factory=dict)  # files, by reason
     unused_faces: int = 0  # rows of the table of faces
+    words: tuple[str, ...] = ()  # that name it in a command, wherever that is typed
 
     @property
     def incomplete(self) -> str:
@@ -105,7 +106,18 @@ def open_source(
         listed = read_pairs(own_list)
     if listed:
         manifest = with_pairs(manifest, listed)
-    return replace(found, manifest=manifest, unused_faces=unused)
+    is_shipped = path in shipped().values()
+    named = "FRAME.csv" if path == FRAME else path.stem if is_shipped else _whole(path)
+    options: list[tuple[str, object]] = [("--data", str(manifest.folder)), ("--pattern", pattern)]
+    options += [("--faces", faces and _whole(faces)), ("--pairs", pairs and _whole(pairs))]
+    options += [("--gallery", f"{k}={','.join(map(str, v))}") for k, v in (gallery or {}).items()]
+    words = [named, *(word for name, value in options if value for word in (name, str(value)))]
+    words += [] if detect is None else ["--detect" if detect else "--no-detect"]
+    return replace(found, manifest=manifest, unused_faces=unused, words=tuple(words))
+
+
+def _whole(name: PathLike) -> str:
+    return str(name if is_remote(name) else reached_path(name))
 
 
 def _located(source: "PathLike | pd.DataFrame", folder: Path | None) -> tuple[Path, Path | None]:

@@ -182,8 +182,12 @@ class Store:
             arrays.write_attributes(self.path, {"dfm_format": FORMAT_VERSION})
             self.format = FORMAT_VERSION
 
+    @property
+    def is_scores_only(self) -> bool:
+        return bool(arrays.read_attributes(self.path).get("scores_only"))
+
     def require_faces(self) -> "Store":
-        if arrays.read_attributes(self.path).get("scores_only"):
+        if self.is_scores_only:
             raise InputError(f"{self.path} holds scores only: no faces, fields or model")
         return self
 

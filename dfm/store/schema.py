@@ -221,6 +221,7 @@ class Run(BaseModel):
     id: str
     fields: str
     folder: str  # of the images, as under a UTF-8 locale
+    command: tuple[str, ...] = ()  # of the last `run` that named it, less its store
 
     def renamed(self, run_id: str) -> "Run":
         return self.model_copy(update={"id": run_id})

@@ -60,6 +60,7 @@ class Sweep:
     remarks: Sequence[str] = ()  # on its configs
     update: Update | None = None  # of the store's manifest
     supplies: Mapping[str, Arrays] = field(default_factory=dict)  # states that come from files
+    command: tuple[str, ...] = ()  # that would start it again; a resume has none
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     claimed: bool = False  # once it is, the store holds all that a resume needs
 
@@ -238,7 +239,8 @@ class Sweep:
 
     def _run(self, plan: Plan) -> Run:
         folder = from_system(str(plan.inputs.manifest.folder))
-        return Run(id=self.run_id, fields=plan.fields.text, folder=folder)
+        command = self.command or (plan.stored.run.command if plan.stored else ())
+        return Run(id=self.run_id, fields=plan.fields.text, folder=folder, command=command)
 
     def _leaves_alone(self, plan: Plan) -> bool:
         """Whether the store has a config just as this run would leave it."""

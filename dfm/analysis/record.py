@@ -1,0 +1,155 @@
+"""What a paper's methods section needs to say of a run."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+import dask
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from dfm.analysis.coordinates import config_names, with_dimensions
+from dfm.analysis.labelling import value_text
+from dfm.analysis.tables import Printed, ReportTable
+from dfm.errors import InputError
+from dfm.store.root import Store
+from dfm.store.schema import Status
+
+_THESIS = (
+    "S. R. Arashloo. Pose-Invariant 2D Face Recognition by Matching Using Graphical Models. "
+    "PhD thesis, University of Surrey, 2010."
+)
+_FOSE = (
+    "Pishchulin, Gass, Dreuw and Ney. The Fast and the Flexible. IbPRIA 2011. "
+    "doi:10.1007/978-3-642-21257-4_7"
+)
+_TRWS = (
+    "V. Kolmogorov. Convergent tree-reweighted message passing for energy minimization. "
+    "IEEE TPAMI 28, 1568-1583, 2006."
+)
+_SIFT = (
+    "D. G. Lowe. Distinctive image features from scale-invariant keypoints. "
+    "IJCV 60(2), 91-110, 2004."
+)
+_YUNET = "Wu, Peng and Yu, 2023, for the YuNet face detector."
+_LONDON = (
+    "DeBruine and Jones, 2017, for the Face Research Lab London Set, which gave the mean views."
+)
+# Each work, with the stages that stand on it.
+CITED = {
+    _THESIS: {"block", "deformable-block", "heuristic", "rgt", "pixelwise", "fusion"},
+    _FOSE: {"p2dw", "p2dw-fose", "ctrw-s"},
+    _TRWS: {"block", "deformable-block", "heuristic", "rgt", "pixelwise", "ctrw-s"},
+    _SIFT: {"sift"},
+    _YUNET: {"yunet"},
+    _LONDON: {"pose", "upright"},
+}
+OUTCOMES = {
+    Status.DONE: "scored",
+    Status.FAILED: "failed",
+    Status.SKIPPED: "skipped",
+    Status.SAME: "of one image, left out",
+    Status.PENDING: "pending",
+}
+
+
+class Record(Printed):
+    """From `ds.dfm.record()`. `figures` has it all as plain data. Counts are of the selection."""
+
+    def __init__(self, ds: xr.Dataset) -> None:
+        ds = with_dimensions(ds)
+        settings, versions = ds.dfm.settings(), ds.dfm.versions()
+        if unstored := set(config_names(ds)) - set(settings.index):
+            raise InputError(f"{min(unstored)} is not a stored config, so it has no record")
+        store, protocol = Store(ds.attrs["store"]), ds.dfm.protocol()
+        has_faces = not store.is_scores_only
+        configs = {
+            name: {
+                "settings": settings.loc[name].dropna().to_dict(),
+                "versions": versions.loc[name].dropna().to_dict(),
+                "pairs": pairs,
+                "failed_images": ds.dfm.failures(name).to_dict("records") if has_faces else [],
+                "command": shlex.join(store.config(name).run.command),
+            }
+            for name, pairs in _pair_counts(ds).items()
+        }
+        stages = {own.rpartition(" ")[0] for own in ", ".join(versions.stages).split(", ")}
+        self.figures: dict[str, Any] = {
+            "protocol": protocol.get("title", ""),
+            "incomplete": protocol.get("incomplete", ""),
+            "differences": [*protocol.get("differences", ()), *ds.dfm.model_notes()],
+            "images": _image_counts(ds, store),
+            "configs": configs,
+            "cite": [work for work, users in CITED.items() if users & stages],
+        }
+
+    def tables(self) -> list[ReportTable]:
+        configs = self.figures["configs"]
+        images = pd.DataFrame.from_dict(self.figures["images"], "index").map("{:,}".format)
+        pairs = pd.DataFrame.from_dict({n: own["pairs"] for n, own in configs.items()}, "index")
+        pairs["failed images"] = [len(own["failed_images"]) for own in configs.values()]
+        found = [
+            ReportTable("Images", images.reset_index(names="role")),
+            ReportTable("Pairs", pairs.map("{:,}".format).reset_index(names="config")),
+        ]
+        for kind in ("settings", "versions"):
+            rows = {name: own[kind] for name, own in configs.items()}
+            frame = pd.DataFrame.from_dict(rows, "index", object)
+            found += shared_and_own(kind.capitalize(), frame)
+        return found
+
+    def notes(self) -> list[str]:
+        return list(self._notes())
+
+    def _notes(self) -> Iterator[str]:
+        facts, configs = self.figures, self.figures["configs"]
+        if facts["protocol"]:
+            yield f"Protocol: {facts['protocol']}"
+        if facts["incomplete"]:
+            yield f"The database is incomplete: {facts['incomplete']}"
+        yield from (f"Note: {difference}" for difference in facts["differences"])
+        failures = (each for own in configs.values() for each in own["failed_images"])
+        yield from dict.fromkeys(f"Failed: {f['path']} ({f['reason']})" for f in failures)
+        yield from (f"Cite: {work}" for work in facts["cite"])
+        commands = dict.fromkeys(own["command"] for own in configs.values())
+        yield from (f"To repeat it: {command} --out NEW.zarr" for command in commands if command)
+        if unknown := [name for name, own in configs.items() if not own["command"]]:
+            yield f"The store has no command for {'; '.join(unknown)}."
+
+
+def shared_and_own(title: str, by_config: pd.DataFrame) -> Iterator[ReportTable]:
+    """What all configs have in common is listed once."""
+    cells = by_config.map(value_text)
+    is_shared = cells.nunique() == 1
+    if not (own := cells.loc[:, ~is_shared]).empty:
+        yield ReportTable(f"{title} that differ", own.reset_index(names="config"))
+    if is_shared.any():
+        shared = cells.loc[:, is_shared].iloc[0]
+        named = pd.DataFrame({"name": shared.index, "value": shared.to_numpy()})
+        yield ReportTable(f"{title} of all configs", named)
+
+
+def _pair_counts(ds: xr.Dataset) -> dict[str, dict[str, int]]:
+    others = [dimension for dimension in ds.status.dims if dimension != "config"]
+    (counts,) = dask.compute({word: (ds.status == n).sum(others) for n, word in OUTCOMES.items()})
+    return {
+        name: {word: int(own[place]) for word, own in counts.items()}
+        for place, name in enumerate(config_names(ds))
+    }
+
+
+def _image_counts(ds: xr.Dataset, store: Store) -> dict[str, dict[str, int]]:
+    """A list names an image once for each of its pairs."""
+    train = store.manifest.rows("train")
+    labels = {
+        axis: (ds[axis].values, ds[f"{axis}_subject"].values) for axis in ("gallery", "probe")
+    }
+    labels["train"] = (
+        store.manifest.columns["path"][train],
+        store.manifest.columns["subject"][train],
+    )
+    return {
+        role: {"images": len(set(np.ravel(paths))), "subjects": len(set(np.ravel(subjects)))}
+        for role, (paths, subjects) in labels.items()
+    }
