@@ -30,7 +30,7 @@ Config = str | Mapping[str, Any] | None  # its name, or settings that pick it
 
 DET_TICKS = np.array([0.001, 0.1, 1, 5, 20, 50, 90])  # they fit one column's width
 SHEET_COLUMNS, CAPTION_LENGTH = 6, 20
-MOST_CELLS = 256  # on a side of the matrix, so that each has a pixel. Past it, a block's best shows
+MOST_CELLS = 160  # on a side of the matrix, so that each has a pixel. Past it, a block's best shows
 MOST_NUMBERED = 11  # columns of a heat map whose cells have room for their figures
 MOST_UPRIGHT_LETTERS = 36  # of all the labels under an axis
 

@@ -102,7 +102,7 @@ def test_a_long_name_fits_its_plots(partial):
     for figure in (named.dfm.plot.matrix(), named.dfm.plot.cmc()):
         figure.draw_without_rendering()
         axes = figure.axes[0]
-        box = (axes.get_legend() or axes.title).get_window_extent()
+        box = next(iter(figure.legends), axes.title).get_window_extent()
         assert 0 <= box.x0 < box.x1 <= figure.bbox.width
 
 
