@@ -4,10 +4,15 @@ BIN := $(VENV)/bin
 
 SERVICES := test-slurm test-sge test-s3 test-hosts test-nfs test-homes
 
-.PHONY: $(SERVICES) demo test test-all lint test-gpu faults coverage
+.PHONY: $(SERVICES) demo docs test test-all lint test-gpu faults coverage
 
 demo: $(VENV)/.installed
 	$(BIN)/dfm demo
+
+docs: $(VENV)/.docs-installed
+	$(BIN)/python docs/pictures.py
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --fresh-env docs build/manual
+	@echo "Open build/manual/index.html"
 
 # Tests on real faces run where DFM_DATA names their folder: see docs/development.md.
 # Tests often wait for other processes, so three workers keep two cores busy.
@@ -42,6 +47,10 @@ $(BIN)/python:
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
+
+$(VENV)/.docs-installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[docs]'
+	touch $@ $(VENV)/.installed
 
 $(VENV)/.dev-installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'

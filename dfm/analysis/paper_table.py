@@ -37,7 +37,7 @@ class _Column:
 
 
 class PaperTable:
-    """From `ds.dfm.table`. Its text is in percent, and `frame` holds fractions."""
+    """What `ds.dfm.table` gives. Its text is in percent, and `frame` holds fractions."""
 
     def __init__(
         self, rows: pd.DataFrame, columns: Sequence[_Column], digits: int | None, notes: list[str]
@@ -46,7 +46,7 @@ class PaperTable:
 
     @property
     def frame(self) -> pd.DataFrame:
-        """With each figure's interval, p-value and coverage in columns of their own."""
+        """A data frame. Each figure's interval, p-value and coverage has a column of its own."""
         parts = [self._rows]
         for column in self._columns:
             figures, values = column.figures, {column.heading: column.figures.values}
@@ -62,14 +62,45 @@ class PaperTable:
         return pd.concat(parts, axis="columns")
 
     def latex(self, caption: str | None = None, label: str | None = None) -> str:
-        """A `table` that needs no package. The `caption` is text, and the notes follow it."""
+        """The table as LaTeX that needs no package.
+
+        Parameters
+        ----------
+        caption
+            Plain text. The table's notes follow it.
+        label
+            For references to the table.
+
+        Examples
+        --------
+        >>> "tab:rates" in ds.dfm.table().latex("Rank-1.", label="tab:rates")
+        True
+        """
         return self._table(caption).latex(label)
 
     def markdown(self, caption: str | None = None) -> str:
+        """The table as Markdown.
+
+        Parameters
+        ----------
+        caption
+            Plain text. The table's notes follow it.
+
+        Examples
+        --------
+        >>> "p2dw-fose" in ds.dfm.table().markdown()
+        True
+        """
         return self._table(caption).markdown()
 
     def csv(self) -> str:
-        """Of `frame`."""
+        """The text of a CSV file that holds `frame`.
+
+        Examples
+        --------
+        >>> len(ds.dfm.table().csv().splitlines())
+        3
+        """
         frame = self.frame.map(lambda value: as_text(value) if isinstance(value, str) else value)
         return frame.rename(columns=as_text).to_csv(index=False)
 

@@ -82,11 +82,9 @@ def _with_bars(canvas: Canvas, x: Any, rates: xr.DataArray, *named: Any, **usual
 
 
 class Plots:
-    """Each plot follows your `rcParams`, and is one column wide unless those say otherwise.
+    """What `ds.dfm.plot` offers. Each method returns a Matplotlib figure.
 
-    All take `ax`, to draw in axes of yours, or `figsize`. Those of several configs take `labels`:
-    your name for each config to show, in your order. Other keywords go to Matplotlib's `plot`,
-    `stairs` or `imshow`.
+    A figure follows your `rcParams`, and is one column wide unless those say otherwise.
     """
 
     def __init__(self, ds: xr.Dataset) -> None:
@@ -102,7 +100,25 @@ class Plots:
         figsize: Size | None = None,
         **style: Any,
     ) -> Figure:
-        """Rank-k against k, up to `ranks`, for each config and each group of `by`."""
+        """Rank-k against k, with a curve for each config.
+
+        Parameters
+        ----------
+        ranks
+            The last k.
+        by
+            Probe columns, each of whose values gets a curve.
+        labels
+            Your name for each config to show, in your order.
+        ax, figsize
+            Axes of yours to draw in, or the size of a new figure in inches.
+        **style
+            Keywords for Matplotlib's `plot`, `stairs` or `imshow`.
+
+        Examples
+        --------
+        >>> ds.dfm.plot.cmc(5, labels={"p2dw-fose": "Ours"}, linewidth=2).savefig("cmc.pdf")
+        """
         canvas = Canvas("rank", "identified, %", ax, figsize)
         for name, curve in self._curves(lambda ds, by: ds.dfm.cmc(ranks, by), by, labels):
             canvas.line(curve["rank"], 100 * curve, name, coverage_of(curve), style)
@@ -118,7 +134,19 @@ class Plots:
         figsize: Size | None = None,
         **style: Any,
     ) -> Figure:
-        """Rank-k against the number of distractors."""
+        """Rank-k against the number of distractors.
+
+        Parameters
+        ----------
+        ranks
+            The values of k.
+        labels, ax, figsize, **style
+            As for `cmc`.
+
+        Examples
+        --------
+        >>> ds.isel(probe=slice(8)).dfm.plot.distractors([1]).savefig("distractors.pdf")
+        """
         canvas = Canvas("distractors", "identified, %", ax, figsize)
         for name, curves in self._curves(
             lambda ds, _: ds.dfm.rank_by_distractors(ranks), None, labels
@@ -138,7 +166,19 @@ class Plots:
         figsize: Size | None = None,
         **style: Any,
     ) -> Figure:
-        """The true match rate against the false match rate."""
+        """The true match rate against the false match rate.
+
+        Parameters
+        ----------
+        by
+            Probe columns, each of whose values gets a curve.
+        labels, ax, figsize, **style
+            As for `cmc`.
+
+        Examples
+        --------
+        >>> ds.dfm.plot.roc().savefig("roc.pdf")
+        """
         canvas = Canvas("false match rate", "true match rate, %", ax, figsize)
         for name, curve in self._curves(lambda ds, by: ds.dfm.roc(by), by, labels):
             rates = curve.fmr.where(curve.fmr > 0), 100 - 100 * curve.fnmr
@@ -156,7 +196,19 @@ class Plots:
         figsize: Size | None = None,
         **style: Any,
     ) -> Figure:
-        """The two error rates against each other, on the scale of normal deviates."""
+        """The two error rates against each other, on the scale of normal deviates.
+
+        Parameters
+        ----------
+        by
+            Probe columns, each of whose values gets a curve.
+        labels, ax, figsize, **style
+            As for `cmc`.
+
+        Examples
+        --------
+        >>> ds.dfm.plot.det(by="yaw").savefig("det.pdf")
+        """
         canvas = Canvas("false match rate, %", "false non-match rate, %", ax, figsize)
         axes, least = canvas.axes, np.array([1.0, 1.0])
         for name, curve in self._curves(lambda ds, by: ds.dfm.roc(by), by, labels):
@@ -182,7 +234,19 @@ class Plots:
         figsize: Size | None = None,
         **style: Any,
     ) -> Figure:
-        """Histograms of one config's genuine and impostor scores."""
+        """Histograms of one config's genuine and impostor scores.
+
+        Parameters
+        ----------
+        config
+            Its name, or settings that pick it, such as `{"delta": 3}`.
+        ax, figsize, **style
+            As for `cmc`.
+
+        Examples
+        --------
+        >>> ds.dfm.plot.distributions("p2dw-fose").savefig("scores.pdf")
+        """
         canvas = Canvas("score (lower is more alike)", "density", ax, figsize)
         tests = self._tests(config, canvas)
         tally = tests.take(tests.complete).claims().scores.tally
@@ -208,7 +272,19 @@ class Plots:
         figsize: Size | None = None,
         **style: Any,
     ) -> Figure:
-        """Both axes are sorted by subject, so genuine pairs form a diagonal."""
+        """One config's scores. Both axes are sorted by subject, so genuine pairs form a diagonal.
+
+        Parameters
+        ----------
+        config
+            Its name, or settings that pick it, such as `{"delta": 3}`.
+        ax, figsize, **style
+            As for `cmc`.
+
+        Examples
+        --------
+        >>> ds.dfm.plot.matrix("p2dw-fose", cmap="gray").savefig("matrix.pdf")
+        """
         require_matrix(self._ds, "this plot")
         canvas = Canvas("gallery, by subject", "probes, by subject", ax, figsize)
         tests = self._tests(config, canvas)
@@ -234,7 +310,23 @@ class Plots:
         figsize: Size | None = None,
         **style: Any,
     ) -> Figure:
-        """A metric against one probe column, such as the pose, or against its bins."""
+        """A metric against one probe column, such as the pose, or against its bins.
+
+        Parameters
+        ----------
+        by
+            The column, or its bins as in `{"yaw": [-90, 0, 90]}`.
+        metric
+            Such as "rank1", "error", "eer" or "fnmr@0.001".
+        interval
+            Whether to draw 95% intervals.
+        labels, ax, figsize, **style
+            As for `cmc`.
+
+        Examples
+        --------
+        >>> ds.dfm.plot.metric("yaw", "eer").savefig("eer.pdf")
+        """
         named, (_, columns) = metric_named(metric), with_bins(self._ds, by)
         if len(columns) != 1:
             raise InputError("this plot takes one coordinate; `heatmap` takes two")
@@ -251,7 +343,17 @@ class Plots:
         return self._finish(canvas)
 
     def rank1(self, by: By, **options: Any) -> Figure:
-        """`metric` for rank-1."""
+        """Rank-1 against one probe column.
+
+        Parameters
+        ----------
+        by, **options
+            As for `metric`.
+
+        Examples
+        --------
+        >>> ds.dfm.plot.rank1("yaw").savefig("rank1.pdf")
+        """
         return self.metric(by, "rank1", **options)
 
     def setting(
@@ -264,7 +366,24 @@ class Plots:
         figsize: Size | None = None,
         **style: Any,
     ) -> Figure:
-        """A metric against a swept setting. Configs that differ in it alone share a line."""
+        """A metric against a swept setting. Configs that differ in it alone share a line.
+
+        Parameters
+        ----------
+        key
+            The setting.
+        metric
+            Such as "rank1", "error", "eer" or "fnmr@0.001".
+        interval
+            Whether to draw 95% intervals.
+        ax, figsize, **style
+            As for `cmc`.
+
+        Examples
+        --------
+        >>> grid = dfm.run(faces, "grid.zarr", settings={"delta": [0, 3]}, quiet=True)
+        >>> grid.dfm.plot.setting("delta", "eer").savefig("delta.pdf")
+        """
         named, settings = metric_named(metric), self._ds.dfm.settings()
         if key not in settings:
             raise InputError(f"no selected config has a setting {key!r}")
@@ -301,7 +420,23 @@ class Plots:
         figsize: Size | None = None,
         **style: Any,
     ) -> Figure:
-        """One config's metric over two probe columns: the first across, and the second upwards."""
+        """One config's metric over two probe columns.
+
+        Parameters
+        ----------
+        by
+            The two columns. The first runs across, and the second upwards.
+        metric
+            Such as "rank1", "error", "eer" or "fnmr@0.001".
+        config
+            Its name, or settings that pick it, such as `{"delta": 3}`.
+        ax, figsize, **style
+            As for `cmc`.
+
+        Examples
+        --------
+        >>> ds.dfm.plot.heatmap(["yaw", "pitch"], config="p2dw-fose").savefig("poses.pdf")
+        """
         named, name = metric_named(metric), labelling.chosen_config(self._ds, config)
         rates = named.of(self._ds.sel(config=name), by)
         if rates.ndim != 2:
@@ -330,7 +465,21 @@ class Plots:
     ) -> Figure:
         """A metric against the time of a pair, with a point for each config.
 
-        It times each config here, by `ds.dfm.pair_seconds`, unless `seconds` has its name.
+        Parameters
+        ----------
+        metric
+            Such as "rank1", "error", "eer" or "fnmr@0.001".
+        seconds
+            The time of a pair for some configs. The others are timed here, by
+            `ds.dfm.pair_seconds`.
+        interval
+            Whether to draw 95% intervals.
+        labels, ax, figsize, **style
+            As for `cmc`.
+
+        Examples
+        --------
+        >>> ds.dfm.plot.time("eer").savefig("time.pdf")
         """
         named, given = metric_named(metric), seconds or {}
         canvas = Canvas("ms a pair, on one core", f"{named.heading}, %", ax, figsize)
@@ -356,7 +505,19 @@ class Plots:
         ax: Sequence[Axes] | None = None,
         figsize: Size | None = None,
     ) -> Figure:
-        """The template, the target, the target warped back, and the grid. `ax` is four axes."""
+        """One match: the template, the target, the target warped back, and the grid.
+
+        Parameters
+        ----------
+        config, probe, gallery
+            Each one's label or its position.
+        ax, figsize
+            Four axes of yours to draw in, or the size of a new figure in inches.
+
+        Examples
+        --------
+        >>> ds.dfm.plot.pair("p2dw-fose", "0000-1.png", "0000-0.png").savefig("warp.pdf")
+        """
         pictures = pair_pictures(self._ds, config, probe, gallery)
         if ax is None:
             return pair_figure(*pictures, figsize=figsize)
@@ -373,7 +534,23 @@ class Plots:
         figsize: Size | None = None,
         **style: Any,
     ) -> Figure:
-        """The crops that fit a face worst, as they are matched. `ax` is axes for `most`."""
+        """The crops that fit a face worst, as they are matched.
+
+        Parameters
+        ----------
+        config
+            Its name or its position. By default it is the first.
+        most
+            How many crops to draw.
+        ax, figsize
+            So many axes of yours to draw in, or the size of a new figure in inches.
+        **style
+            Keywords for Matplotlib's `imshow`.
+
+        Examples
+        --------
+        >>> ds.dfm.plot.faces(most=6).savefig("crops.pdf")
+        """
         accessor = self._ds.dfm
         config = 0 if config is None else config
         worst = accessor.faces(config).dropna(subset="fit").nsmallest(most, "fit")

@@ -55,7 +55,10 @@ OUTCOMES = {
 
 
 class Record(Printed):
-    """From `ds.dfm.record()`. `figures` has it all as plain data. Counts are of the selection."""
+    """What `ds.dfm.record` gives. Its attribute `figures` has it all as plain data.
+
+    Its counts are of the dataset's selection.
+    """
 
     def __init__(self, ds: xr.Dataset) -> None:
         ds = with_dimensions(ds)

@@ -134,7 +134,10 @@ def _without_nan(value: Any) -> Any:
 
 
 class Report(Printed):
-    """`figures` is what `--json` prints: fractions by config, or None where there is none."""
+    """What `ds.dfm.report` gives.
+
+    Its `figures` are what `--json` prints: fractions by config, or None where there is none.
+    """
 
     def __init__(self, ds: xr.Dataset, by: By = None) -> None:
         ds = with_dimensions(ds)

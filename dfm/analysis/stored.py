@@ -89,14 +89,26 @@ class StoredDetails:
         return as_configs(self._given)
 
     def settings(self) -> pd.DataFrame:
-        """A row for each selected config that is stored."""
+        """A table of all settings, with a row for each selected config that is stored.
+
+        Examples
+        --------
+        >>> ds.dfm.settings().loc["p2dw-fose", "delta"]
+        3
+        """
         rows = {
             name: spec.settings | _besides_settings(spec) for name, spec in self._specs().items()
         }
         return pd.DataFrame.from_dict(rows, "index", object)
 
     def versions(self) -> pd.DataFrame:
-        """Of each config's stages, of the reading of images, and of packages."""
+        """A table of each config's versions: of its stages, of image reading and of packages.
+
+        Examples
+        --------
+        >>> list(ds.dfm.versions().columns[:3])
+        ['results', 'stages', 'reading']
+        """
         rows = {
             name: {
                 "results": str(spec.results_version),
@@ -109,12 +121,24 @@ class StoredDetails:
         return pd.DataFrame.from_dict(rows, "index")
 
     def model_notes(self) -> list[str]:
-        """On the selected configs whose model is not what a fit on the manifest would give."""
+        """A sentence on each config whose model is borrowed, or older than an edit.
+
+        Examples
+        --------
+        >>> ds.dfm.model_notes()
+        []
+        """
         lineages = {name: spec.lineage for name, spec in self._specs().items() if spec.lineage}
         return list(filter(None, (lineage.remark(name) for name, lineage in lineages.items())))
 
     def protocol(self) -> dict[str, Any]:
-        """Its title, published figures and known differences; empty for a plain manifest."""
+        """The protocol's title, published figures and known differences. A manifest has none.
+
+        Examples
+        --------
+        >>> ds.dfm.protocol()
+        {}
+        """
         return self._store.protocol if "store" in self._ds.attrs else {}
 
     def method(self, config: Label = None) -> Pipeline:
@@ -129,6 +153,18 @@ class StoredDetails:
         """A pair's (dy, dx) from the template into the target; NaN outside the matched side.
 
         A field that was not kept is computed again, from the prepared images.
+
+        Parameters
+        ----------
+        config
+            Its name or its position, if the dataset has several.
+        probe, gallery
+            Each image's label or its position.
+
+        Examples
+        --------
+        >>> ds.dfm.field("p2dw-fose", probe="0000-1.png", gallery="0000-0.png").shape
+        (68, 60, 2)
         """
         stored = self._config(config, probe=self._label("probe", probe))
         row, column = self._index("probe", probe), self._index("gallery", gallery)
@@ -147,7 +183,20 @@ class StoredDetails:
     def prepared(
         self, config: Label = None, *, probe: Label = None, gallery: Label = None
     ) -> dict[str, Any]:
-        """One image's prepared arrays, among them its crop's `picture`."""
+        """One image's prepared arrays: its crop's `picture`, its `side`, `pose` and features.
+
+        Parameters
+        ----------
+        config
+            Its name or its position, if the dataset has several.
+        probe, gallery
+            One of the two: the image's label or its position.
+
+        Examples
+        --------
+        >>> ds.dfm.prepared("p2dw-fose", gallery=0)["picture"].shape
+        (68, 60)
+        """
         if (probe is None) == (gallery is None):
             raise InputError("name either a probe or a gallery image")
         axis: Axis = "gallery" if probe is None else "probe"
@@ -169,7 +218,22 @@ class StoredDetails:
         probe: Label = None,
         gallery: Label = None,
     ) -> NDArray[Any]:
-        """Where points of the template's frame lie in one image's file: (x, y)."""
+        """Where points of the template's frame lie in one image's file: (x, y).
+
+        Parameters
+        ----------
+        x, y
+            Columns and rows in the frame. For the target, add the field's dx and dy to them.
+        config
+            Its name or its position, if the dataset has several.
+        probe, gallery
+            One of the two: the image's label or its position.
+
+        Examples
+        --------
+        >>> ds.dfm.to_source(30, 34, "p2dw-fose", gallery=0).shape
+        (2,)
+        """
         image = self.prepared(config, probe=probe, gallery=gallery)
         return self.method(config).to_source(image, x, y)
 
@@ -177,6 +241,16 @@ class StoredDetails:
         """What matching and scoring one pair takes on one core here, reading and writing aside.
 
         It times up to 32 x 4 of this dataset's prepared images, and takes the best of three tries.
+
+        Parameters
+        ----------
+        config
+            Its name or its position, if the dataset has several.
+
+        Examples
+        --------
+        >>> ds.dfm.pair_seconds("p2dw-fose") > 0
+        True
         """
         stored, images = self._config(config), {}
         method = continue_method(stored.name, stored.spec, needed=("solver", "score"))
@@ -196,16 +270,34 @@ class StoredDetails:
         return min(timeit.repeat(match, number=1, repeat=TIMINGS)) / (rows * columns)
 
     def model(self, config: Label = None) -> dict[str, Any]:
-        """The arrays that were fitted for a config."""
+        """The arrays that were fitted for a config.
+
+        Parameters
+        ----------
+        config
+            Its name or its position, if the dataset has several.
+
+        Examples
+        --------
+        >>> "cohort" in " ".join(ds.dfm.model("p2dw-fose")) or None
+        """
         stored = self._config(config)
         if not stored.has_model:
             raise InputError(f"{stored.name} has no model yet")
         return stored.model.fitted_arrays()
 
     def faces(self, config: Label = None) -> pd.DataFrame:
-        """A row for each image of this dataset in each of its roles: its face's box, pose and fit.
+        """A table of each image's box, pose and fit, with a row for each of its roles.
 
-        Without a name, it is of the first config that has faces.
+        Parameters
+        ----------
+        config
+            Its name or its position. By default it is the first config that has faces.
+
+        Examples
+        --------
+        >>> ds.dfm.faces().placed_by.value_counts().to_dict()
+        {'box': 30}
         """
         with_faces = [name for name, spec in self._specs().items() if not spec.imported]
         if config is None and "store" in self._ds.attrs and not self._specs():
@@ -218,7 +310,18 @@ class StoredDetails:
         return pd.concat(tables, ignore_index=True)
 
     def failures(self, config: Label = None) -> pd.DataFrame:
-        """The images that failed, with their reasons."""
+        """The images that failed, with their reasons.
+
+        Parameters
+        ----------
+        config
+            Its name or its position, if the dataset has several.
+
+        Examples
+        --------
+        >>> list(ds.dfm.failures("p2dw-fose").columns)
+        ['path', 'role', 'reason']
+        """
         failed = failed_images(self._store, self._config(config, needs_faces=False))
         return pd.DataFrame(failed, columns=["path", "role", "reason"])
 

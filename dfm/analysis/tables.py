@@ -93,12 +93,33 @@ class Printed(ABC):
     def notes(self) -> list[str]: ...
 
     def text(self) -> str:
+        """The tables and their notes, as plain text.
+
+        Examples
+        --------
+        >>> "p2dw-fose" in ds.dfm.report().text()
+        True
+        """
         return self._joined(ReportTable.text, printable)
 
     def markdown(self) -> str:
+        """The tables and their notes, as Markdown.
+
+        Examples
+        --------
+        >>> "p2dw-fose" in ds.dfm.report().markdown()
+        True
+        """
         return self._joined(ReportTable.markdown, markdown_text)
 
     def latex(self) -> str:
+        """The tables and their notes, as LaTeX.
+
+        Examples
+        --------
+        >>> "p2dw-fose" in ds.dfm.report().latex()
+        True
+        """
         return self._joined(ReportTable.latex, latex_text)
 
     def _joined(self, table: Callable[[ReportTable], str], note: Callable[[str], str]) -> str:

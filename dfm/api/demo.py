@@ -12,7 +12,27 @@ YAWS = (-45, -20, 20, 45)
 
 
 def rendered_heads(folder: str | os.PathLike[str], people: int = 12) -> Path:
-    """The manifest of some synthetic people, each frontal and at four yaws. Rendered only once."""
+    """Write a synthetic database, unless it is there already.
+
+    Each person has a frontal gallery image, and probes at yaws of -45, -20, 20 and 45 degrees.
+
+    Parameters
+    ----------
+    folder
+        Where the images go.
+    people
+        How many there are.
+
+    Returns
+    -------
+    pathlib.Path
+        The manifest.
+
+    Examples
+    --------
+    >>> dfm.rendered_heads("few", people=2).name
+    'faces.csv'
+    """
     path = Path(folder).expanduser().resolve()
     if is_vacant(path):
         with staged_folder(path) as staged:

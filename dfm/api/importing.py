@@ -43,15 +43,20 @@ def import_scores(
         Which config to read, from a CSV file that has several.
     update
         Replace all the scores that were imported under this name. Without it, only gaps are filled.
+    quiet
+        Whether to print nothing.
 
     Returns
     -------
-    The whole store, as `dfm.open` gives it. Pairs that the file lacks are pending.
+    xarray.Dataset
+        The whole store, as `dfm.open` gives it. Pairs that the file lacks are pending.
 
     Examples
     --------
-    >>> ds = dfm.import_scores("run.zarr", "arcface.csv", name="arcface", higher_is_better=True)
-    >>> ds.dfm.compare("arcface", "p2dw-fose")
+    >>> _ = ds.dfm.export("bob", "theirs.csv", config="p2dw")
+    >>> both = dfm.import_scores("run.zarr", "theirs.csv", name="theirs", format="bob", quiet=True)
+    >>> both.dfm.compare("theirs", "p2dw")["difference"]
+    0.0
     """
     from dfm.analysis.dataset import open_dataset
     from dfm.analysis.summary import closing_lines

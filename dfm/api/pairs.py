@@ -46,16 +46,39 @@ class MatchedCrop:
 
 @dataclass(frozen=True)
 class Match:
-    score: float  # lower is more alike
-    raw_score: float  # before calibration, which needs a store's model
+    """What `dfm.match` gives.
+
+    Attributes
+    ----------
+    score, raw_score
+        Lower is more alike. They differ only with a store's model, which calibrates the score.
+    energy
+        What the solver minimised.
+    components
+        The score's texture and shape terms, if it has them.
+    field
+        `field[y, x]` is (dy, dx) in pixels, from the template into the target. It is NaN where
+        nothing was matched.
+    template, target
+        Each crop's `picture`, and its `to_source(x, y)`, which gives a point's place in the image.
+    """
+
+    score: float
+    raw_score: float
     energy: float
     components: dict[str, float]
-    # field[y, x] = (dy, dx) in pixels, from the template into the target; NaN where not matched
     field: NDArray[np.float32] = dataclass_field(repr=False)
     template: MatchedCrop = dataclass_field(repr=False)
     target: MatchedCrop = dataclass_field(repr=False)
 
     def figure(self) -> "Figure":
+        """Draw the template, the target, the target warped back, and the grid.
+
+        Examples
+        --------
+        >>> m = dfm.match("heads/0000-0.png", "heads/0000-2.png", model="run.zarr", config="p2dw")
+        >>> m.figure().savefig("pair.png")
+        """
         from dfm.analysis.pair_figure import pair_figure
 
         if not self.field.size:
@@ -97,9 +120,9 @@ def match(
 
     Examples
     --------
-    >>> m = dfm.match("front.jpg", "left.jpg", "rgt", settings={"descriptor": "edges"})
+    >>> m = dfm.match("heads/0000-0.png", "heads/0000-2.png", "rgt", crop=False)
     >>> m.field.shape
-    (68, 60, 2)
+    (160, 128, 2)
     """
     if not crop and (template_box is not None or target_box is not None):
         raise InputError("a face box has no use with crop=False")

@@ -35,6 +35,8 @@ SUFFIX, FORMAT = ".npz", 2
 
 @dataclass(frozen=True)
 class LandmarkModel:
+    """What `dfm.landmarks` gives: the sparse face model of 92 points."""
+
     arrays: Arrays
     has_finder: bool
 
@@ -43,9 +45,26 @@ class LandmarkModel:
         return Locator(self.arrays)
 
     def locate(self, image: Image, box: Box | None = None) -> pd.DataFrame:
-        """The 92 points: `x` and `y` in the image, each one's `part`, and a `name` for five.
+        """Find the points on one face.
 
-        Without a box, the face is sought if the training faces were, or else is the image.
+        Parameters
+        ----------
+        image
+            A path, a Pillow image or an array.
+        box
+            The face's (x, y, w, h). Without one, the face is searched for if the training faces
+            were. Otherwise the whole image is taken as the face.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Each point's `x` and `y` in the image, its `part`, and a `name` for five of them.
+
+        Examples
+        --------
+        >>> model = dfm.landmarks(faces)
+        >>> model.locate("heads/0000-2.png", box=(28, 32, 72, 96)).shape
+        (92, 4)
         """
         with naming(image):
             return self._points(self._locator.face(given_image(image, box, detect=self.has_finder)))
@@ -62,11 +81,37 @@ class LandmarkModel:
                 yield entry, error
 
     def figure(self, image: Image, points: pd.DataFrame) -> "Figure":
+        """Draw the points on their image.
+
+        Parameters
+        ----------
+        image
+            A path, a Pillow image or an array.
+        points
+            What `locate` gave.
+
+        Examples
+        --------
+        >>> model = dfm.landmarks(faces)
+        >>> points = model.locate("heads/0000-2.png", box=(28, 32, 72, 96))
+        >>> model.figure("heads/0000-2.png", points).savefig("points.png")
+        """
         from dfm.analysis.pair_figure import points_figure
 
         return points_figure(given_pixels(image), points[["x", "y"]].to_numpy(), TREES[0])
 
     def save(self, path: PathLike) -> None:
+        """Write the model to a file, which `dfm.landmarks` loads.
+
+        Parameters
+        ----------
+        path
+            It must end in `.npz`.
+
+        Examples
+        --------
+        >>> dfm.landmarks(faces).save("model.npz")
+        """
         target = Path(path).expanduser()
         if target.suffix != SUFFIX:
             raise InputError(f"a landmark model's file ends in {SUFFIX}, unlike {path}")
@@ -84,7 +129,22 @@ class LandmarkModel:
 
 
 def landmarks(source: PathLike, *, data: PathLike | None = None) -> LandmarkModel:
-    """Train on the frontal `train` or gallery faces of a source, or load a saved model."""
+    """Train the sparse face model, or load a saved one.
+
+    Parameters
+    ----------
+    source
+        A manifest, a protocol or a folder, whose frontal `train` or gallery faces are used; or
+        a model's `.npz` file.
+    data
+        As for `dfm.run`.
+
+    Examples
+    --------
+    >>> model = dfm.landmarks(faces)
+    >>> list(model.locate("heads/0000-2.png", box=(28, 32, 72, 96)).columns)
+    ['x', 'y', 'part', 'name']
+    """
     path = as_path(source)
     if path.suffix == SUFFIX:
         return _load(path)

@@ -29,10 +29,22 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Reproduction:
-    """`table` has the paper's rows and columns, as text. `numbers` has the same as numbers."""
+    """What `dfm.reproduce` gives.
+
+    Attributes
+    ----------
+    table
+        The paper's rows and columns, as text. None for a figure without numbers.
+    numbers
+        The same as a data frame, indexed by the method and by "ours" or "published".
+    figure
+        A Matplotlib figure, or None for a table.
+    notes
+        Sentences on the coverage, and on the differences from the paper.
+    """
 
     table: "ReportTable | None"
-    numbers: "pd.DataFrame"  # indexed by method and by "ours" or "published"
+    numbers: "pd.DataFrame"
     figure: "Figure | None"
     notes: list[str]
 
@@ -179,13 +191,22 @@ def reproduce(
         A name that `dfm reproduce` lists, such as "fose-table-2", or a file of your own.
     out
         A folder. It gets a store for each protocol, and the results under the experiment's name.
-
-    The other parameters are those of `dfm.run`.
+    data, pattern, gallery, faces, detect, workers, cluster, client, device, patience, quiet
+        As for `dfm.run`.
 
     Examples
     --------
-    >>> found = dfm.reproduce("fose-table-2", "papers", data="~/pie")
-    >>> found.numbers.loc["P2DW-FOSE"]
+    >>> with open("study.toml", "w") as file:
+    ...     _ = file.write('''
+    ... source = "Our paper, Table 1"
+    ... title = "Rank-1"
+    ... protocol = "heads/faces.csv"
+    ... metric = "rank1"
+    ... measures = [{ label = "left", where = { yaw = -45 } }]
+    ... methods = [{ label = "FOSE", config = "p2dw-fose", published = [90] }]
+    ... ''')
+    >>> dfm.reproduce("study.toml", "papers", quiet=True).numbers.loc["FOSE"].shape
+    (2, 1)
     """
     options = ClusterOptions(workers, cluster, client, device, None, patience)
     reading = {"data": data, "pattern": pattern, "faces": faces, "detect": detect}

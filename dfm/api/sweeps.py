@@ -112,16 +112,19 @@ def run(
         "cpu", or "cuda" for workers with a GPU each.
     max_time, patience
         Durations such as "90m": when to return with what is done, and how long to wait for workers.
+    quiet
+        Whether to print nothing.
 
     Returns
     -------
-    The whole store, as `dfm.open` gives it. Failed images raise nothing: see `ds.dfm.failures`.
+    xarray.Dataset
+        The whole store, as `dfm.open` gives it. Failed images raise nothing: see `ds.dfm.failures`.
 
     Examples
     --------
-    >>> settings = {"descriptor": ["sift", "lbp"]}
-    >>> ds = dfm.run("faces.csv", "run.zarr", solver="rgt", settings=settings)
-    >>> ds.dfm.rank1()
+    >>> swept = {"descriptor": ["sift", "lbp"]}
+    >>> dfm.run(faces, "two.zarr", settings=swept, quiet=True).score.shape
+    (2, 24, 6)
     """
     options = ClusterOptions(workers, cluster, client, device, max_time, patience)
     found = open_source(source, data, pattern, as_lists(gallery), faces, detect, pairs)
@@ -150,8 +153,30 @@ def resume(
 ) -> "xr.Dataset":
     """Compute all that is pending in a store.
 
-    `data` is where the images are, if they moved. A store never makes dfm import code, so
-    `solver` and `settings` name your own classes again, as in `settings={"descriptor": Hog}`.
+    Parameters
+    ----------
+    store
+        A store's folder, or its URL on S3.
+    data
+        Where the images are, if they have moved.
+    solver, settings
+        Your own classes that the store's configs use, as in `settings={"descriptor": Hog}`.
+        They must be named again, since a store never makes dfm import code.
+    workers, cluster, client, device, max_time, patience, quiet
+        As for `dfm.run`.
+
+    Returns
+    -------
+    xarray.Dataset
+        The whole store, as `dfm.open` gives it.
+
+    Examples
+    --------
+    >>> part = dfm.run(faces, "part.zarr", where={"yaw": 20}, quiet=True)
+    >>> part.dfm.rank1().pending_probes.item()
+    18
+    >>> dfm.resume("part.zarr", quiet=True).dfm.rank1().pending_probes.item()
+    0
     """
     options = ClusterOptions(workers, cluster, client, device, max_time, patience)
     with suppress(OutOfTimeError):
@@ -160,9 +185,22 @@ def resume(
 
 
 def open(store: PathLike) -> "xr.Dataset":
-    """A store as a lazy dataset of (config, probe, gallery) arrays. It may still be running.
+    """Open a store's results, also while its sweep runs.
 
-    The arrays of a list of pairs are (config, pair).
+    Parameters
+    ----------
+    store
+        A store's folder, or its URL on S3.
+
+    Returns
+    -------
+    xarray.Dataset
+        Lazy arrays of (config, probe, gallery). Those of a list of pairs are (config, pair).
+
+    Examples
+    --------
+    >>> dfm.open("run.zarr").score.dims
+    ('config', 'probe', 'gallery')
     """
     from dfm.analysis.dataset import open_dataset
 
@@ -170,12 +208,36 @@ def open(store: PathLike) -> "xr.Dataset":
 
 
 def status(store: PathLike) -> dict[str, Any]:
-    """Counts of pairs, in all and for each config, and the failed images with their reasons."""
+    """Counts of pairs, in all and for each config, and the failed images with their reasons.
+
+    Parameters
+    ----------
+    store
+        A store's folder, or its URL on S3.
+
+    Examples
+    --------
+    >>> dfm.status("run.zarr")["pairs_pending"]
+    0
+    """
     return read_status(Store(store))
 
 
 def verify(store: PathLike, *, repair: bool = False) -> list[str]:
-    """Read a whole store, and say what is damaged. `repair` leaves that pending, for a resume."""
+    """Read a whole store, and list what is damaged.
+
+    Parameters
+    ----------
+    store
+        A store's folder, or its URL on S3.
+    repair
+        Whether to restore what can be restored, and leave the rest pending for a resume.
+
+    Examples
+    --------
+    >>> dfm.verify("run.zarr")
+    []
+    """
     return verify_store(Store(store).require_faces(), repair=repair)
 
 

@@ -15,7 +15,7 @@ from dfm.faces.framing import Frame
 
 @dataclass(frozen=True)
 class Photograph:
-    """One image, and the face in it."""
+    """One image and the face in it, as your own stage or matcher gets them."""
 
     _face: Face
 
@@ -30,5 +30,21 @@ class Photograph:
         return images.as_rgb(self._face.origin.image)
 
     def crop(self, rows: int, columns: int, face_height: float | None = None) -> Grey:
-        """Grey levels about the box's centre. The box is `face_height` high, by default `rows`."""
+        """Grey levels about the box's centre.
+
+        Parameters
+        ----------
+        rows, columns
+            The crop's size.
+        face_height
+            How many of its rows the box covers. By default it covers all.
+
+        Examples
+        --------
+        >>> class Thumbnail:
+        ...     def prepare(self, photograph):
+        ...         return photograph.crop(16, 12)
+        >>> dfm.match("heads/0000-0.png", "heads/0000-0.png", Thumbnail).score
+        0.0
+        """
         return Frame(rows, columns, face_height or rows).crop(self._face, 0)
