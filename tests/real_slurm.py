@@ -7,8 +7,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import mock_databases as mocks
 import psutil
 import pytest
+from examples import DOCS, blocks, command_lines
 from support import FAULTY, assert_same_bits, command, free_port, listeners, until, write_profile
 from test_clusters import EVERYTHING, assert_closed_to_strangers
 
@@ -122,3 +124,19 @@ def test_the_driver_runs_as_a_job(slurm, heads, clean, tmp_path, monkeypatch):
     line = ["sbatch", "--wait", SHIPPED / "driver.sbatch", heads, "--out", out, "--cluster", chosen]
     subprocess.run(line, cwd=tmp_path, check=True, timeout=200)
     assert_same_bits(dfm.open(out), clean)
+
+
+def test_the_manuals_how_to_works_as_written(slurm, yunet, tmp_path, monkeypatch):
+    mocks.write(tmp_path / "colorferet", mocks.feret(6))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", str(Path(FAULTY[0]).parent), os.pathsep)
+    statuses = []
+    for block in blocks(DOCS / "how-to/disc-on-a-cluster.md"):
+        if block.file:
+            Path(block.file).write_text(block.code + 'interface = "lo"\n')
+        else:
+            lines = (line for line, _ in command_lines(block.code))
+            statuses += [subprocess.run(["bash", "-c", line]).returncode for line in lines]
+    assert statuses == [3, 0, 0, 0, 0]  # the first check notices that the mock disc has few people
+    assert dfm.status("feret.zarr")["pairs_pending"] == 0

@@ -99,7 +99,8 @@ class StoredDetails:
         rows = {
             name: spec.settings | _besides_settings(spec) for name, spec in self._specs().items()
         }
-        return pd.DataFrame.from_dict(rows, "index", object)
+        # `from_dict` would make floats of the whole numbers of a setting that some config lacks.
+        return pd.DataFrame(list(rows.values()), index=list(rows), dtype=object)
 
     def versions(self) -> pd.DataFrame:
         """A table of each config's versions: of its stages, of image reading and of packages.
@@ -279,7 +280,8 @@ class StoredDetails:
 
         Examples
         --------
-        >>> "cohort" in " ".join(ds.dfm.model("p2dw-fose")) or None
+        >>> ds.dfm.model("p2dw-fose")["pca_basis"].shape
+        (128, 30)
         """
         stored = self._config(config)
         if not stored.has_model:

@@ -97,7 +97,8 @@ def test_every_kernel_compiles_to_ptx():
     with new.in_use():
         match()
     files = (path for f in ("solvers", "scoring") for path in Path(*dfm.__path__, f).rglob("*.py"))
-    files = (path for path in files if path.stem not in ("subproblems", "embeddings"))  # CPU only
+    cpu_only = "subproblems", "embeddings", "products", "strip_kernels"
+    files = (path for path in files if path.stem not in cpu_only)
     kernels = {
         name for path in files for name in re.findall(r"@kernel\ndef (\w+)", path.read_text())
     }

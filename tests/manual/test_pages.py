@@ -25,7 +25,8 @@ from dfm.synthetic.heads import Head, Pose
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 # These start in an empty folder. The others use the files of `study`.
 GUIDES = [DOCS / "tutorial.md", *sorted(DOCS.glob("how-to/*.md"))]
-# Commands that need a cluster, S3 or a GPU are only parsed here. `make test-slurm` runs the how-to.
+ON_A_CLUSTER = DOCS / "how-to/disc-on-a-cluster.md"  # which `make test-slurm` runs
+# Commands that need a cluster, S3 or a GPU are only parsed.
 NEEDS_A_SERVICE = re.compile(r"--cluster|s3://|--device cuda")
 SETS_UP_THE_MACHINE = re.compile(r"(pip|make|source|export|python3\S* -m|python benchmarks/)")
 DISCS = {
@@ -44,7 +45,7 @@ def page_name(page):
 
 
 def with_examples(pages):
-    return [page for page in pages if {"sh", "python"} & {b.language for b in blocks(page)}]
+    return [page for page in sorted(pages) if {"sh", "python"} & {b.language for b in blocks(page)}]
 
 
 def write_photographs(folder):
@@ -61,7 +62,7 @@ def write_photographs(folder):
             labels = {"view": view, "yaw": yaw, "glasses": bool(person % 2)}
             role = "probe" if yaw else "gallery"
             rows.append({"path": path, "subject": f"{person + 1:03}", "role": role} | labels | box)
-    return pd.DataFrame(rows)
+    return pd.DataFrame(rows[:-2])  # the last person has no probe, and so is a distractor
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +78,7 @@ def study(shared_workers, tmp_path_factory):
         ds.dfm.export("bob", "bob.csv", config="rgt")
         scores = (-ds.score.sel(config="rgt")).to_series().reset_index()
         scores.to_csv("arcface.csv", index=False)
-        scores[["gallery", "probe"]].assign(fold=scores.index // 36).to_csv(
+        scores[["gallery", "probe"]].assign(fold=scores.index // 30).to_csv(
             "pairs.csv", index=False
         )
     for seed, name in enumerate(("arcface", "glintr100", "sface")):
@@ -91,10 +92,11 @@ def write_discs(text, home):
     for name in set(re.findall(r"~/([\w-]+)", text)) & DISCS.keys():
         layout, inner = DISCS[name]
         mocks.write(home if inner else home / name, layout(PEOPLE))
-    if "~/faces" in text:
-        shots = np.ndindex(PEOPLE, 2)
-        layout = {f"p{n}/{take + 1}/a.png": mocks.Shot(n, take=take) for n, take in shots}
-        mocks.write(home / "faces", layout)
+    for name, path in (("faces", "p{}/{}.png"), ("study", "p{}/{}/a.png")):
+        if f"~/{name}" in text:
+            shots = np.ndindex(PEOPLE, 2)
+            layout = {path.format(n, take + 1): mocks.Shot(n, take=take) for n, take in shots}
+            mocks.write(home / name, layout)
 
 
 def run_shell(code, call):
@@ -110,7 +112,7 @@ def run_shell(code, call):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", with_examples(PAGES), ids=page_name)
+@pytest.mark.parametrize("page", with_examples(set(PAGES) - {ON_A_CLUSTER}), ids=page_name)
 def test_a_pages_examples_run(page, request, shared_workers, readers_folder, call, monkeypatch):
     if page not in GUIDES:
         shutil.copytree(request.getfixturevalue("study"), readers_folder, dirs_exist_ok=True)
