@@ -15,7 +15,7 @@ from dfm.synthetic.heads import Head, Pose
 
 FOLDER = Path(__file__).with_name("pictures")
 DOTS_AN_INCH = 150
-GALLERY, PROBE, STRANGER = "0000-0.png", "0000-4.png", "0001-0.png"
+GALLERY, PROBE, STRANGER = "0000-0.png", "0000-3.png", "0001-0.png"
 SOLVERS = ("none", "p2dw", "p2dw-fose", "block", "rgt")
 
 
@@ -54,7 +54,7 @@ def two_people(ds: xr.Dataset) -> Figure:
 
 def solvers() -> Figure:
     """Faces are left turned, so that the solvers have all the work to do."""
-    front, turned = (Head(0).render(pose) for pose in (Pose(), Pose(yaw=25, pitch=10)))
+    front, turned = (Head(0).render(pose) for pose in (Pose(), Pose(yaw=10, pitch=4, roll=5)))
     figure = Figure(figsize=(7, 2.1 * len(SOLVERS)), layout="constrained")
     for part, solver in zip(figure.subfigures(len(SOLVERS)), SOLVERS, strict=True):
         found = dfm.match(
@@ -78,13 +78,16 @@ def main() -> None:
         both = dfm.run(faces, Path(scratch, "run.zarr"), solver=["p2dw-fose", "none"], quiet=True)
         ds = both.sel(config=["p2dw-fose"])
         labels = {"none": "Rigid", "p2dw-fose": "Warped"}
+        plain = dfm.run(
+            faces, Path(scratch, "paper.zarr"), solver=list(labels), preset="paper", quiet=True
+        )
         figures = {
             "preparation": preparation(ds, faces.parent),
             "two-people": two_people(ds),
             "solvers": solvers(),
             "pair": ds.dfm.plot.pair(probe=PROBE, gallery=GALLERY),
             "eer": both.dfm.plot.metric("yaw", "eer", labels=labels, interval=False),
-            "det": both.dfm.plot.det(labels=labels),
+            "det": plain.dfm.plot.det(labels={f"{name}@paper": labels[name] for name in labels}),
         }
     for name, figure in figures.items():
         figure.savefig(FOLDER / f"{name}.png", dpi=DOTS_AN_INCH)
