@@ -22,6 +22,9 @@ default_role = "code"  # docstrings mark code with single backticks, as the page
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 add_module_names = False
+napoleon_use_param = False  # it would repeat the text of parameters that are explained together
+napoleon_use_rtype = False
+smartquotes = False  # quotes are often Python's
 copybutton_prompt_text = r">>> |\.\.\. "
 copybutton_prompt_is_regexp = True
 

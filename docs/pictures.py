@@ -78,16 +78,14 @@ def main() -> None:
         both = dfm.run(faces, Path(scratch, "run.zarr"), solver=["p2dw-fose", "none"], quiet=True)
         ds = both.sel(config=["p2dw-fose"])
         labels = {"none": "Rigid", "p2dw-fose": "Warped"}
-        plain = dfm.run(
-            faces, Path(scratch, "paper.zarr"), solver=list(labels), preset="paper", quiet=True
-        )
+        raw = both.assign(score=both.raw_score)
         figures = {
             "preparation": preparation(ds, faces.parent),
             "two-people": two_people(ds),
             "solvers": solvers(),
             "pair": ds.dfm.plot.pair(probe=PROBE, gallery=GALLERY),
             "eer": both.dfm.plot.metric("yaw", "eer", labels=labels, interval=False),
-            "det": plain.dfm.plot.det(labels={f"{name}@paper": labels[name] for name in labels}),
+            "det": raw.dfm.plot.det(labels=labels),
         }
     for name, figure in figures.items():
         figure.savefig(FOLDER / f"{name}.png", dpi=DOTS_AN_INCH)

@@ -77,12 +77,18 @@ def run(
 
     Parameters
     ----------
-    source, out
-        A manifest, a protocol's name or file, or a folder of one folder per person; the store.
-        A manifest may be a data frame, whose paths start from `data` or the working folder.
-    solver, preset, settings
-        Each solver and each combination of settings, such as `{"delta": [0, 3]}`, is a config.
-        A stage is a setting too: `{"descriptor": Hog, "descriptor.bins": 8}`.
+    source
+        A manifest, a protocol's name or file, or a folder of one folder per person. A manifest may
+        be a data frame, whose paths start from `data` or the working folder.
+    out
+        The store to make or to continue.
+    solver
+        A solver's name, a class of yours, or a list of those. Each makes a config.
+    preset
+        "paper" for the published method, or a protocol's name for that experiment's.
+    settings
+        Each combination of values, such as `{"delta": [0, 3]}`, makes a config. A stage is a
+        setting too: `{"descriptor": Hog, "descriptor.bins": 8}`.
     where
         The probes to compute now, such as `{"view": ["front", "profile"]}`.
     fields

@@ -30,6 +30,10 @@ def ds(heads, client, tmp_path_factory):
     return dfm.run(source, out, solver="none", settings=QUICK, **options)
 
 
+def test_a_whole_setting_stays_whole_beside_a_solver_that_lacks_it(ds):
+    assert list(map(str, ds.dfm.settings().delta)) == ["2", "2", "0", "0", "nan"]
+
+
 def test_settings_become_dimensions(ds):
     grid = ds.isel(config=slice(4)).dfm.by_setting()
     assert grid.score.dims == ("delta", "warp_range", "probe", "gallery")
