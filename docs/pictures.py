@@ -78,14 +78,15 @@ def main() -> None:
         both = dfm.run(faces, Path(scratch, "run.zarr"), solver=["p2dw-fose", "none"], quiet=True)
         ds = both.sel(config=["p2dw-fose"])
         labels = {"none": "Rigid", "p2dw-fose": "Warped"}
-        raw = both.assign(score=both.raw_score)
+        store = Path(scratch, "paper.zarr")
+        published = dfm.run(faces, store, solver=list(labels), preset="paper", quiet=True)
         figures = {
             "preparation": preparation(ds, faces.parent),
             "two-people": two_people(ds),
             "solvers": solvers(),
             "pair": ds.dfm.plot.pair(probe=PROBE, gallery=GALLERY),
             "eer": both.dfm.plot.metric("yaw", "eer", labels=labels, interval=False),
-            "det": raw.dfm.plot.det(labels=labels),
+            "det": published.dfm.plot.det(labels={f"{key}@paper": labels[key] for key in labels}),
         }
     for name, figure in figures.items():
         figure.savefig(FOLDER / f"{name}.png", dpi=DOTS_AN_INCH)
