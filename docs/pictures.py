@@ -78,15 +78,15 @@ def main() -> None:
         both = dfm.run(faces, Path(scratch, "run.zarr"), solver=["p2dw-fose", "none"], quiet=True)
         ds = both.sel(config=["p2dw-fose"])
         labels = {"none": "Rigid", "p2dw-fose": "Warped"}
-        store = Path(scratch, "paper.zarr")
-        published = dfm.run(faces, store, solver=list(labels), preset="paper", quiet=True)
+        swept = {"descriptor": ["sift", "edges"], "warp_range": [0, 2], "frontalise": False}
+        ablation = dfm.run(faces, Path(scratch, "ablation.zarr"), settings=swept, quiet=True)
         figures = {
             "preparation": preparation(ds, faces.parent),
             "two-people": two_people(ds),
             "solvers": solvers(),
             "pair": ds.dfm.plot.pair(probe=PROBE, gallery=GALLERY),
             "eer": both.dfm.plot.metric("yaw", "eer", labels=labels, interval=False),
-            "det": published.dfm.plot.det(labels={f"{key}@paper": labels[key] for key in labels}),
+            "det": ablation.dfm.plot.det(),
         }
     for name, figure in figures.items():
         figure.savefig(FOLDER / f"{name}.png", dpi=DOTS_AN_INCH)

@@ -61,7 +61,9 @@ class PaperTable:
             parts.append(pd.DataFrame(values, self._rows.index))
         return pd.concat(parts, axis="columns")
 
-    def latex(self, caption: str | None = None, label: str | None = None) -> str:
+    def latex(
+        self, caption: str | None = None, label: str | None = None, *, wide: bool = False
+    ) -> str:
         """The table as LaTeX that needs no package.
 
         Parameters
@@ -70,13 +72,15 @@ class PaperTable:
             Plain text. The table's notes follow it.
         label
             For references to the table.
+        wide
+            Whether it spans both columns of a page that has two.
 
         Examples
         --------
         >>> "tab:rates" in ds.dfm.table().latex("Rank-1.", label="tab:rates")
         True
         """
-        return self._table(caption).latex(label)
+        return self._table(caption).latex(label, wide=wide)
 
     def markdown(self, caption: str | None = None) -> str:
         """The table as Markdown.
@@ -245,8 +249,8 @@ def _notes(
     yield f"{what[0].upper()}{what[1:]} in percent{', with 95% intervals' * has_intervals}."
     if baseline is not None:
         is_shown = baseline in rows.index
-        other = "the row without one" if is_shown else baseline
-        yield f"Each p is of a paired test against {other}, with no correction for their number."
+        other = "the row that has no p" if is_shown else baseline
+        yield f"p: paired test against {other}, not corrected for multiple tests."
     unit, pending = coverage_names(ds)
     if any(column.figures[pending].any() for column in columns):
         yield f"UNFINISHED: some {unit} are pending, and are left out."

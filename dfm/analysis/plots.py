@@ -79,6 +79,8 @@ def _with_bars(canvas: Canvas, x: Any, rates: xr.DataArray, *named: Any, **usual
     if "low" in rates.coords:
         ends = 100 * rates.low, 100 * rates.high
         canvas.axes.vlines(x, *ends, line.get_color(), alpha=0.5, linewidth=line.get_linewidth())
+        for end in ends:  # so that bars which overlap can be told apart
+            canvas.axes.scatter(x, end, marker="_", color=line.get_color())
 
 
 class Plots:

@@ -1,6 +1,7 @@
 """What a paper's methods section needs to say of a run."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from dfm.analysis.coordinates import config_names, with_dimensions
 from dfm.analysis.labelling import value_text
 from dfm.analysis.tables import Printed, ReportTable
 from dfm.errors import InputError
+from dfm.methods.spec import MethodSpec
 from dfm.store.root import Store
 from dfm.store.schema import Status
 
@@ -32,9 +34,10 @@ _SIFT = (
     "D. G. Lowe. Distinctive image features from scale-invariant keypoints. "
     "IJCV 60(2), 91-110, 2004."
 )
-_YUNET = "Wu, Peng and Yu, 2023, for the YuNet face detector."
+_YUNET = "Wu, Peng and Yu, 2023, for YuNet, which finds faces and checks doubtful crops."
 _LONDON = (
-    "DeBruine and Jones, 2017, for the Face Research Lab London Set, which gave the mean views."
+    "DeBruine and Jones, 2017, for the Face Research Lab London Set, which gave the mean views. "
+    "doi:10.6084/m9.figshare.5047666.v5"
 )
 # Each work, with the stages that stand on it.
 CITED = {
@@ -49,8 +52,15 @@ OUTCOMES = {
     Status.DONE: "scored",
     Status.FAILED: "failed",
     Status.SKIPPED: "skipped",
-    Status.SAME: "of one image, left out",
+    Status.SAME: "same image",
     Status.PENDING: "pending",
+}
+PLACEMENTS = {
+    "points": "by five given points",
+    "box": "by a given box",
+    "eyes": "by given eyes",
+    "search": "by the detector",
+    "image": "as the whole image",
 }
 
 
@@ -72,6 +82,7 @@ class Record(Printed):
                 "settings": settings.loc[name].dropna().to_dict(),
                 "versions": versions.loc[name].dropna().to_dict(),
                 "pairs": pairs,
+                "placed_by": _placements(ds, store, name) if has_faces else {},
                 "failed_images": ds.dfm.failures(name).to_dict("records") if has_faces else [],
                 "command": shlex.join(store.config(name).run.command),
             }
@@ -98,7 +109,7 @@ class Record(Printed):
         ]
         for kind in ("settings", "versions"):
             rows = {name: own[kind] for name, own in configs.items()}
-            frame = pd.DataFrame.from_dict(rows, "index", object)
+            frame = pd.DataFrame(list(rows.values()), index=list(rows), dtype=object)
             found += shared_and_own(kind.capitalize(), frame)
         return found
 
@@ -112,6 +123,13 @@ class Record(Printed):
         if facts["incomplete"]:
             yield f"The database is incomplete: {facts['incomplete']}"
         yield from (f"Note: {difference}" for difference in facts["differences"])
+        for counts in dict.fromkeys(tuple(own["placed_by"].items()) for own in configs.values()):
+            names = [name for name, own in configs.items() if own["placed_by"] == dict(counts)]
+            where = "" if len(names) == len(configs) else f" in {'; '.join(names)}"
+            if counts:
+                ways = ", ".join(f"{count:,} {PLACEMENTS[way]}" for way, count in counts)
+                yield f"Faces were placed{where}: {ways}."
+        yield "dfm raises the version of a stage, or of its reading of images, if results change."
         failures = (each for own in configs.values() for each in own["failed_images"])
         yield from dict.fromkeys(f"Failed: {f['path']} ({f['reason']})" for f in failures)
         yield from (f"Cite: {work}" for work in facts["cite"])
@@ -140,6 +158,20 @@ def _pair_counts(ds: xr.Dataset) -> dict[str, dict[str, int]]:
         name: {word: int(own[place]) for word, own in counts.items()}
         for place, name in enumerate(config_names(ds))
     }
+
+
+def _placements(ds: xr.Dataset, store: Store, name: str) -> dict[str, int]:
+    """How many of the selected images were placed in each way."""
+    spec, manifest = store.config(name).spec, store.manifest
+    if spec.imported:
+        return {}
+    ways = manifest.placed_by()
+    if spec.method:
+        method = MethodSpec(**spec.method)
+        ways = manifest.placed_by(method.searches_unplaced, method.searches_eyed)
+    selected = {*np.ravel(ds.gallery.values), *np.ravel(ds.probe.values)}
+    by_path = dict(zip(manifest.columns["path"].tolist(), ways.tolist(), strict=True))
+    return dict(Counter(way for path, way in by_path.items() if path in selected))
 
 
 def _image_counts(ds: xr.Dataset, store: Store) -> dict[str, dict[str, int]]:

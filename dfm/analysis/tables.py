@@ -18,6 +18,7 @@ from dfm.errors import InputError
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
 LATEX |= {"*": "{*}", "\n": " "} | {special: f"\\{special}" for special in "&%$#_{}"}
+WRAPPED, MOST_UNWRAPPED = r"p{0.55\linewidth}", 50  # letters: about as many as fit that width
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,12 @@ class ReportTable:
         count = len(self.cells.columns)
         return ("l" * (count if self.left_columns is None else self.left_columns)).ljust(count, "r")
 
+    def _latex_columns(self) -> str:
+        """A column of long texts wraps, since it would run off the page."""
+        longest = (max(map(len, column), default=0) for column in self.cells.to_numpy().T)
+        columns = zip(self._alignments(), longest, strict=True)
+        return "".join(WRAPPED if length > MOST_UNWRAPPED else side for side, length in columns)
+
     def text(self) -> str:
         """Aligned on the left, which `DataFrame.to_string` does only for headings."""
         rows = self._lines(printable, "{}*")
@@ -57,7 +64,7 @@ class ReportTable:
         lines = (f"| {' | '.join(row)} |" for row in (headings, rule, *body))
         return "\n".join([markdown_text(self.title), "", *lines])
 
-    def latex(self, label: str | None = None) -> str:
+    def latex(self, label: str | None = None, *, wide: bool = False) -> str:
         if label is not None and not re.fullmatch(r"[\w:./-]+", label):
             raise InputError(
                 f"a LaTeX label holds only letters, digits and :./_-, unlike {label!r}"
@@ -69,7 +76,8 @@ class ReportTable:
         table = styler.to_latex(
             caption=latex_text(self.title),
             label=label,
-            column_format=self._alignments(),
+            column_format=self._latex_columns(),
+            environment="table*" if wide else "table",
             position_float="centering",
         )
         return str(table).rstrip()

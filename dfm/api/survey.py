@@ -1,6 +1,7 @@
 """A manifest's faces as a sweep would place them, and a sheet of typical and of the worst crops."""
 
 import io
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +24,7 @@ MOST_SURVEYED = 1000  # gallery images, and again probes: each takes about 20 ms
 COLUMNS, ROWS, WORST_ROWS = 12, 3, 2  # of each block of the sheet
 WORST_NAMED = 5
 FRAME = Frame(rows=112, columns=100, face_height=92)
-CAPTION, CAPTION_LENGTH = 26, 17  # pixels for two lines; characters in one
+CAPTION, CAPTION_LENGTH = 38, 17  # pixels for three lines; characters in one
 
 
 class Seen(NamedTuple):
@@ -37,7 +38,8 @@ class Seen(NamedTuple):
         if self.crop is not None:
             cell.paste(Image.fromarray(self.crop))
         verdict = "FAILED" if self.failure else f"fit {self.fit:.2f}"
-        caption = f"{self.label[-CAPTION_LENGTH:]}\n{verdict}"
+        name = textwrap.wrap(self.label[-2 * CAPTION_LENGTH :], CAPTION_LENGTH)
+        caption = "\n".join([verdict, *name[-2:]])
         ImageDraw.Draw(cell).multiline_text((2, FRAME.rows), caption, fill="black", spacing=1)
         return cell
 

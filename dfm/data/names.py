@@ -96,6 +96,10 @@ def repeated(names: Iterable[str]) -> list[int]:
     return list(np.flatnonzero(np.isin(hashes, in_order[1:][np.diff(in_order) == 0])).tolist())
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def some_of(names: Sequence[str], most: int = MOST_NAMED) -> str:
     """The first few, and how many more there are."""
     shown = ", ".join(names[:most])

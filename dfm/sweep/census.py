@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dfm.data.manifest import FOLD, Manifest, PairList
-from dfm.data.names import loose_key, repeated, some_of
+from dfm.data.names import counted, loose_key, repeated, some_of
 from dfm.data.selection import PEOPLE
 from dfm.data.source import Source
 from dfm.sweep.inputs import Inputs
@@ -37,8 +37,8 @@ def source_lines(source: Source, *, fits: bool = True) -> Iterator[str]:
         yield from _pair_lines(manifest, manifest.pairs)
     else:
         yield (
-            f"{len(gallery):,} gallery images of {enrolled:,} subjects, "
-            f"{len(probes):,} probes, {len(train):,} to train"
+            f"{counted(len(gallery), 'gallery image')} of {counted(int(enrolled), 'subject')}, "
+            f"{counted(len(probes), 'probe')}, {len(train):,} to train"
         )
     if strangers and manifest.pairs is None:
         yield (

@@ -52,7 +52,7 @@ def show_progress(
         nonlocal images, last_shown
         images += count
         if time.monotonic() - last_shown >= LINE_SECONDS:
-            last_shown, text = time.monotonic(), f"{images:,} images prepared"
+            last_shown, text = time.monotonic(), f"{images:,} images prepared so far"
             bar.update(task, description=text)
             if not live:
                 console.out(text, highlight=False)

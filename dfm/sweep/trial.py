@@ -11,6 +11,7 @@ import numcodecs
 import numpy as np
 from rich.filesize import decimal
 
+from dfm.data.names import counted
 from dfm.errors import DfmError, InputError
 from dfm.faces.framing import evenly_spaced
 from dfm.methods.calibrating import Calibrator
@@ -47,7 +48,7 @@ def estimate_lines(sweep: Sweep) -> Iterator[str]:
     tried: dict[str, tuple[Plan, Costs]] = {}  # by solver
     for plan in sweep.plans:
         line = f"{plan.name}: {plan.pairs_left:,} of {plan.pairs_total:,} pairs to compute"
-        line += f" in {plan.tiles_left:,} tiles"
+        line += f" in {counted(plan.tiles_left, 'tile')}"
         if not plan.pairs_left:
             yield line
             continue

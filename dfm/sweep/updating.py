@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dfm.data.edits import NEW, Edits, Origins, row_keys
 from dfm.data.manifest import Manifest
-from dfm.data.names import composed, some_of
+from dfm.data.names import composed, counted, some_of
 from dfm.errors import InputError
 from dfm.methods.matching import PROTOTYPE
 from dfm.methods.pipeline import MOST_MATES, Pipeline
@@ -162,9 +162,9 @@ class _Dependencies:
 
     def _reasons(self, config: RevisedConfig, reshaped: NDArray[np.bool_]) -> Iterator[str]:
         after = self._edits.after
-        for axis, kind in (("probe", "probes"), ("gallery", "gallery images")):
+        for axis, kind in (("probe", "changed probe"), ("gallery", "changed gallery image")):
             if labels := after.labels(axis)[self._is_renewed[after.rows(axis)]].tolist():
-                yield f"the pairs of {len(labels):,} changed {kind} ({some_of(labels)})"
+                yield f"the pairs of {counted(len(labels), kind)} ({some_of(labels)})"
         if labels := after.labels("gallery")[reshaped].tolist():
             yield (
                 f"the pairs of {len(labels):,} gallery images whose prototypes change with their "

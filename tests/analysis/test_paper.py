@@ -176,6 +176,8 @@ def test_the_records_command_repeats_the_run(ds, client, call, tmp_path):
     (own,) = record["configs"].values()
     assert record["images"]["probe"] == {"images": 6, "subjects": 2}
     assert own["pairs"]["scored"] == 42 and own["settings"]["rows"] == 24
+    assert own["placed_by"] == {"box": 13}
+    assert r"{lp{0.55\linewidth}}" in ds.isel(config=0).dfm.record().latex()
     assert [work[:10] for work in record["cite"]] == ["D. G. Lowe"]
     where = "--out", tmp_path / "again", "--cluster", client.scheduler.address
     assert call(*shlex.split(own["command"])[1:], *where)[0] == 0

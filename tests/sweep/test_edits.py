@@ -109,7 +109,7 @@ def test_a_dry_run_says_what_an_update_would_do(run, manifest, call):
     status, _, error = call(*command)
     assert status == 2 and "0002-1.png changed" in error and "'subject' of 0001-2.png" in error
     status, output, _ = call(*command, "--update")
-    assert status == 0 and "the pairs of 1 changed probes (0002-1.png)" in output
+    assert status == 0 and "the pairs of 1 changed probe (0002-1.png)" in output
     assert snapshot(run.out) == before
 
 
