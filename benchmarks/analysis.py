@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 from yardstick import heading, row
 
-from dfm.data.manifest import TEXT, Manifest
+from dfm.data.columns import TEXT
+from dfm.data.manifest import Manifest
 from dfm.methods.configs import expand_configs
 from dfm.store.cells import cells_of
 from dfm.store.root import Store

@@ -448,6 +448,8 @@ class Plots:
         canvas.title(labelling.short_names(self._ds)[name], coverage_of(rates))
         is_numbered = rates.sizes[across] <= MOST_NUMBERED
         style = {"origin": "lower"} | style
+        if rates.min() == rates.max() and "norm" not in style:  # or the scale would pass 100
+            style = {"vmin": 0, "vmax": 100} | style
         canvas.picture(100 * rates.values.T, f"{named.heading}, %", style, numbered=is_numbered)
         ticks = [list(map(spelled, rates[side].values)) for side in (across, upwards)]
         _set_ticks(canvas.axes, range(len(ticks[0])), ticks[0])

@@ -101,16 +101,20 @@ class Record(Printed):
     def tables(self) -> list[ReportTable]:
         configs = self.figures["configs"]
         images = pd.DataFrame.from_dict(self.figures["images"], "index").map("{:,}".format)
-        pairs = pd.DataFrame.from_dict({n: own["pairs"] for n, own in configs.items()}, "index")
+        # Names are too long to head each table's rows on a page.
+        numbered = {str(number): own for number, own in enumerate(configs.values(), start=1)}
+        pairs = pd.DataFrame.from_dict({n: own["pairs"] for n, own in numbered.items()}, "index")
         pairs["failed images"] = [len(own["failed_images"]) for own in configs.values()]
+        names = pd.DataFrame({"config": list(numbered), "name": list(configs)})
         found = [
             ReportTable("Images", images.reset_index(names="role")),
+            ReportTable("Configs", names),
             ReportTable("Pairs", pairs.map("{:,}".format).reset_index(names="config")),
         ]
         for kind in ("settings", "versions"):
-            rows = {name: own[kind] for name, own in configs.items()}
-            frame = pd.DataFrame(list(rows.values()), index=list(rows), dtype=object)
-            found += shared_and_own(kind.capitalize(), frame)
+            rows = [own[kind] for own in configs.values()]
+            frame = pd.DataFrame(rows, index=list(numbered), dtype=object)
+            found += shared_and_own(kind.capitalize(), frame, may_turn=True)
         return found
 
     def notes(self) -> list[str]:
@@ -139,12 +143,17 @@ class Record(Printed):
             yield f"The store has no command for {'; '.join(unknown)}."
 
 
-def shared_and_own(title: str, by_config: pd.DataFrame) -> Iterator[ReportTable]:
+def shared_and_own(
+    title: str, by_config: pd.DataFrame, *, may_turn: bool = False
+) -> Iterator[ReportTable]:
     """What all configs have in common is listed once."""
     cells = by_config.map(value_text)
     is_shared = cells.nunique() == 1
     if not (own := cells.loc[:, ~is_shared]).empty:
-        yield ReportTable(f"{title} that differ", own.reset_index(names="config"))
+        listed = own.reset_index(names="config")
+        if may_turn and len(own.columns) > len(own):  # the longer side runs down the page
+            listed = own.T.add_prefix("config ").reset_index(names="name")
+        yield ReportTable(f"{title} that differ", listed)
     if is_shared.any():
         shared = cells.loc[:, is_shared].iloc[0]
         named = pd.DataFrame({"name": shared.index, "value": shared.to_numpy()})

@@ -18,7 +18,10 @@ from dfm.errors import InputError
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
 LATEX |= {"*": "{*}", "\n": " "} | {special: f"\\{special}" for special in "&%$#_{}"}
-WRAPPED, MOST_UNWRAPPED = r"p{0.55\linewidth}", 50  # letters: about as many as fit that width
+WRAPPED, MOST_UNWRAPPED = (
+    r"p{0.5\linewidth}",
+    50,
+)  # letters: a longer cell takes most of a page's width
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +72,7 @@ class ReportTable:
             raise InputError(
                 f"a LaTeX label holds only letters, digits and :./_-, unlike {label!r}"
             )
-        styler = self._styled(latex_text, r"\textbf{{{}}}")
+        styler = self._styled(_latex_cell, r"\textbf{{{}}}")
         # Plain rules, so that the table needs no booktabs.
         rules = ("toprule", "midrule", "bottomrule")
         styler.set_table_styles([{"selector": rule, "props": ":hline;"} for rule in rules])
@@ -140,6 +143,12 @@ def printable(text: str) -> str:
 
 def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#!]", r"\\\g<0>", printable(text))
+
+
+def _latex_cell(text: str) -> str:
+    """A config's name has no spaces at which to wrap."""
+    escaped = latex_text(text)
+    return escaped.replace(",", r",\allowbreak{}") if len(text) > MOST_UNWRAPPED else escaped
 
 
 def latex_text(text: object) -> str:

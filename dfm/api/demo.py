@@ -1,6 +1,7 @@
 """Something to try the product on."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from dfm.errors import InputError
@@ -11,7 +12,9 @@ from dfm.synthetic.heads import Pose, write_heads
 YAWS = (-45, -20, 20, 45)
 
 
-def rendered_heads(folder: str | os.PathLike[str], people: int = 12) -> Path:
+def rendered_heads(
+    folder: str | os.PathLike[str], people: int = 12, *, pitches: Sequence[float] = (0,)
+) -> Path:
     """Write a synthetic database, unless it is there already.
 
     Each person has a frontal gallery image, and probes at yaws of -45, -20, 20 and 45 degrees.
@@ -22,6 +25,8 @@ def rendered_heads(folder: str | os.PathLike[str], people: int = 12) -> Path:
         Where the images go.
     people
         How many there are.
+    pitches
+        In degrees. Each has a probe at each yaw.
 
     Returns
     -------
@@ -34,9 +39,13 @@ def rendered_heads(folder: str | os.PathLike[str], people: int = 12) -> Path:
     'faces.csv'
     """
     path = Path(folder).expanduser().resolve()
+    poses = [Pose(yaw, pitch) for pitch in pitches for yaw in YAWS]
     if is_vacant(path):
         with staged_folder(path) as staged:
-            write_heads(staged, people, [Pose(yaw) for yaw in YAWS])
-    if not (path / "faces.csv").exists() or len(list(path.glob("*-0.png"))) != people:
-        raise InputError(f"{path} holds something other than {people} rendered people")
+            write_heads(staged, people, poses)
+    counts = [len(list(path.glob(pattern))) for pattern in ("faces.csv", "*-0.png", "0000-*.png")]
+    if counts != [1, people, 1 + len(poses)]:
+        raise InputError(
+            f"{path} holds something other than {people} rendered people in these poses"
+        )
     return path / "faces.csv"

@@ -150,6 +150,8 @@ def test_a_heat_map_has_its_first_column_across(ds):
     axes = one.dfm.plot.heatmap(["yaw", "kind"], "eer").axes[0]
     np.testing.assert_array_equal(axes.images[0].get_array(), 100 * one.dfm.eer(["kind", "yaw"]))
     assert [label.get_text() for label in axes.get_xticklabels()] == ["-40", "5", "35"]
+    uniform = one.dfm.plot.heatmap(["yaw", "kind"], "failure_rate")
+    assert uniform.axes[0].images[0].get_clim() == (0, 100)
 
 
 def test_several_stores_are_reported_together(ds, clean, call):
@@ -177,7 +179,7 @@ def test_the_records_command_repeats_the_run(ds, client, call, tmp_path):
     assert record["images"]["probe"] == {"images": 6, "subjects": 2}
     assert own["pairs"]["scored"] == 42 and own["settings"]["rows"] == 24
     assert own["placed_by"] == {"box": 13}
-    assert r"{lp{0.55\linewidth}}" in ds.isel(config=0).dfm.record().latex()
+    assert r"{lp{0.5\linewidth}}" in ds.isel(config=0).dfm.record().latex()
     assert [work[:10] for work in record["cite"]] == ["D. G. Lowe"]
     where = "--out", tmp_path / "again", "--cluster", client.scheduler.address
     assert call(*shlex.split(own["command"])[1:], *where)[0] == 0
