@@ -29,12 +29,13 @@ from dfm.methods.configs import parse_config
 from dfm.methods.in_memory import InMemory
 from dfm.methods.matching import Matching
 from dfm.solvers.simd import device
-from dfm.solvers.simd.lanes import load, store
+from dfm.solvers.simd.lanes import Lanes, load, store
 from dfm.solvers.simd.work import local_array
 from dfm.solvers.trws.problem import WIDE
 from dfm.sweep.local import ALLOCATOR
 
-CHAINS, STEPS = 16, 10**6  # enough chains that no operation waits for another
+# Enough chains that no operation waits for another, and few enough for AVX2's 16 registers.
+CHAINS, STEPS = 12, 10**6
 
 
 @numba.njit
@@ -53,10 +54,13 @@ def _min_plus(lanes, table):
 
 def limits() -> tuple[float, float]:
     """Vector operations and bytes a second, at best. The bytes are read and written in place."""
-    table, memory = np.ones((CHAINS + 1, WIDE.width), np.int16), np.ones(2**26, np.int64)
-    vector = min(seconds(partial(_min_plus, WIDE, table)) for _ in range(200))
+    memory, rates = np.ones(2**26, np.int64), []
+    for lanes in (WIDE, Lanes(16, 16)):  # without AVX-512, only the second stays in registers
+        table = np.ones((CHAINS + 1, lanes.width), np.int16)
+        taken = min(seconds(partial(_min_plus, lanes, table)) for _ in range(200))
+        rates.append(2 * CHAINS * STEPS / taken * lanes.width / WIDE.width)
     moving = min(seconds(partial(np.add, memory, 1, out=memory)) for _ in range(10))
-    return 2 * CHAINS * STEPS / vector, 2 * memory.nbytes / moving
+    return max(rates), 2 * memory.nbytes / moving
 
 
 def _cells(axis, padding: int = 0) -> int:
