@@ -174,10 +174,11 @@ def _placements(ds: xr.Dataset, store: Store, name: str) -> dict[str, int]:
     spec, manifest = store.config(name).spec, store.manifest
     if spec.imported:
         return {}
-    ways = manifest.placed_by()
     if spec.method:
         method = MethodSpec(**spec.method)
         ways = manifest.placed_by(method.searches_unplaced, method.searches_eyed)
+    else:
+        ways = manifest.placed_by()
     selected = {*np.ravel(ds.gallery.values), *np.ravel(ds.probe.values)}
     by_path = dict(zip(manifest.columns["path"].tolist(), ways.tolist(), strict=True))
     return dict(Counter(way for path, way in by_path.items() if path in selected))

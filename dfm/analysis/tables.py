@@ -18,10 +18,8 @@ from dfm.errors import InputError
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
 LATEX |= {"*": "{*}", "\n": " "} | {special: f"\\{special}" for special in "&%$#_{}"}
-WRAPPED, MOST_UNWRAPPED = (
-    r"p{0.5\linewidth}",
-    50,
-)  # letters: a longer cell takes most of a page's width
+WRAPPED = r"p{0.5\linewidth}"
+MOST_UNWRAPPED = 50  # letters: a longer cell takes most of a page's width
 
 
 @dataclass(frozen=True, eq=False)
